@@ -1,0 +1,9 @@
+# The demo's model, kept fresh: each retrain holds out the newest of the rows that have arrived.
+name: late-flights-rolling
+data:
+  train: flights/*.csv
+  label: late
+  time: scheduled_at
+model:
+  family: dlrm
+schedule: {cron: "0 3 * * *", timezone: America/New_York}

@@ -1,0 +1,1 @@
+"""DLRM: embeddings, their pairwise dot products, and an MLP."""

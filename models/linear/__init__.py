@@ -1,0 +1,1 @@
+"""A linear model over ids and binned numbers."""

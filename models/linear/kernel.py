@@ -1,0 +1,79 @@
+"""AdaGrad over one run of rows, compiled by numba."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+TASK_CODES = {"binary": 0, "multiclass": 1, "regression": 2}
+Float32s = NDArray[np.float32]
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> float:
+    """Turns the margins into the loss's derivatives, in place."""
+    if task == 2:
+        margins[0] -= label
+        return float(margins[0] ** 2)
+    if task == 0:
+        loss = max(margins[0], 0) + np.log1p(np.exp(-abs(margins[0]))) - label * margins[0]
+        margins[0] = 1 / (1 + np.exp(-margins[0])) - label
+        return float(loss)
+    highest, total, own = margins.max(), 0.0, margins[int(label)]
+    for output in range(len(margins)):
+        margins[output] = np.exp(margins[output] - highest)
+        total += margins[output]
+    for output in range(len(margins)):
+        margins[output] = margins[output] / total - (output == label)
+    return float(np.log(total) + highest - own)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def adagrad_pass(
+    table: Float32s,  # [features, outputs, 2]: each weight beside its sum of squared gradients
+    numbers: Float32s,
+    bins: NDArray[np.uint8],
+    ids: NDArray[np.int32],
+    bag_ends: NDArray[np.int64],
+    bag_ids: NDArray[np.int32],
+    labels: NDArray[np.float64],
+    weights: Float32s,
+    bin_slots: int,
+    task: int,
+    rate: float,
+    l2: float,
+) -> float:
+    """Returns the mean loss, each row's taken before its update."""
+    columns, outputs = numbers.shape[1], table.shape[1]
+    first_bin = 1 + columns
+    first_id = first_bin + columns * bin_slots
+    fixed = 1 + 2 * columns + ids.shape[1]
+    features = np.arange(fixed + len(bag_ids))
+    values = np.ones(len(features), np.float32)
+    slopes = np.empty(outputs)
+    total, bag_start = 0.0, 0
+    for row in range(len(labels)):
+        for column in range(columns):
+            values[1 + column] = numbers[row, column]
+            features[first_bin + column] = first_bin + column * bin_slots + bins[row, column]
+        for field in range(ids.shape[1]):
+            features[1 + 2 * columns + field] = first_id + ids[row, field]
+        count = fixed
+        for place in range(bag_start, bag_ends[row]):
+            features[count] = first_id + bag_ids[place]
+            count += 1
+        bag_start = bag_ends[row]
+
+        for output in range(outputs):
+            margin = 0.0
+            for index in range(count):
+                margin += table[features[index], output, 0] * values[index]
+            slopes[output] = margin
+        total += weights[row] * _loss_and_slopes(task, slopes, labels[row])
+        for index in range(count):
+            feature = features[index]
+            for output in range(outputs):
+                penalty = l2 * table[feature, output, 0] if index else 0.0
+                gradient = np.float32(weights[row] * (slopes[output] * values[index] + penalty))
+                table[feature, output, 1] += gradient * gradient
+                table[feature, output, 0] -= np.float32(rate) * gradient / np.sqrt(table[feature, output, 1])
+    return total / len(labels)

@@ -1,0 +1,31 @@
+"""Continuous training: from a recipe and raw files to a model that keeps itself fresh."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from trainshed.api import init, predict, promote, release, retrain, rollback, status, train
+    from trainshed.errors import InputError
+
+__all__ = ["InputError", "init", "predict", "promote", "release", "retrain", "rollback", "status", "train"]
+
+# Prefect and MLflow read these as they are imported. A user's own value wins.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # would upload the working directory's project files
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",  # would print a password, and break --json
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # tasks retry, and look before they create anything again
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'trainshed' has no attribute {name!r}")
+    return getattr(import_module("trainshed.api"), name)

@@ -1,0 +1,3 @@
+from trainshed.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,221 @@
+"""Raw columns read as ids, numbers, times or lists. Each distinct value is parsed only once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainshed.data.hashing import Keys, hash_texts, mix
+from trainshed.data.notation import (
+    Floats,
+    day_orders,
+    matches,
+    read_numbers,
+    read_times,
+    seconds,
+    times_from_numbers,
+)
+from trainshed.data.settings import plain_name
+from trainshed.errors import CellError, InputError, listing, suggestion
+
+# Only where a number or date is expected: as ids, these words are values like any other.
+NO_VALUE = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|\?|-|[+-]?inf|[+-]?infinity)$"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """One spelling whatever the source's type: 7, 7.0 and " 7" are "7"; an empty cell is null."""
+    if pa.types.is_floating(values.type):
+        floats = np.array(values.cast(pa.float64()), np.float64)
+        whole = (np.abs(floats) < 2**63) & (floats == np.floor(floats))
+        integers = pa.array(np.where(whole, floats, 0).astype(np.int64)).cast(pa.string())
+        return pc.if_else(whole, integers, pc.if_else(np.isnan(floats), None, values.cast(pa.string())))
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp("s"), safe=False)
+    if not is_text(values.type):
+        return values.cast(pa.string())
+    texts = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if (respell := matches(texts, r"(?i)^(-?\d+\.0|true|false)$")).any():
+        respelt = pc.replace_substring(pc.utf8_lower(texts.filter(respell)), ".0", "")
+        texts = pc.replace_with_mask(texts, respell, respelt)
+    return pc.if_else(pc.equal(texts, ""), None, texts)
+
+
+@dataclass
+class Coded:
+    """A column as its distinct texts, the last of them null, and each cell's index into them."""
+
+    texts: pa.Array
+    codes: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, values: pa.Array) -> "Coded":
+        if pa.types.is_null(values.type):
+            values = values.cast(pa.string())
+        coded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
+        texts = pa.concat_arrays([as_text(coded.dictionary), pa.nulls(1, pa.string())])
+        return cls(texts, np.asarray(coded.indices.cast(pa.int32()).fill_null(len(texts) - 1)))
+
+    @property
+    def is_null(self) -> NDArray[np.bool_]:
+        return np.asarray(self.texts.is_null())
+
+    def counts(self) -> NDArray[np.int64]:
+        return np.bincount(self.codes, minlength=len(self.texts))
+
+
+class Cells:
+    """A block of raw rows. A cell that cannot be read gives NaN and is noted, for `check` to raise."""
+
+    def __init__(self, table: pa.Table, day_first: bool | None = None) -> None:
+        self.table = table
+        self.bad = np.zeros(table.num_rows, bool)
+        self._day_first = day_first
+        self._first_fault: CellError | None = None
+
+    def __len__(self) -> int:
+        return len(self.bad)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        names = self.table.column_names
+        return {plain_name(name): name for name in names} | {name: name for name in names}
+
+    def has(self, name: str) -> bool:
+        return name in self._names or plain_name(name) in self._names
+
+    def field(self, name: str) -> pa.Field:
+        if not self.has(name):
+            names = self.table.column_names
+            raise InputError(f"no column {name!r}{suggestion(name, names)}; there are: {listing(names)}")
+        return self.table.field(self._names.get(name) or self._names[plain_name(name)])
+
+    def _column(self, name: str) -> pa.Array:
+        column = self.table[self.field(name).name]
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+    def coded(self, name: str) -> Coded:
+        values = self._column(name)
+        if pa.types.is_nested(values.type):
+            raise InputError(f"column {name!r} holds lists or objects: list it under data.multi_valued or ignore")
+        return Coded.of(values)
+
+    def lists(self, name: str, separator: str) -> tuple[Coded, NDArray[np.int64]]:
+        """All values of all cells in one run, and the row of each."""
+        values = self._column(name)
+        if not is_list(values.type):
+            coded = self.coded(name)
+            values = pc.split_pattern(coded.texts, separator).take(coded.codes)
+        flat = Coded.of(values.flatten())
+        rows = np.repeat(np.arange(len(self)), np.asarray(pc.list_value_length(values).fill_null(0)))
+        present = ~flat.is_null[flat.codes]
+        return Coded(flat.texts, flat.codes[present]), rows[present]
+
+    def numbers(self, name: str) -> Floats:
+        """NaN stands for a missing value."""
+        if _is_number(self.field(name).type):
+            numbers = np.array(self._column(name).cast(pa.float64(), safe=False), np.float64)
+        else:
+            advice = "correct it, or set data.decimal or the column's role"
+            numbers = self._parse(name, lambda texts: self._read_numbers(name, texts), f"a number; {advice}")
+        numbers[np.isinf(numbers)] = np.nan
+        return numbers
+
+    def _read_numbers(self, name: str, texts: pa.Array) -> Floats:
+        return read_numbers(texts, self.notation(name, "decimal"))
+
+    def times(self, name: str) -> Floats:
+        """Seconds since 1970, or the column's own numbers where it counts days or steps."""
+        kind = self.field(name).type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return seconds(self._column(name))
+        if _is_number(kind):
+            return times_from_numbers(self.numbers(name))
+
+        def read(texts: pa.Array) -> Floats:
+            if matches(texts.drop_null()[:1], r"^-?[\d]+([.,]\d+)?$").any():
+                return times_from_numbers(self._read_numbers(name, texts))
+            orders = {told == "True"} if (told := self.notation(name, "day_first")) else day_orders(texts)
+            return read_times(texts, orders.pop() if len(orders) == 1 else self._day_first)
+
+        return self._parse(name, read, "a clear date; correct it, or set data.day_first to true or false")
+
+    def notation(self, name: str, key: str) -> str | None:
+        """What ingest learnt from the whole file."""
+        value = (self.field(name).metadata or {}).get(key.encode())
+        return value.decode() if value else None
+
+    def _parse(self, name: str, read: Callable[[pa.Array], Floats], expected: str) -> Floats:
+        coded = self.coded(name)
+        values = read(coded.texts)
+        if (unread := np.isnan(values) & ~coded.is_null).any():
+            unread &= ~matches(coded.texts, NO_VALUE)
+            self.reject(unread[coded.codes], name, f"which is not {expected}")
+        return values[coded.codes]
+
+    def reject(self, rows: NDArray[np.bool_], name: str, cause: str) -> None:
+        if rows.any():
+            self.bad |= rows
+            row = int(rows.argmax())
+            if self._first_fault is None or row < self._first_fault.row:
+                value = self._column(name)[row].as_py()
+                held = "no value" if value in (None, "") else repr(value)[:80]
+                self._first_fault = CellError(row, f"column {name!r} holds {held}, {cause}")
+
+    def check(self) -> None:
+        if self._first_fault:
+            raise self._first_fault
+
+    def keys(self) -> Keys:
+        """A hash of each whole row, the same in any column order, file format or spelling of numbers."""
+        total = np.zeros(len(self), np.uint64)
+        names = self.table.column_names
+        for name, salt in zip(names, hash_texts(pa.array(map(plain_name, names))), strict=True):
+            if not pa.types.is_nested(self.field(name).type):
+                coded = self.coded(name)
+                numbers = self._read_numbers(name, coded.texts) + 0.0  # makes -0.0 positive
+                keys = numbers.view(np.uint64).copy()
+                keys[np.isnan(numbers)] = hash_texts(coded.texts.filter(np.isnan(numbers)))
+                total += np.where(coded.is_null, np.uint64(0), mix(keys + salt))[coded.codes]
+        return mix(total)
+
+
+def from_frame(frame: pd.DataFrame) -> pa.Table:
+    def column(values: "pd.Series[Any]") -> pa.Array:
+        try:
+            return pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # mixed types, such as the ids 7 and "x7"
+            return pa.array(values.astype("string"), from_pandas=True)
+
+    if not frame.columns.is_unique:
+        raise InputError(f"column {frame.columns[frame.columns.duplicated()][0]!r} occurs twice")
+    return pa.table({str(name): column(values) for name, values in frame.items()})
+
+
+def with_columns(table: pa.Table, names: list[str]) -> pa.Table:
+    """Add, empty, those of the columns that a table lacks."""
+    cells = Cells(table)
+    for name in names:
+        if not cells.has(name):
+            table = table.append_column(name, pa.nulls(table.num_rows, pa.string()))
+    return table
+
+

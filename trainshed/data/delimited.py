@@ -1,0 +1,157 @@
+"""CSV and TSV: finding the table in the file, parsing it with Arrow, and tracing a row to its line."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.csv
+
+from trainshed.data.settings import ReadSettings
+from trainshed.errors import CellError, InputError
+
+Opener = Callable[[], IO[bytes]]
+
+BLOCK_BYTES = 16 << 20
+MAX_COLUMNS = 20_000
+_SAMPLE_ROWS = 100
+_DELIMITERS = ",;\t|"
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
+
+csv.field_size_limit(BLOCK_BYTES)
+
+
+class LineError(CellError):
+    """Here `row` is the line of the file, from zero."""
+
+
+def text_lines(opener: Opener, encoding: str) -> Iterator[str]:
+    encoding = "utf-8-sig" if encoding == "utf-8" else encoding
+    with io.TextIOWrapper(opener(), encoding, errors="surrogateescape", newline="") as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(BLOCK_BYTES), "")):
+            if len(line) == BLOCK_BYTES:
+                raise LineError(number, f"the line is longer than the limit of {BLOCK_BYTES >> 20} MiB")
+            if _UNDECODED.search(line):
+                raise LineError(number, "the text is in another encoding; set data.encoding (cp1252, utf-16)")
+            yield line
+
+
+@dataclass
+class Layout:
+    delimiter: str
+    names: list[str]
+    lines_before_rows: int
+
+
+def _records(lines: Iterator[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Each non-empty record, after its first line and the line that follows it."""
+    reader = csv.reader(lines, delimiter=delimiter)
+    start = 0
+    try:
+        for fields in reader:
+            if fields:
+                yield start, reader.line_num, fields
+            start = reader.line_num
+    except csv.Error:
+        raise LineError(start, "a quote opens here and never closes") from None
+
+
+def _filled(fields: list[str]) -> int:
+    return sum(bool(field.strip()) for field in fields)
+
+
+def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
+    """Choose the delimiter that gives the most even table, and pass over any title above its header."""
+    lines = list(islice(text_lines(opener, settings.encoding), _SAMPLE_ROWS))
+    candidates = []
+    for delimiter in settings.delimiter or dict.fromkeys(usual + _DELIMITERS):
+        records = [record for record in _records(iter(lines), delimiter) if _filled(record[2])]
+        if not records:
+            raise InputError("the file is empty")
+        widths = Counter(len(fields) for _, _, fields in records)
+        width = max(widths, key=lambda width: (widths[width], width))
+        candidates.append(((width > 1, widths[width] / len(records), width), delimiter, records))
+    (_, _, width), delimiter, records = max(candidates, key=lambda candidate: candidate[0])
+    if width > MAX_COLUMNS:
+        raise InputError(f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}")
+    if settings.columns:
+        return Layout(delimiter, settings.columns, 0)
+
+    def is_header(fields: list[str]) -> bool:
+        # A title fills a cell or two. Anything wider is the header, even if rows disagree with it.
+        is_comment = fields[0].startswith("#") and len(fields) != width
+        return not is_comment and (_filled(fields) > width / 2 or (fields[1:] and _filled(fields[1:]) == width - 1))
+
+    start, end, fields = next((record for record in records if is_header(record[2])), records[0])
+    names = [field.strip() or f"unnamed_{index + 1}" for index, field in enumerate(fields)]
+    if sum(bool(_DECIMAL.fullmatch(name)) for name in names) > len(names) / 4 and not _counts_up(names):
+        raise LineError(start, "this looks like data, not a header; name the columns in data.columns")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise LineError(start, f"the header names {repeated[0]!r} twice; rename one, or set data.columns")
+    return Layout(delimiter, names, end)
+
+
+def _counts_up(names: list[str]) -> bool:
+    """Columns may be numbered, or named after years."""
+    numbers = [float(name) for name in names if _DECIMAL.fullmatch(name)]
+    return all(after - before == 1 for before, after in pairwise(numbers))
+
+
+class DelimitedFile:
+    def __init__(self, opener: Opener, settings: ReadSettings, usual_delimiter: str) -> None:
+        self._opener = opener
+        self._settings = settings
+        self.layout = find_layout(opener, settings, usual_delimiter)
+        self.skipped = 0
+
+    def blocks(self) -> Iterator[pa.Table]:
+        """Every cell stays text: only a column's role says whether 007 is a number."""
+        names = self.layout.names
+        reading = pyarrow.csv.ReadOptions(
+            column_names=names,
+            skip_rows=self.layout.lines_before_rows,
+            block_size=BLOCK_BYTES,
+            encoding=self._settings.encoding,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.layout.delimiter, newlines_in_values=True, invalid_row_handler=self._on_uneven_row
+        )
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
+            null_values=[""],
+            strings_can_be_null=True,
+        )
+        try:
+            with self._opener() as stream, pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader:
+                for batch in reader:
+                    yield pa.Table.from_batches([batch])
+        except (pa.ArrowInvalid, UnicodeError):
+            if sum(1 for _ in self._row_lines()):  # raises the same fault, with its line
+                raise
+
+    def _on_uneven_row(self, row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.replace(self.layout.delimiter, "").strip():
+            return "skip"
+        self.skipped += 1
+        return "skip" if self._settings.bad_rows == "skip" else "error"
+
+    def _row_lines(self) -> Iterator[int]:
+        """The line on which each parsed row starts. Slow, and only run to explain a fault."""
+        expected = len(self.layout.names)
+        for start, _, fields in _records(text_lines(self._opener, self._settings.encoding), self.layout.delimiter):
+            if start < self.layout.lines_before_rows:
+                continue
+            if len(fields) == expected:
+                yield start
+            elif _filled(fields) and self._settings.bad_rows == "fail":
+                cause = f"{len(fields)} fields where {expected} are expected"
+                raise LineError(start, f"{cause}; correct it, or set data.bad_rows: skip")
+
+    def place(self, row: int) -> str:
+        return f"line {next(islice(self._row_lines(), row, None)) + 1}"

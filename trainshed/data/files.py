@@ -1,0 +1,104 @@
+"""Finding a recipe's files and telling whether they changed, without parsing them."""
+
+import glob
+import hashlib
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from trainshed.data.settings import DataSettings, Format
+from trainshed.errors import FileError, InputError
+from trainshed.storage import Record, fingerprint, publishing
+
+Side = Literal["train", "valid", "test"]
+SIDES: tuple[Side, ...] = ("train", "valid", "test")
+
+_FORMATS: dict[str, Format] = {
+    ".csv": "csv",
+    ".txt": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc")
+# Some file systems keep times this coarsely: a younger file could change again and look the same.
+_CLOCK_SECONDS = 2
+
+
+class DataFile(Record):
+    path: str
+    side: Side
+    digest: str
+    state: str
+
+
+def format_of(name: str) -> Format | None:
+    return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+
+
+def expand(pattern: str) -> list[Path]:
+    """The files that a name, folder or glob stands for."""
+    path = Path(pattern)
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        pattern = f"{glob.escape(pattern)}/**/*"
+    found = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207 (the pattern is absolute)
+    return [file for file in found if file.is_file() and not _is_litter(file.name)]
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith("~$") or name.endswith(_UNFINISHED) or name == "_SUCCESS"
+
+
+def list_files(settings: DataSettings) -> dict[Path, Side]:
+    """A file that `train` matches but that is also given as `valid` or `test` is held out."""
+    sides: dict[Path, Side] = {}
+    for side in SIDES:
+        for pattern in getattr(settings, side):
+            if not (found := expand(pattern)):
+                raise InputError(f"data.{side}: no file matches {pattern}")
+            if side == "test" and (twice := [path for path in found if sides.get(path) == "valid"]):
+                raise InputError(f"{twice[0]} is under both data.valid and data.test")
+            sides |= dict.fromkeys(found, side)
+    if "train" not in sides.values():
+        raise InputError("data.train: every file is also under data.valid or data.test")
+    return sides
+
+
+def file_state(path: Path) -> str:
+    stat = path.stat()
+    return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}-{stat.st_ino}"
+
+
+def identify(path: Path, side: Side, memory: Path) -> DataFile:
+    """Digest a file's bytes, unless `memory` has them for the file as it is now."""
+    note = memory / fingerprint(str(path))
+    try:
+        state = file_state(path)
+        with suppress(FileNotFoundError):
+            known_state, digest = note.read_text().split()
+            if known_state == state:
+                return DataFile(path=str(path), side=side, digest=digest, state=state)
+        is_at_rest = time.time() - path.stat().st_ctime > _CLOCK_SECONDS
+        with path.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise FileError(str(path), str(error.strerror)) from None
+    if is_at_rest:
+        with publishing(note) as draft:
+            draft.write_text(f"{state} {digest}")
+    return DataFile(path=str(path), side=side, digest=digest, state=state)
+
+
+def still_being_written(paths: list[Path], quiet_seconds: float) -> list[Path]:
+    """Wait until each file has had time to be left alone for so long, and name those that were not."""
+    states = {path: file_state(path) for path in paths}
+    youngest = min(time.time() - path.stat().st_mtime for path in paths)
+    time.sleep(min(max(quiet_seconds - youngest, 0), quiet_seconds))
+    return [path for path in paths if not path.exists() or file_state(path) != states[path]]

@@ -1,0 +1,128 @@
+"""Parsing each file once into Arrow parts, kept under a key of its bytes, the settings and this code."""
+
+import gzip
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainshed.data.cells import Cells, is_text
+from trainshed.data.delimited import DelimitedFile, LineError
+from trainshed.data.files import DataFile, file_state, format_of
+from trainshed.data.hashing import Keys, hash_texts
+from trainshed.data.notation import Floats, day_orders, decimal_marks
+from trainshed.data.readers import JsonLinesFile, members, open_table
+from trainshed.data.settings import ReadSettings
+from trainshed.data.source import ROW, Manifest, PartInfo, Source
+from trainshed.data.arrow_files import write_arrow
+from trainshed.errors import CellError, FileError, InputError
+from trainshed.source_code import code_digest
+from trainshed.storage import Document, Record, fingerprint, publishing
+
+_UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
+
+
+class ChangedWhileRead(FileError):
+    pass
+
+
+def cache_folder(file: DataFile, reading: ReadSettings, cache: Path) -> Path:
+    return cache / fingerprint(file.digest, format_of(file.path), reading, code_digest(__name__))
+
+
+def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
+    folder = cache_folder(file, reading, cache)
+    if folder.exists():
+        os.utime(folder)
+    else:
+        with publishing(folder) as draft:
+            draft.mkdir()
+            try:
+                _parse(Path(file.path), reading, draft)
+            finally:
+                if file_state(Path(file.path)) != file.state:
+                    raise ChangedWhileRead(file.path, "the file changed while it was being read")
+    return Source(**file.model_dump(), folder=folder)
+
+
+def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
+    manifest = Manifest(reading=reading)
+    evidence = _Evidence()
+    member = ""
+    try:
+        for member in members(path):
+            file = open_table(path, member, reading)
+            manifest.has_optional_columns |= isinstance(file, JsonLinesFile)
+            evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
+            position = 0
+            for block in file.blocks():
+                manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
+                evidence.gather(block)
+                numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
+                position += block.num_rows
+                if isinstance(file, DelimitedFile):
+                    numbered = _without_empty_rows(numbered)
+                if numbered.num_rows:
+                    write_arrow(numbered, folder / f"{len(manifest.parts)}.arrow")
+                    manifest.parts.append(PartInfo(member=member, rows=numbered.num_rows))
+            manifest.skipped += file.skipped
+    except LineError as fault:
+        raise FileError(str(path), fault.cause, f"{member} line {fault.row + 1}".strip()) from None
+    except InputError as error:
+        raise FileError(str(path), str(error), member) from None
+    except _UNREADABLE as error:
+        raise FileError(str(path), f"damaged, or not in the expected format ({error})", member) from None
+    manifest.notation = evidence.settle(reading)
+    manifest.write(folder)
+
+
+def _without_empty_rows(table: pa.Table) -> pa.Table:
+    columns = table.columns[:-1]
+    if not all(column.null_count for column in columns):
+        return table
+    return table.filter(reduce(pc.or_, (column.is_valid() for column in columns)))
+
+
+class _Evidence:
+    """What a whole file says about its decimal mark and its order of day and month."""
+
+    def __init__(self) -> None:
+        self.has_semicolons = False
+        self._marks: dict[str, set[str]] = defaultdict(set)
+        self._orders: dict[str, set[bool]] = defaultdict(set)
+
+    def gather(self, block: pa.Table) -> None:
+        for name, column in zip(block.column_names, block.columns, strict=True):
+            for chunk in column.chunks:
+                values = chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk
+                if is_text(values.type):
+                    texts = pc.utf8_trim_whitespace(values.cast(pa.string()))
+                    self._marks[name] |= decimal_marks(texts)
+                    self._orders[name] |= day_orders(texts)
+
+    def settle(self, reading: ReadSettings) -> dict[str, dict[str, str]]:
+        """The recipe's word comes first, then the column's own values, then the other columns'."""
+        all_marks = set[str]().union(*self._marks.values())
+        all_orders = set[bool]().union(*self._orders.values())
+        notation: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in self._marks:
+            marks = {reading.decimal} if reading.decimal else self._marks[name] or all_marks
+            if len(marks) == 1:
+                notation[name]["decimal"] = next(iter(marks))
+            elif self.has_semicolons and not self._marks[name]:
+                notation[name]["decimal"] = "?"  # where semicolons are usual, so is 1.234 for a thousand
+            orders = self._orders[name] or all_orders if reading.day_first is None else {reading.day_first}
+            if len(orders) == 1:
+                notation[name]["day_first"] = str(next(iter(orders)))
+        return notation

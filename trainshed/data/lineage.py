@@ -1,0 +1,94 @@
+"""The rule that gives each row its side, and the record of which rows a model has used."""
+
+from math import inf
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trainshed.data.files import Side
+from trainshed.data.hashing import Keys, mix, unit_interval
+from trainshed.data.source import Source
+from trainshed.errors import FileError
+from trainshed.storage import Document, Record
+
+UNUSED, TRAIN, VALID, TEST = -1, 0, 1, 2
+
+
+class Split(Record):
+    """Rows lie along one axis, time or a hash from 0 to 1, which is cut into train, valid and test."""
+
+    time: str | None = None
+    id: str | None = None
+    valid_from: float = inf
+    test_from: float = inf
+    oldest: float = -inf  # the rolling window's start
+    newest: float = inf  # later rows wait for their labels
+
+    def positions(self, source: Source, span: slice = slice(None)) -> NDArray[np.float64]:
+        if self.time is not None:
+            return source.times(self.time)[span]
+        if self.valid_from == inf:
+            return np.zeros(source.manifest.rows)[span]
+        return unit_interval(source.keys(self.id)[span])
+
+    def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
+        sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
+        is_used = (positions <= self.newest) & ((sides != TRAIN) | (positions >= self.oldest))
+        return np.where(is_used, sides, np.int8(UNUSED))
+
+
+class SeenFile(Record):
+    path: str
+    digest: str
+    side: Side
+    ingested: str  # its folder in the cache, which tells old rows from new once the file has changed
+    trained_before: float
+
+
+class Lineage(Document):
+    FILE: ClassVar[str] = "lineage.json"
+    rule: str  # fingerprint of the settings behind the split
+    split: Split
+    files: list[SeenFile]
+
+    def seen(self, source: Source) -> SeenFile | None:
+        """The same bytes under any name, or else what the same path held."""
+        by_digest = (file for file in self.files if file.digest == source.digest)
+        by_path = (file for file in self.files if file.path == source.path)
+        return next(by_digest, None) or next(by_path, None)
+
+    def known_rows(self, source: Source) -> NDArray[np.bool_]:
+        """Which of a training file's rows were there for this model. In doubt, a row is new."""
+        seen = self.seen(source)
+        rows = source.manifest.rows
+        if seen and seen.side == "train":
+            if seen.digest == source.digest:
+                return np.broadcast_to(True, rows)
+            earlier = source.model_copy(update={"folder": source.folder.with_name(seen.ingested)})
+            if earlier.folder.exists():
+                return np.asarray(pd.Index(_numbered(source.keys())).isin(_numbered(earlier.keys())))
+        return np.broadcast_to(False, rows)
+
+    def untouched(self, source: Source, span: slice) -> NDArray[np.bool_]:
+        """The rows that this model cannot have trained or stopped on. In doubt, a row is touched."""
+        seen = self.seen(source)
+        count = span.stop - span.start
+        if seen and seen.side != "train":
+            return np.full(count, seen.side == "test")
+        if seen is None and source.side == "test":
+            return np.full(count, True)
+        if self.split.time is None and self.split.test_from == inf:
+            return np.full(count, seen is None)
+        try:
+            positions = self.split.positions(source, span)
+        except FileError:  # the file lacks the column that this model was split by
+            return np.full(count, False)
+        return (positions >= self.split.test_from) | (positions > self.split.newest)
+
+
+def _numbered(keys: Keys) -> Keys:
+    """Tell a row's second occurrence from its first."""
+    occurrence = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
+    return keys + mix(occurrence)

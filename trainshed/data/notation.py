@@ -1,0 +1,111 @@
+"""The ways in which people spell numbers and dates, and what a column's own values settle."""
+
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_GAP = "[ '\u00a0\u202f\u2019]"
+_SIGN = "^[$€£]? ?[-+\u2212]?[$€£]?"
+_END = rf"([eE][+-]?\d+)?({_GAP}?[$€£%])?$"
+_NUMBER = {
+    ".": rf"{_SIGN}((\d+|[1-9]\d{{0,2}}((,|{_GAP})\d{{3}})+)(\.\d*)?|\.\d+){_END}",
+    ",": rf"{_SIGN}((\d+|[1-9]\d{{0,2}}((\.|{_GAP})\d{{3}})+)(,\d*)?|,\d+){_END}",
+}
+_YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<year>\d{4}|\d{2})(?P<rest>$|[ T,].*)"
+_YEAR_FIRST = r"^\d{4}([-/.]\d{1,2}[-/.]\d{1,2}($|[ T,])|-\d\d$)"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_NAMED = rf"(?i)^([a-z]+,? )?(\d{{1,2}}[a-z.]*[ -]{_MONTH}|{_MONTH}\.? \d{{1,2}}[a-z]*)[.,]?[ -]\d{{2,4}}"
+_EVIDENCE_VALUES = 2_000
+
+
+def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
+
+
+def _floats(values: pa.Array) -> Floats:
+    return np.array(values.cast(pa.float64(), safe=False), np.float64)
+
+
+def decimal_marks(texts: pa.Array) -> set[str]:
+    """The marks for which there is a number that can be read in no other way."""
+    texts = texts[:_EVIDENCE_VALUES]
+    point, comma = matches(texts, _NUMBER["."]), matches(texts, _NUMBER[","])
+    if (point | comma).sum() * 2 < len(texts) - texts.null_count:
+        return set()
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def read_numbers(texts: pa.Array, decimal: str | None) -> Floats:
+    """NaN where a text is no number. With `decimal` "?", also where the two marks disagree."""
+    if decimal in (None, ".") and matches(texts[:1], r"^[-+.\d]").all():
+        with suppress(pa.ArrowInvalid):
+            return _floats(texts)
+    if decimal is None:
+        marks = decimal_marks(texts)
+        decimal = marks.pop() if len(marks) == 1 else "." if marks else "?"
+    if decimal == "?":
+        point, comma = read_numbers(texts, "."), read_numbers(texts, ",")
+        return np.where(point == comma, point, np.nan)
+    numbers = pc.if_else(matches(texts, _NUMBER[decimal]), texts, None)
+    digits = pc.replace_substring_regex(numbers, f"{_GAP}|[$€£%{',' if decimal == '.' else '.'}]", "")
+    values = _floats(pc.replace_substring(pc.replace_substring(digits, ",", "."), "\u2212", "-"))
+    return np.where(matches(numbers, "%"), values / 100, values)
+
+
+def looks_like_number(texts: pa.Array) -> NDArray[np.bool_]:
+    return matches(texts, "|".join(_NUMBER.values()))
+
+
+def day_orders(texts: pa.Array) -> set[bool]:
+    """True if some date must have its day first, False if some must have its month first."""
+    if not matches(texts[:_EVIDENCE_VALUES], _YEAR_LAST).any():
+        return set()
+    fields = pc.extract_regex(texts, _YEAR_LAST).drop_null()
+    first, second = (_floats(fields.field(name)) for name in ("first", "second"))
+    if (first > 12).any() or (second > 12).any():
+        return {order for order, day in ((True, first), (False, second)) if (day > 12).any()}
+    return {True} if "." in fields.field("mark").unique().to_pylist() else set()
+
+
+def looks_like_date(texts: pa.Array) -> NDArray[np.bool_]:
+    return matches(texts, f"{_YEAR_FIRST}|{_YEAR_LAST}") | matches(texts, _MONTH_NAMED)
+
+
+def seconds(stamps: pa.Array) -> Floats:
+    """Seconds since 1970. A time without a zone counts as UTC."""
+    return _floats(stamps.cast(pa.timestamp("us"), safe=False).cast(pa.int64())) / 1e6
+
+
+def read_times(texts: pa.Array, day_first: bool | None) -> Floats:
+    """Seconds since 1970; NaN where a text is no date, or is one with either order of day and month."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return seconds(texts.cast(pa.timestamp("us", zone)))
+    if day_first is None:
+        either, other = read_times(texts, True), read_times(texts, False)
+        return np.where(either == other, either, np.nan)
+    dates = pc.if_else(looks_like_date(texts), texts, None)
+    dates = pc.replace_substring_regex(dates, _YEAR_LAST, r"\4-\3-\1\5" if day_first else r"\4-\1-\3\5")
+    dates = pc.replace_substring_regex(dates, r"^([0-6]\d-\d+-)", r"20\1")
+    dates = pc.replace_substring_regex(dates, r"^([7-9]\d-\d+-)", r"19\1")
+    # The general parser would take an impossible month for the day.
+    dates = pc.if_else(matches(dates, r"^\d{4}[-/.](1[3-9]|[2-9]\d)"), None, dates)
+    stamps = pd.to_datetime(dates.to_pandas(), format="mixed", utc=True, errors="coerce")
+    return seconds(pa.array(stamps))
+
+
+def times_from_numbers(numbers: Floats) -> Floats:
+    """Read 20240131 as a date, and counts of milli-, micro- or nanoseconds since 1970 as seconds."""
+    times = numbers / np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
+    compact = (numbers >= 19000101) & (numbers <= 21001231)
+    if compact.any():
+        stamps = pd.to_datetime(numbers[compact].astype(int).astype(str), format="%Y%m%d", errors="coerce")
+        if stamps.notna().all():
+            times[compact] = seconds(pa.array(stamps))
+    return times

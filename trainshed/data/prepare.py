@@ -1,0 +1,194 @@
+"""From selected rows to an encoder and memory-mapped arrays, one part at a time."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.cells import Cells
+from trainshed.data.encoder import Encoder, Features
+from trainshed.data.files import SIDES, Side
+from trainshed.data.lineage import TEST, TRAIN, UNUSED
+from trainshed.data.profile import Profile
+from trainshed.data.roles import fit_features, giveaways
+from trainshed.data.rows import Rows, StoredRows
+from trainshed.data.sample import Piece, Sample
+from trainshed.data.selection import Selection
+from trainshed.data.settings import DataSettings, plain_name
+from trainshed.data.target import MAX_CLASSES, Target, infer_target
+from trainshed.data.vocabulary import Tally, Vocabulary
+from trainshed.errors import InputError, listing, suggestion
+from trainshed.source_code import code_digest
+from trainshed.storage import Document, fingerprint, publishing
+
+_TEST_ORIGINS = "test.origins"
+
+
+class Contents(Document):
+    FILE: ClassVar[str] = "prepared.json"
+    sides: dict[Side, StoredRows]
+    bad_rows: int = 0
+    unlabelled_rows: int = 0  # or of weight zero
+    giveaways: list[str] = []
+
+
+@dataclass
+class Prepared:
+    folder: Path
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents.read(self.folder)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.read(self.folder)
+
+    def rows(self, side: Side) -> Rows:
+        return self.contents.sides[side].open(self.folder)
+
+    def raw_test_rows(self, selection: Selection, most: int) -> tuple[NDArray[np.int64], list[Piece]]:
+        """Up to so many of the test rows: their positions in `rows("test")`, and where they came from."""
+        origins = np.memmap(self.folder / _TEST_ORIGINS, np.int64, "r").reshape(-1, 2)
+        chosen = np.sort(np.random.default_rng(0).choice(len(origins), min(most, len(origins)), replace=False))
+        part_numbers, rows = np.asarray(origins[chosen]).T
+        parts = selection.parts()
+        return chosen, [(parts[number], rows[part_numbers == number]) for number in np.unique(part_numbers)]
+
+
+def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: Path | None = None) -> Prepared:
+    """With `parent`, the folder of a model, keep its features and extend its vocabulary."""
+    inherited = Encoder.read(parent) if parent else None
+    key = fingerprint(
+        [(source.folder.name, source.side) for source in selection.sources],
+        selection.split,
+        settings.model_dump(exclude={"train", "valid", "test"}),
+        inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
+        code_digest(__name__),
+    )
+    folder = cache / key
+    if folder.exists():
+        os.utime(folder)
+    else:
+        with publishing(folder) as draft:
+            draft.mkdir()
+            _build(selection, settings, inherited, draft)
+    return Prepared(folder)
+
+
+def _build(selection: Selection, settings: DataSettings, inherited: Encoder | None, folder: Path) -> None:
+    contents = Contents(sides={side: StoredRows(name=side) for side in SIDES})
+    if inherited:
+        features, vocabulary = inherited.features.model_copy(deep=True), inherited.vocabulary
+        features.reading = settings.reading
+    else:
+        features, contents.giveaways = infer_features(selection, settings)
+        vocabulary = Vocabulary(len(features.fields))
+    tally = Tally()
+    for part, rows in selection.pieces(TRAIN):
+        with part.blamed(rows):
+            tally.add(features.coded_fields(Cells(part.table(rows)))[0])
+    encoder = Encoder(features, vocabulary.grown(tally, settings.min_count))
+    _encode(selection, encoder, contents, folder)
+    for side, stored in contents.sides.items():
+        if not len(stored):
+            raise InputError(_no_rows(side, settings))
+    training = contents.sides["train"].open(folder)
+    _describe_labels(features.target, training, keep_scaling=inherited is not None)
+    Profile.of(training, features).write(folder)
+    encoder.write(folder)
+    contents.write(folder)
+
+
+def infer_features(selection: Selection, settings: DataSettings) -> tuple[Features, list[str]]:
+    """The features as the training rows suggest them, and any columns that give the label away."""
+    by_plain_name: dict[str, str] = {}
+    for source in selection.sources:
+        own = source.manifest.columns if source.side == "train" else []
+        for column in own:
+            if (twin := by_plain_name.setdefault(plain_name(column), column)) != column and twin in own:
+                by_plain_name[column + "\0"] = column  # 'a' and 'A' in one file are two columns
+    columns = list(by_plain_name.values())
+    _check_named_columns(settings, columns, selection.sources[0].path)
+    total = sum(len(rows) for _, rows in selection.pieces(TRAIN))
+    if not total:
+        raise InputError(_no_rows("train", settings))
+    sample = Sample(selection.pieces(TRAIN), total, columns)
+    features = fit_features(sample, columns, infer_target(label_counts(selection, settings), settings), settings)
+    return features, giveaways(sample, features)
+
+
+def _check_named_columns(settings: DataSettings, columns: list[str], path: str) -> None:
+    present = set(map(plain_name, columns))
+    for key in ("label", "weight", "id", "numeric", "categorical", "multi_valued", "dates", "ignore"):
+        value = getattr(settings, key) or []
+        for column in [value] if isinstance(value, str) else value:
+            if plain_name(column) not in present:
+                hint = suggestion(column, columns)
+                raise InputError(f"data.{key}: {path} has no column {column!r}{hint}; there are: {listing(columns)}")
+
+
+def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
+    """Over all sides: a class that only held-out rows have is still a class."""
+    spellings: Counter[str] = Counter()
+    for part in selection.parts():
+        rows = np.flatnonzero(selection.sides(part) != UNUSED)
+        if len(rows) and len(spellings) <= MAX_CLASSES:
+            with part.blamed():
+                coded = Cells(part.table()).coded(settings.label)
+            counts = np.bincount(coded.codes[rows], minlength=len(coded.texts))
+            present = np.flatnonzero((counts > 0) & ~coded.is_null)[: MAX_CLASSES + 1]
+            for spelling, count in zip(coded.texts.take(present).to_pylist(), counts[present], strict=True):
+                spellings[spelling] += int(count)
+    return spellings
+
+
+def _encode(selection: Selection, encoder: Encoder, contents: Contents, folder: Path) -> None:
+    contents.bad_rows = sum(source.manifest.skipped for source in selection.sources)
+    for number, part in enumerate(selection.parts()):
+        sides = selection.sides(part)
+        if selection.split.time and part.source.side == "train":
+            contents.bad_rows += int(np.isnan(selection.split.positions(part.source, part.span)).sum())
+        if not len(used := np.flatnonzero(sides != UNUSED)):
+            continue
+        with part.cells(used) as cells:
+            rows, usable = encoder.encode_labelled(cells)
+        contents.bad_rows += int(cells.bad.sum())
+        contents.unlabelled_rows += len(used) - len(usable) - int(cells.bad.sum())
+        origins = used[usable]
+        for code, side in enumerate(SIDES):
+            if len(chosen := np.flatnonzero(sides[origins] == code)):
+                contents.sides[side].append(folder, rows if len(chosen) == len(rows) else rows[chosen])
+        with (folder / _TEST_ORIGINS).open("ab") as stream:
+            tested = origins[sides[origins] == TEST]
+            stream.write(np.column_stack([np.full(len(tested), number), tested]).tobytes())
+
+
+def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
+    chunks = [slice(start, start + 1_000_000) for start in range(0, len(rows), 1_000_000)]
+    weight = rows.weights.sum(dtype=np.float64)
+    if target.classes:
+        classes = len(target.classes)
+        totals = sum(np.bincount(rows.labels[at].astype(int), rows.weights[at], classes) for at in chunks)
+        smoothing = weight / len(rows) / 2  # no class is impossible
+        target.prior = ((totals + smoothing) / (weight + classes * smoothing)).tolist()
+        return
+    mean = float(sum(rows.labels[at] @ rows.weights[at] for at in chunks) / weight)
+    target.prior = [mean]
+    if not keep_scaling:
+        variance = sum((rows.labels[at] - mean) ** 2 @ rows.weights[at] for at in chunks) / weight
+        target.mean, target.scale = mean, float(np.sqrt(variance)) or 1.0
+
+
+def _no_rows(side: Side, settings: DataSettings) -> str:
+    if side != "train" and getattr(settings, side):
+        return f"data.{side}: the files have no labelled rows"
+    if settings.split.valid_from:
+        return f"data.split: the cut-off dates leave no labelled {side} rows"
+    needs = "rows at three or more different times" if settings.time else "more distinct rows"
+    return f"the split leaves no labelled {side} rows: it needs {needs}, or data.valid and data.test"

@@ -1,0 +1,173 @@
+"""Inferring what each column is, and noticing one that gives the label away."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainshed.data.cells import NO_VALUE, Coded, is_list
+from trainshed.data.encoder import Calendar, CalendarPart, Features, Numeric
+from trainshed.data.notation import Floats, looks_like_date, looks_like_number, matches
+from trainshed.data.sample import Sample
+from trainshed.data.settings import DataSettings, plain_name
+from trainshed.data.target import Target
+from trainshed.errors import InputError
+
+# A column this close to a type has that type, and its other cells are faults.
+_NEARLY_ALL = 0.95
+_ENOUGH_ROWS = 20
+_YEAR = 365 * 86_400
+_ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
+_TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
+_EARLIEST_DATE = 3e8  # 1979 in seconds since 1970; smaller numbers count days or steps
+_ROLES = ("numeric", "categorical", "multi_valued", "date")
+
+
+def fit_features(sample: Sample, columns: list[str], target: Target, settings: DataSettings) -> Features:
+    roles = {column: role for role, names in settings.declared_roles.items() for column in names}
+    for column in roles:
+        if not any(map(pa.types.is_nested, sample.types(column))) and _is_empty(sample, column):
+            raise InputError(f"column {column!r} is empty in the training rows; fill it or list it under data.ignore")
+    spoken_for = [*roles, *settings.ignore, settings.label, settings.weight, settings.id]
+    taken = {plain_name(name) for name in spoken_for if name}
+    times = sample.times(settings.time) if settings.time else None
+    for column in columns:
+        if plain_name(column) not in taken:
+            roles[column] = _infer_role(sample, column, times, settings)
+
+    def having(role: str) -> list[str]:
+        return sorted((column for column in roles if roles[column] == role), key=plain_name)
+
+    features = Features(
+        target=target,
+        numeric=[Numeric.fit(column, sample.numbers(column)) for column in having("numeric")],
+        categorical=having("categorical"),
+        calendar=[feature for column in having("date") for feature in _calendar(column, sample.times(column))],
+        multi_valued=having("multi_valued"),
+        left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
+        weight=settings.weight,
+        value_separator=settings.value_separator,
+        day_first=_day_first(sample, having("date")),
+        reading=settings.reading,
+    )
+    if not features.columns:
+        reasons = "".join(f"; {column} {reason}" for column, reason in features.left_out.items())
+        raise InputError(f"no column is left to learn from{reasons}")
+    return features
+
+
+def _is_empty(sample: Sample, column: str) -> bool:
+    coded = sample.coded(column)
+    return len(sample) == sample.total and bool(coded.is_null[coded.codes].all())
+
+
+def _infer_role(sample: Sample, column: str, times: Floats | None, settings: DataSettings) -> str:
+    """One of the roles, or the reason for leaving the column out."""
+    types = sample.types(column)
+    if any(map(pa.types.is_nested, types)):
+        is_flat = any(is_list(kind) and not pa.types.is_nested(kind.value_type) for kind in types)
+        return "multi_valued" if is_flat else "holds nested objects"
+    if any(pa.types.is_binary(kind) or pa.types.is_duration(kind) for kind in types):
+        return "holds bytes or durations"
+    coded = sample.coded(column)
+    all_counts = coded.counts()
+    if np.count_nonzero(all_counts) < 2:
+        return "is empty" if all_counts[-1] else "never changes"
+    counts = np.where(coded.is_null | matches(coded.texts, NO_VALUE), 0, all_counts)
+
+    def share(values: NDArray[np.bool_]) -> float:
+        return float(counts[values].sum() / max(counts.sum(), 1))
+
+    # A sample of a large table repeats few values even of a useful id.
+    distinct = np.count_nonzero(counts) / max(counts.sum(), 1)
+    is_unique = counts.sum() >= _ENOUGH_ROWS and distinct >= (0.98 if len(sample) == sample.total else 1)
+    is_padded = bool(matches(coded.texts, r"^0\d+$").any())
+    if share(looks_like_number(coded.texts)) >= _NEARLY_ALL and not is_padded:
+        is_time = settings.time is not None and plain_name(column) == plain_name(settings.time)
+        return _role_of_numbers(sample, column, is_unique, times, is_time)
+    if share(looks_like_date(coded.texts)) >= _NEARLY_ALL:
+        return "date"
+    if _holds_lists(coded, settings.value_separator):
+        return "multi_valued"
+    return "is different in every row" if is_unique else "categorical"
+
+
+def _role_of_numbers(sample: Sample, column: str, is_unique: bool, times: Floats | None, is_time: bool) -> str:
+    numbers = sample.numbers(column)
+    given = ~np.isnan(numbers)
+    if not given.any():
+        return "numeric"
+    if is_time or _TIME_NAME.search(plain_name(column)):
+        moments = sample.times(column)[given]
+        if moments.min() > _EARLIEST_DATE and moments.max() < 14 * _EARLIEST_DATE:
+            return "date"
+    values = numbers[given]
+    if (values == np.round(values)).all():
+        is_id = bool(_ID_NAME.search(re.sub(r"[\s.-]+", "_", column.strip())))
+        is_counter = np.ptp(values) < 2 * sample.total and len(np.unique(values)) == len(values)
+        if is_unique and (is_id or is_counter or (np.diff(values) > 0).all()):
+            return "is a row id"
+        if is_id:
+            return "categorical"
+    if times is not None and np.ptp(values) and len(values) >= _ENOUGH_ROWS:
+        in_time_order = values[np.lexsort((values, times[given]))]
+        if (np.diff(in_time_order) >= 0).all() and len(np.unique(times[given])) >= len(np.unique(values)):
+            return "only grows with time"
+    return "numeric"
+
+
+def _holds_lists(coded: Coded, separator: str) -> bool:
+    has_separator = np.asarray(pc.match_substring(coded.texts, separator).fill_null(False))
+    return separator != " " and coded.counts()[has_separator].sum() > len(coded.codes) / 20
+
+
+def _calendar(column: str, times: Floats) -> list[Calendar]:
+    """Within a short history, the day and month would only stand for absolute time."""
+    times = times[~np.isnan(times)]
+    span = np.ptp(times) if len(times) else 0
+    useful: dict[CalendarPart, bool] = {
+        "hour": bool((times % 86_400).any()),
+        "weekday": True,
+        "day": span >= _YEAR,
+        "month": span >= 2 * _YEAR,
+    }
+    return [Calendar(column=column, part=part) for part, is_useful in useful.items() if is_useful]
+
+
+def _day_first(sample: Sample, columns: list[str]) -> bool | None:
+    """How the training files order day and month, for a request too small to tell."""
+    orders = {cells.notation(column, "day_first") for cells in sample.blocks for column in columns} - {None}
+    return orders.pop() == "True" if len(orders) == 1 else None
+
+
+def giveaways(sample: Sample, features: Features) -> list[str]:
+    """Columns from which alone half of the sample predicts the other half's labels almost perfectly."""
+    labels = sample.gather(features.target.read)
+    known = ~np.isnan(labels)
+    if known.sum() < 5 * _ENOUGH_ROWS:
+        return []
+    groups = {column: sample.coded(column).codes for column in features.categorical}
+    for feature in features.numeric:
+        ranks = pd.Series(sample.numbers(feature.column)).rank(method="min", pct=True).fillna(2).to_numpy()
+        groups[feature.column] = (ranks * min(known.sum() // 20, 256)).astype(np.int32)
+    is_regression = features.target.task == "regression"
+    return [name for name, codes in groups.items() if _explained(codes[known], labels[known], is_regression) > 0.95]
+
+
+def _explained(groups: NDArray[np.int32], labels: Floats, is_regression: bool) -> float:
+    """The share of a constant's error that goes away when each group gets a prediction of its own."""
+    seen_groups, seen, unseen = groups[::2], labels[::2], labels[1::2]
+    size = groups.max() + 1
+    if is_regression:
+        means = np.bincount(seen_groups, seen - seen.mean(), size) / np.bincount(seen_groups, minlength=size).clip(1)
+        return float(1 - np.mean((unseen - seen.mean() - means[groups[1::2]]) ** 2) / (unseen.var() or np.nan))
+    classes = int(labels.max()) + 1
+    pairs, counts = np.unique(seen_groups.astype(np.int64) * classes + seen.astype(np.int64), return_counts=True)
+    pairs = pairs[np.argsort(counts, kind="stable")]
+    usual = np.bincount(seen.astype(np.int64)).argmax()
+    guesses = np.full(size, usual)
+    guesses[pairs // classes] = pairs % classes  # the most frequent comes last, and stays
+    return float(1 - np.mean(guesses[groups[1::2]] != unseen) / (np.mean(unseen != usual) or np.nan))

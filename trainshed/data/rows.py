@@ -1,0 +1,82 @@
+"""Encoded rows as plain arrays, in memory or mapped from disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.storage import Record
+
+
+@dataclass
+class Rows:
+    numbers: NDArray[np.float32]  # [rows, numeric columns], scaled; 0 where missing
+    bins: NDArray[np.uint8]  # [rows, numeric columns]; 0 where missing
+    ids: NDArray[np.int32]  # [rows, single-valued fields], indices into the vocabulary
+    bag_sizes: NDArray[np.int32]  # [rows, multi-valued fields], each at least 1
+    bag_ends: NDArray[np.int64]  # [rows], where each row's values end in bag_ids
+    bag_ids: NDArray[np.int32]
+    labels: NDArray[np.float64]  # the class's index, or the number itself
+    weights: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Rows":
+        """A slice is a view; an array of positions makes a copy."""
+
+        def pick(array: NDArray[Any]) -> NDArray[Any]:
+            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+        picked = {name: pick(array) for name, array in self.arrays().items() if name != "bag_ids"}
+        if not self.bag_sizes.shape[1]:
+            return Rows(**picked, bag_ids=self.bag_ids)
+        sizes = picked["bag_sizes"].sum(axis=1)
+        old_ends, picked["bag_ends"] = picked["bag_ends"], np.cumsum(sizes)
+        values = np.repeat(old_ends - picked["bag_ends"], sizes) + np.arange(sizes.sum())
+        return Rows(**picked, bag_ids=self.bag_ids[values])
+
+    @staticmethod
+    def joined(blocks: Sequence["Rows"]) -> "Rows":
+        arrays = [block.arrays() for block in blocks]
+        rows = Rows(**{name: np.concatenate([block[name] for block in arrays]) for name in arrays[0]})
+        rows.bag_ends = np.cumsum(rows.bag_sizes.sum(axis=1))
+        return rows
+
+
+class ArrayInfo(Record):
+    dtype: str
+    shape: list[int]
+
+
+class StoredRows(Record):
+    """Rows on disk: one headerless file for each array."""
+
+    name: str
+    arrays: dict[str, ArrayInfo] = {}
+
+    def __len__(self) -> int:
+        return self.arrays["labels"].shape[0] if self.arrays else 0
+
+    def append(self, folder: Path, rows: Rows) -> None:
+        earlier_values = self.arrays["bag_ids"].shape[0] if self.arrays else 0
+        for name, array in (rows.arrays() | {"bag_ends": rows.bag_ends + earlier_values}).items():
+            info = self.arrays.setdefault(name, ArrayInfo(dtype=array.dtype.str, shape=[0, *array.shape[1:]]))
+            info.shape[0] += len(array)
+            with (folder / f"{self.name}.{name}").open("ab") as stream:
+                stream.write(np.ascontiguousarray(array).reshape(-1).data)
+
+    def open(self, folder: Path) -> Rows:
+        def mapped(name: str, info: ArrayInfo) -> NDArray[Any]:
+            if 0 in info.shape:
+                return np.zeros(info.shape, info.dtype)
+            # Copy-on-write, since torch and numba want arrays that they could write to.
+            return np.asarray(np.memmap(folder / f"{self.name}.{name}", info.dtype, "c", shape=tuple(info.shape)))
+
+        return Rows(**{name: mapped(name, info) for name, info in self.arrays.items()})

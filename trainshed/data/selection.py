@@ -1,0 +1,183 @@
+"""Choosing the rows of one run: where to cut, and which training rows are new."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+from math import inf
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.files import SIDES
+from trainshed.data.lineage import TRAIN, UNUSED, Lineage, SeenFile, Split
+from trainshed.data.notation import Floats
+from trainshed.data.settings import DataSettings
+from trainshed.data.source import Part, Source
+from trainshed.errors import InputError
+from trainshed.storage import Record, fingerprint
+
+_CHUNK_ROWS = 4_000_000
+
+
+def split_rule(settings: DataSettings) -> str:
+    return fingerprint(settings.time, settings.id, settings.split, bool(settings.valid), bool(settings.test))
+
+
+class Selection(Record):
+    sources: list[Source]
+    rule: str
+    split: Split
+    new_rows: int  # those that the champion did not have
+    next_label_at: float | None = None  # when the oldest row that waits for its label is ready
+    parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
+    replay: float = 0.0
+
+    def parts(self) -> list[Part]:
+        return [part for source in self.sources for part in source.parts()]
+
+    @cached_property
+    def _known(self) -> dict[str, NDArray[np.bool_]]:
+        parent = self.parent
+        return {source.path: parent.known_rows(source) for source in self.sources} if parent else {}
+
+    @cached_property
+    def _replay_share(self) -> float:
+        old_rows = sum(int(np.count_nonzero(known)) for known in self._known.values())
+        return self.replay * self.new_rows / max(old_rows, 1)
+
+    def sides(self, part: Part) -> NDArray[np.int8]:
+        source = part.source
+        if source.side != "train":
+            return np.full(part.span.stop - part.span.start, SIDES.index(source.side), np.int8)
+        positions = self.split.positions(source, part.span)
+        sides = self.split.sides(positions)
+        if self.parent and (seen := self.parent.seen(source)):
+            is_old = self._known[source.path][part.span]
+            if self.split.time is not None:
+                is_old = is_old & (positions < seen.trained_before)
+            if self.replay:
+                random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
+                is_old = is_old & ~((sides == TRAIN) & (random.random(len(sides)) < self._replay_share))
+            sides[is_old] = UNUSED
+        return sides
+
+    def pieces(self, side: int) -> Iterator[tuple[Part, NDArray[np.int64]]]:
+        for part in self.parts():
+            if len(rows := np.flatnonzero(self.sides(part) == side)):
+                yield part, rows
+
+    def lineage(self) -> Lineage:
+        trained_before = min(self.split.valid_from, np.nextafter(self.split.newest, inf))
+        files = [
+            SeenFile(
+                path=source.path,
+                digest=source.digest,
+                side=source.side,
+                ingested=source.folder.name,
+                trained_before=trained_before,
+            )
+            for source in self.sources
+        ]
+        # A file that sat this run out is still known when it comes back.
+        present = {source.path for source in self.sources}
+        absent = [file for file in self.parent.files if file.path not in present] if self.parent else []
+        files += [file for file in absent if Path(file.path).exists()]
+        return Lineage(rule=self.rule, split=self.split, files=files)
+
+
+def select(
+    sources: list[Source], settings: DataSettings, champion: Lineage | None, now: float, enough_new_rows: int
+) -> Selection:
+    """Cut the rows so that the test falls on rows that the champion, if there is one, has not used."""
+    rule = split_rule(settings)
+    valid_share = 0 if settings.valid else settings.split.valid
+    test_share = 0 if settings.test else settings.split.test
+    training = [source for source in sources if source.side == "train"]
+    if not any(source.manifest.rows for source in training):
+        raise InputError(f"data.train: {training[0].path} has no rows")
+    if settings.time is None:
+        split = Split(id=settings.id)
+        if valid_share or test_share:
+            split.test_from = 1 - test_share if test_share else inf
+            split.valid_from = 1 - test_share - valid_share
+        known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
+        new_rows = sum(source.manifest.rows for source in training) - known
+        return Selection(sources=sources, rule=rule, split=split, new_rows=new_rows)
+
+    line = _Timeline(training, settings, champion, now)
+    split = Split(time=settings.time, newest=line.newest)
+    if settings.window:
+        split.oldest = line.newest - settings.window.total_seconds()
+
+    def held_out(share: float, rows: int) -> int:
+        return min(max(round(share * rows), 1), settings.split.max_rows) if share else 0
+
+    earlier = champion.split if champion and champion.rule == rule and line.covers(champion.split) else None
+    if settings.split.valid_from and settings.split.test_from:
+        split.valid_from, split.test_from = map(_seconds, (settings.split.valid_from, settings.split.test_from))
+    elif earlier and line.fresh_rows < enough_new_rows:
+        split.valid_from, split.test_from = earlier.valid_from, earlier.test_from
+    else:
+        arrivals = line.fresh_rows if earlier else line.rows
+        split.test_from = line.start_of_last(held_out(test_share, arrivals), before=inf)
+        split.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=split.test_from)
+    delay = settings.label_delay.total_seconds() if settings.label_delay else 0
+    next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
+    return Selection(sources=sources, rule=rule, split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+class _Timeline:
+    """Counts over all training files' times, and the newest of them, in bounded memory."""
+
+    def __init__(self, sources: list[Source], settings: DataSettings, champion: Lineage | None, now: float) -> None:
+        assert settings.time is not None
+        ready_until = now - settings.label_delay.total_seconds() if settings.label_delay else inf
+        champions_newest = champion.split.newest if champion else -inf
+        self.rows = self.new_rows = self.fresh_rows = 0
+        self.oldest = self.oldest_waiting = inf
+        self._keep = 2 * settings.split.max_rows + 1
+        self._times, self._counts = np.zeros(0), np.zeros(0)
+        for source in sources:
+            all_times = source.times(settings.time)
+            known = champion.known_rows(source) if champion else np.broadcast_to(False, len(all_times))
+            for start in range(0, len(all_times), _CHUNK_ROWS):
+                times = all_times[start : start + _CHUNK_ROWS]
+                is_ready = times <= ready_until
+                is_fresh = is_ready & (times > champions_newest)
+                self.rows += int(np.count_nonzero(is_ready))
+                self.fresh_rows += int(np.count_nonzero(is_fresh))
+                self.new_rows += int(np.count_nonzero(is_fresh | (is_ready & ~known[start : start + _CHUNK_ROWS])))
+                self.oldest = times.min(initial=self.oldest, where=is_ready)
+                self.oldest_waiting = times.min(initial=self.oldest_waiting, where=times > ready_until)
+                self._note(times[is_ready])
+        if not self.rows:
+            cause = "every row is younger than data.label_delay" if settings.label_delay else "no row has a time"
+            raise InputError(f"data.time: {cause}")
+        self.newest = float(self._times[-1])
+        if self.newest < 1e8 and (settings.label_delay or settings.window):
+            raise InputError(f"data.time: label_delay and window need dates, and {settings.time!r} holds numbers")
+
+    def _note(self, times: Floats) -> None:
+        if len(self._times) == self._keep:
+            times = times[times >= self._times[0]]
+        values, counts = np.unique(times, return_counts=True)
+        merged, index = np.unique(np.concatenate([self._times, values[-self._keep :]]), return_inverse=True)
+        totals = np.bincount(index, np.concatenate([self._counts, counts[-self._keep :]]))
+        self._times, self._counts = merged[-self._keep :], totals[-self._keep :].astype(np.float64)
+
+    def covers(self, split: Split) -> bool:
+        """Whether an earlier split still has rows on each of its sides."""
+        return self.oldest < split.valid_from and self.newest >= split.newest
+
+    def start_of_last(self, rows: int, before: float) -> float:
+        """The time from which at least so many rows precede `before`. Rows of one time stay together."""
+        earlier = self._times < before
+        if not rows or not earlier.any():
+            return before
+        from_newest = np.cumsum(self._counts[earlier][::-1])
+        return float(self._times[earlier][::-1][min(np.searchsorted(from_newest, rows), len(from_newest) - 1)])

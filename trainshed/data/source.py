@@ -1,0 +1,154 @@
+"""Reading an ingested file: its parts, and the file and line of a fault in them."""
+
+import gzip
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainshed.data.arrow_files import read_arrow
+from trainshed.data.cells import Cells, with_columns
+from trainshed.data.delimited import DelimitedFile, LineError
+from trainshed.data.files import DataFile, file_state, format_of
+from trainshed.data.hashing import Keys, hash_texts
+from trainshed.data.notation import Floats, day_orders, decimal_marks
+from trainshed.data.readers import JsonLinesFile, members, open_table
+from trainshed.data.settings import ReadSettings
+from trainshed.errors import CellError, FileError, InputError
+from trainshed.source_code import code_digest
+from trainshed.storage import Document, Record, fingerprint, publishing
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+ROW = "__row__"
+
+
+class PartInfo(Record):
+    member: str
+    rows: int
+
+
+class Manifest(Document):
+    FILE: ClassVar[str] = "manifest.json"
+    reading: ReadSettings
+    columns: list[str] = []
+    parts: list[PartInfo] = []
+    skipped: int = 0
+    has_optional_columns: bool = False
+    notation: dict[str, dict[str, str]] = {}
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+
+class Source(DataFile):
+    """An ingested file."""
+
+    folder: Path
+
+    @property
+    def manifest(self) -> Manifest:
+        return Manifest.read(self.folder)
+
+    def parts(self) -> list["Part"]:
+        manifest = self.manifest
+        starts = np.cumsum([0] + [part.rows for part in manifest.parts])
+        return [Part(self, manifest, index, slice(*starts[index : index + 2])) for index in range(len(starts) - 1)]
+
+    def keys(self, column: str | None = None) -> Keys:
+        """Each row's hash, or that of its id. A row without an id stands for itself."""
+
+        def keys(cells: Cells) -> Keys:
+            if column is None:
+                return cells.keys()
+            ids = cells.coded(column)
+            hashes, is_missing = hash_texts(ids.texts)[ids.codes], ids.is_null[ids.codes]
+            return np.where(is_missing, cells.keys(), hashes) if is_missing.any() else hashes
+
+        return self._derived(f"keys-{fingerprint(column)}", np.uint64, keys)
+
+    def times(self, column: str) -> Floats:
+        """NaN for a bad row that is to be skipped."""
+
+        def times(cells: Cells) -> Floats:
+            values = cells.times(column)
+            cells.reject(np.isnan(values), column, "and a split by time needs one")
+            return values
+
+        return self._derived(f"times-{fingerprint(column)}", np.float64, times)
+
+    def _derived(self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]) -> NDArray[_Scalar]:
+        """One value a row, kept beside the parts so that old files cost a later run next to nothing."""
+        path = self.folder / f"{name}.npy"
+        if not path.exists():
+            with publishing(path) as draft, draft.open("wb") as stream:
+                header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (self.manifest.rows,)}
+                np.lib.format.write_array_header_1_0(stream, header)
+                for part in self.parts():
+                    with part.cells() as cells:
+                        stream.write(work_out(cells).data)
+        return np.asarray(np.load(path, mmap_mode="r"))
+
+
+@dataclass
+class Part:
+    """A block of an ingested file, small enough for memory."""
+
+    source: Source
+    manifest: Manifest
+    index: int
+    span: slice
+
+    def _stored(self) -> pa.Table:
+        return read_arrow(self.source.folder / f"{self.index}.arrow")
+
+    def table(self, rows: NDArray[np.int64] | None = None) -> pa.Table:
+        table = self._stored().drop_columns(ROW)
+        if rows is not None and len(rows) < table.num_rows:
+            table = table.take(rows)
+        if self.manifest.has_optional_columns:
+            table = with_columns(table, self.manifest.columns)
+        fields = [field.with_metadata(self.manifest.notation.get(field.name, {})) for field in table.schema]
+        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+
+    @contextmanager
+    def blamed(self, rows: NDArray[np.int64] | None = None) -> Iterator[None]:
+        """Give faults found in these rows their file and line."""
+        try:
+            yield
+        except CellError as fault:
+            row = self._stored()[ROW][fault.row if rows is None else rows[fault.row]].as_py()
+            raise FileError(self.source.path, fault.cause, self._place(row)) from None
+        except FileError:
+            raise
+        except InputError as error:
+            raise FileError(self.source.path, str(error)) from None
+
+    @contextmanager
+    def cells(self, rows: NDArray[np.int64] | None = None) -> Iterator[Cells]:
+        """Unless bad rows are to be skipped, a cell that cannot be read is raised as the block ends."""
+        with self.blamed(rows):
+            cells = Cells(self.table(rows))
+            yield cells
+            if self.manifest.reading.bad_rows == "fail":
+                cells.check()
+
+    def _place(self, row: int) -> str:
+        member = self.manifest.parts[self.index].member
+        place = f"row {row + 1}"
+        with suppress(OSError, InputError, StopIteration):  # the file may have changed since
+            place = open_table(Path(self.source.path), member, self.manifest.reading).place(row)
+        return f"{member} {place}".strip()
+
+

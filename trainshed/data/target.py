@@ -1,0 +1,148 @@
+"""The label: which task it poses, how it is read, and how scores turn back into its values."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from trainshed.data.cells import NO_VALUE, Cells
+from trainshed.data.notation import Floats
+from trainshed.data.settings import DataSettings, Task
+from trainshed.errors import InputError, listing
+from trainshed.storage import Record
+
+MAX_CLASSES = 10_000
+_MOST_INTEGER_CLASSES = 10
+_TRUTH = dict.fromkeys(["0", "-1", "false", "no", "n", "f"], False) | dict.fromkeys(
+    ["1", "true", "yes", "y", "t"], True
+)
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_NUMBER = re.compile(r"[$€£]?[-+]?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[$€£%]?")
+
+
+def _key(label: str) -> str:
+    """Spellings of one class share a key. Single letters keep their case: they may be the classes."""
+    if _NUMBER.fullmatch(label):
+        return re.sub(r"^\+|[.,]0+$", "", label)
+    return label.casefold() if len(label) > 1 else label
+
+
+class Target(Record):
+    column: str
+    task: Task
+    classes: list[str] = []  # binary: the negative class, then the positive
+    mean: float = 0.0
+    scale: float = 1.0
+    prior: list[float] = []  # the classes' shares of the training rows, or their mean label
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    def read(self, cells: Cells) -> Floats:
+        """The class's index or the number itself; NaN for a row without a label."""
+        if self.task == "regression":
+            return cells.numbers(self.column)
+        index = {_key(name): position for position, name in enumerate(self.classes)}
+        truths = {_TRUTH.get(name.casefold()): position for position, name in enumerate(self.classes)}
+        is_yes_or_no = self.task == "binary" and set(truths) == {False, True}
+
+        def position(label: str | None) -> float:
+            if label is None:
+                return np.nan
+            if (key := _key(label)) in index:
+                return index[key]
+            # -1 beside 0 and 1 is a third value, often "unknown".
+            if is_yes_or_no and key.casefold() in _TRUTH and not _INTEGER.fullmatch(key):
+                return truths[_TRUTH[key.casefold()]]
+            if is_yes_or_no and key in ("0", "1") and not _INTEGER.fullmatch(self.classes[0]):
+                return truths[_TRUTH[key]]
+            return np.nan if re.match(NO_VALUE, label) else -1
+
+        coded = cells.coded(self.column)
+        labels = np.array([position(label) for label in coded.texts.to_pylist()], np.float64)[coded.codes]
+        advice = "correct it, or set data.task or data.bad_rows: skip"
+        cells.reject(labels < 0, self.column, f"which is none of the classes {listing(self.classes)}; {advice}")
+        return np.where(labels < 0, np.nan, labels)
+
+    def constant_scores(self, rows: int) -> Floats:
+        """What one would predict knowing only the training labels."""
+        if self.task == "multiclass":
+            return np.tile(self.prior, (rows, 1))
+        return np.full(rows, self.prior[-1])
+
+    def constant_margins(self) -> Floats:
+        """Where to start the output's bias, so that an untrained model is the best constant."""
+        if self.task == "regression":
+            return np.zeros(1)
+        return np.diff(np.log(self.prior)) if self.task == "binary" else np.log(self.prior)
+
+    def scores(self, margins: Floats) -> Floats:
+        """[rows, outputs] raw outputs as probabilities or numbers: 2-d for multiclass, otherwise 1-d."""
+        if self.task == "regression":
+            return margins[:, 0] * self.scale + self.mean
+        if self.task == "binary":
+            return np.exp(-np.logaddexp(0, -margins[:, 0]))
+        odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+    def predictions(self, scores: Floats) -> pd.DataFrame:
+        if self.task == "regression":
+            return pd.DataFrame({"prediction": scores})
+        values = np.array(self.classes, object)
+        if all(_INTEGER.fullmatch(name) for name in self.classes):
+            values = values.astype(np.int64)
+        elif set(self.classes) == {"false", "true"}:
+            values = values == "true"
+        if self.task == "binary":
+            return pd.DataFrame({"prediction": values[(scores >= 0.5).astype(int)], "probability": scores})
+        shares = {f"probability_{name}": scores[:, index] for index, name in enumerate(self.classes)}
+        return pd.DataFrame({"prediction": values[scores.argmax(axis=1)], **shares})
+
+
+def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target:
+    """Choose the task and classes. A stray value is left out of the classes, for `read` to refuse."""
+    column, task = settings.label, settings.task or ("binary" if settings.positive else None)
+    counts: Counter[str] = Counter()
+    names: dict[str, str] = {}
+    for spelling, count in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):
+        counts[_key(spelling)] += count
+        names.setdefault(_key(spelling), _key(spelling) if _NUMBER.fullmatch(spelling) else spelling)
+    given = Counter({key: count for key, count in counts.items() if not re.match(NO_VALUE, key)})
+    if not given:
+        raise InputError(f"data.label: column {column!r} is empty")
+    numbers = Counter({key: count for key, count in given.items() if _NUMBER.fullmatch(key)})
+    truths = Counter({key: count for key, count in given.items() if key.casefold() in _TRUTH})
+    meanings = {_TRUTH[key.casefold()]: key for key, _ in reversed(truths.most_common())}
+    is_numeric = numbers.total() > given.total() * (0.95 if task == "multiclass" else 0.5)
+
+    is_ternary = min(counts["-1"], counts["0"], counts["1"]) > given.total() / 100
+    if task in (None, "binary") and len(meanings) == 2 and truths.total() > given.total() * 0.99 and not is_ternary:
+        keys, task = [meanings[False], meanings[True]], "binary"
+    else:
+        keys = [key for key, _ in (numbers if is_numeric else counts).most_common()]
+    if task is None:
+        is_few = len(keys) <= _MOST_INTEGER_CLASSES and all(map(_INTEGER.fullmatch, keys))
+        task = "binary" if len(keys) == 2 else "multiclass" if is_few or not is_numeric else "regression"
+    if len(keys) < 2:
+        raise InputError(f"data.label: column {column!r} holds only {listing(counts)}: there is nothing to learn")
+    if task == "regression":
+        return Target(column=column, task=task)
+    if len(keys) > MAX_CLASSES:
+        raise InputError(f"data.label: column {column!r} has more than {MAX_CLASSES:,} classes")
+    keys = keys[:2] if task == "binary" else keys  # the rarer of two words is the positive class
+    if all(map(_INTEGER.fullmatch, keys)):
+        keys.sort(key=int)
+    elif task == "multiclass":
+        keys.sort()
+    if settings.positive is not None:
+        keys = _with_positive_last(keys, settings.positive)
+    return Target(column=column, task=task, classes=[names[key] for key in keys])
+
+
+def _with_positive_last(keys: list[str], positive: str) -> list[str]:
+    if _key(positive) not in keys:
+        raise InputError(f"data.positive: {positive!r} is neither of the classes {listing(keys)}")
+    return sorted(keys, key=lambda key: key == _key(positive))

@@ -1,0 +1,94 @@
+"""Where Trainshed keeps its state, and which servers it talks to."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import unquote, urlsplit
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from trainshed.storage import Document
+
+PREFECT_PORT = 4200
+MLFLOW_PORT = 5000
+
+
+class Addresses(Document):
+    """Where `trainshed up` serves, or last served."""
+
+    FILE: ClassVar[str] = "servers.json"
+    prefect: str = f"http://127.0.0.1:{PREFECT_PORT}"
+    mlflow: str = f"http://127.0.0.1:{MLFLOW_PORT}"
+    serves_prefect: bool = False
+    serves_mlflow: bool = False
+
+
+def is_held(lock: BaseFileLock) -> bool:
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def without_login(url: str) -> str:
+    parts = urlsplit(url)
+    return url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1) if "@" in parts.netloc else url
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def current(cls) -> "Home":
+        return cls(Path(os.environ.get("TRAINSHED_HOME") or ".trainshed").expanduser().resolve())
+
+    def cache(self, kind: str) -> Path:
+        return self.root / "cache" / kind
+
+    def jobs(self, name: str) -> Path:
+        return self.root / "jobs" / name
+
+    def create(self) -> None:
+        if not self.root.exists():
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of the data
+            (self.root / ".gitignore").write_text("*\n")
+
+    def lock(self, name: str) -> BaseFileLock:
+        """The system frees it when its holder dies, however it dies."""
+        self.create()
+        return FileLock(self.root / "locks" / f"{name}.lock")
+
+    def addresses(self) -> Addresses:
+        with suppress(FileNotFoundError):
+            addresses = Addresses.read(self.root)
+            return addresses if is_held(self.lock("up")) else Addresses(prefect=addresses.prefect, mlflow=addresses.mlflow)
+        return Addresses()
+
+    @property
+    def mlflow_store(self) -> str:
+        return f"sqlite:///{self.root / 'mlflow.db'}"
+
+    def tracking_uri(self) -> str:
+        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+            parts = urlsplit(uri)
+            if parts.scheme.startswith("http") and parts.username:
+                # Out of the address, which error messages repeat.
+                os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
+                os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
+                uri = os.environ["MLFLOW_TRACKING_URI"] = without_login(uri)
+            return uri
+        addresses = self.addresses()
+        if addresses.serves_mlflow and (login := os.environ.get("TRAINSHED_LOGIN")):
+            os.environ["MLFLOW_TRACKING_USERNAME"], _, os.environ["MLFLOW_TRACKING_PASSWORD"] = login.partition(":")
+        return addresses.mlflow if addresses.serves_mlflow else self.mlflow_store
+
+    def uses_own_mlflow(self) -> bool:
+        return not os.environ.get("MLFLOW_TRACKING_URI")
+
+    def mlflow_ui(self) -> str:
+        uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+        return without_login(uri).rstrip("/") if uri.startswith("http") else self.addresses().mlflow

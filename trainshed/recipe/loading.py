@@ -1,0 +1,120 @@
+"""From a recipe file and `key=value` overrides to checked settings with absolute paths."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from trainshed.errors import InputError, suggestion
+from trainshed.models.registry import FAMILIES
+from trainshed.recipe.schema import Recipe
+from trainshed.recipe.yaml_text import Key, YamlError, parse
+
+MAX_BYTES = 1 << 20
+
+
+def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    path = Path(path)
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB for a recipe")
+        fields, lines = parse(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: the text is in another encoding; save it as UTF-8") from None
+    except YamlError as error:
+        raise InputError(f"{path}, line {error.line}: {error}") from None
+    if not isinstance(fields, dict):
+        raise InputError(f"{path}: a recipe has the keys name, data and model; `trainshed init` writes one")
+    places = {key: f"{path}, line {line}" for key, line in lines.items()} | {(): str(path)}
+    return make_recipe(fields, overrides, path.absolute().parent, places)
+
+
+def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, places: dict[Key, str]) -> Recipe:
+    """`places` says where each key was written, for error messages."""
+    places = places | apply_overrides(fields, overrides)
+    try:
+        recipe = Recipe.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(explain(error, places)) from None
+    paths = {side: [_absolute(folder, name) for name in getattr(recipe.data, side)] for side in ("train", "valid", "test")}
+    return recipe.model_copy(update={"data": recipe.data.model_copy(update=paths)})
+
+
+def _absolute(folder: Path, pattern: str) -> str:
+    path = Path(pattern).expanduser()
+    is_literal = (folder / path).exists()
+    return os.path.normpath((folder if is_literal else Path(glob.escape(str(folder)))) / path)
+
+
+def apply_overrides(fields: dict[str, Any], overrides: Sequence[str]) -> dict[Key, str]:
+    places: dict[Key, str] = {}
+    for override in overrides:
+        dotted, equals, text = (part.strip() for part in override.partition("="))
+        if not equals or not dotted:
+            raise InputError(f"override {override!r} should be key=value, such as train.epochs=5")
+        try:
+            # Only lists, mappings and quoted text are YAML: a glob or a cron expression needs no quotes.
+            value = parse(text)[0] if text[:1] in "[{'\"" or text == "null" else text
+        except YamlError as error:
+            raise InputError(f"override {dotted}: {error}") from None
+        *sections, name = dotted.split(".")
+        section = fields
+        for depth, part in enumerate(sections):
+            if part not in section:
+                places[tuple(sections[: depth + 1])] = f"override {dotted}"
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise InputError(f"override {dotted}: {part} is a value, not a section")
+        section.pop(name, None)
+        if value is not None:
+            section[name] = value
+        places[*sections, name] = f"override {dotted}"
+    return places
+
+
+def all_settings(model: type[BaseModel] = Recipe, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting by its dotted name; under `model`, those of every family."""
+    for name, field in model.model_fields.items():
+        kinds = [field.annotation, *get_args(field.annotation)]
+        sections = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
+        for section in FAMILIES.values() if prefix + name == "model" else sections:
+            yield from all_settings(section, f"{prefix}{name}.")
+        if not sections and prefix + name != "model":
+            yield prefix + name, field
+
+
+def explain(error: ValidationError, places: dict[Key, str]) -> str:
+    """The first fault. A misspelt key comes first, since it is also why a required one is missing."""
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    key = fault["loc"]
+    place = next(places[key[:length]] for length in range(len(key), -1, -1) if key[:length] in places)
+    dotted = ".".join(map(str, key))
+    cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"{place}: unknown key {dotted}{_intended(dotted)}"
+        case "missing":
+            return f"{place}: {dotted} is missing"
+        case "model_type":
+            cause = "should be a section of keys and values"
+        case "string_pattern_mismatch":
+            cause = "should be letters, digits, - and _" if dotted == "name" else "should be auto, cpu, cuda or cuda:N"
+    given = f" (got {fault['input']!r})" if isinstance(fault["input"], str | int | float) else ""
+    return f"{place}: {dotted}{': ' if dotted else ''}{cause}{given}"
+
+
+def _intended(dotted: str) -> str:
+    known = {name for name, _ in all_settings()} | set(Recipe.model_fields)
+    if dotted in known:
+        return " (it belongs to another model family)"
+    last = dotted.rpartition(".")[2].lower().replace("-", "_")
+    elsewhere = sorted(name for name in known if name.rpartition(".")[2] == last)
+    return f" (did you mean {elsewhere[0]!r}?)" if elsewhere else suggestion(dotted, known)

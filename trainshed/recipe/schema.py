@@ -1,0 +1,121 @@
+"""The recipe as a whole, and the sections that concern no single stage."""
+
+import zoneinfo
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
+
+from trainshed.data.settings import DataSettings
+from trainshed.errors import suggestion
+from trainshed.models.family import Family
+from trainshed.models.registry import FAMILIES
+from trainshed.settings import Duration, Settings
+from trainshed.storage import fingerprint
+from trainshed.training.settings import GateSettings, TrainSettings
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$"
+
+_PATHS = {"train", "valid", "test"}
+# What a warm start inherits from its parent, and so cannot change.
+_FEATURE_SETTINGS = (
+    *("label", "task", "positive", "time", "id", "weight", "split"),
+    *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator"),
+)
+
+
+class Schedule(Settings):
+    cron: str | None = Field(None, description="When to retrain, as five cron fields.")
+    every: Duration | None = Field(None, description="An interval, instead of `cron`.")
+    timezone: str = Field("UTC", description="The zone that `cron` is read in.")
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str | None) -> str | None:
+        try:
+            if cron is not None and (len(cron.split()) != 5 or not next(CronSim(cron, datetime.now()), None)):
+                raise CronSimError("five fields are expected")
+        except CronSimError as error:
+            raise ValueError(f"is not a cron expression: {str(error).lower()}") from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_zone(cls, name: str) -> str:
+        try:
+            zoneinfo.ZoneInfo(name)
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"is not a time zone{suggestion(name, zoneinfo.available_timezones())}") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        if (self.cron is None) == (self.every is None):
+            raise ValueError("give either cron or every")
+        if self.every is not None and self.every < timedelta(seconds=10):
+            raise ValueError("every should be at least 10 seconds")
+        return self
+
+
+class RetrainSettings(Settings):
+    min_new_rows: int = Field(1_000, gt=0, description="Fewer new rows are too few to judge, and wait.")
+    replay: float = Field(0.0, ge=0, description="Old rows to train on again, for each new one.")
+    rebuild_every: Duration | None = Field(None, description="Train from scratch when the last such run is older.")
+    quiet_period: Duration = Field(timedelta(seconds=2), description="A file that changes within this is still being written.")
+
+
+class Retention(Settings):
+    versions: int = Field(10, gt=0, description="Newest versions to keep, besides the champion and its rollback target.")
+
+
+class Alerts(Settings):
+    data_older_than: Duration | None = Field(None, description="Emit an event when the newest data is older.")
+    champion_older_than: Duration | None = Field(None, description="Emit an event when the champion is older.")
+
+
+class Recipe(Settings):
+    name: str = Field(pattern=NAME_PATTERN, description="Names the experiment, the model and the deployments.")
+    data: DataSettings
+    model: SerializeAsAny[Family]
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    gate: GateSettings = Field(default_factory=GateSettings)
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    schedule: Schedule | None = None
+    retention: Retention = Field(default_factory=Retention)
+    alerts: Alerts = Field(default_factory=Alerts)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _as_its_family(cls, section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        if (family := str(section.get("family"))) not in FAMILIES:
+            raise ValueError(f"family should be one of {', '.join(FAMILIES)}{suggestion(family, FAMILIES)}")
+        return FAMILIES[family].model_validate(section)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self.model.check(self.train)
+        if self.schedule and self.data.split.valid_from:
+            raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
+        return self
+
+    @property
+    def data_key(self) -> str:
+        return fingerprint(self.data.model_dump(exclude=_PATHS))
+
+    @property
+    def learning_key(self) -> str:
+        """Differs whenever the same files could give another model."""
+        return fingerprint(self.data_key, self.model, self.train.model_dump(exclude={"checkpoint", "device"}))
+
+    def feature_changes(self, parent: "Recipe") -> list[str]:
+        changed = [key for key in _FEATURE_SETTINGS if getattr(self.data, key) != getattr(parent.data, key)]
+        changed += [key for key in ("valid", "test") if bool(getattr(self.data, key)) != bool(getattr(parent.data, key))]
+        return [f"data.{key}" for key in changed]
+
+    def shape_changes(self, parent: "Recipe") -> list[str]:
+        if self.model.family != parent.model.family:
+            return ["model.family"]
+        return [f"model.{key}" for key in self.model.SHAPE if getattr(self.model, key) != getattr(parent.model, key)]

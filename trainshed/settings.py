@@ -1,0 +1,43 @@
+"""The base of every settings class, and the value types that several of them share."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+
+_SECONDS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def amount_and_unit(text: Any, units: list[str]) -> tuple[float, str]:
+    """Read '3 days', '1 day' or '3d'."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?", str(text).strip().lower().replace("_", ""))
+    if match:
+        for unit in units:
+            if unit.startswith(match[2]):
+                return float(match[1]), unit
+    raise ValueError(f"should be a number and a unit: {', '.join(f'{unit}s' for unit in units)}")
+
+
+def _read_duration(value: Any) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    amount, unit = amount_and_unit(value, list(_SECONDS))
+    return timedelta(seconds=amount * _SECONDS[unit])
+
+
+def spell_duration(duration: timedelta) -> str:
+    seconds = duration.total_seconds()
+    unit = next((unit for unit, size in _SECONDS.items() if seconds and seconds % size == 0), "second")
+    amount = seconds / _SECONDS[unit]
+    return f"{amount:.15g} {unit}{'' if amount == 1 else 's'}"
+
+
+Duration = Annotated[timedelta, BeforeValidator(_read_duration), PlainSerializer(spell_duration)]
+Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]

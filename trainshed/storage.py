@@ -1,0 +1,83 @@
+"""Writing aside and renaming into place, so that a reader never meets half of anything."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_jsonable_python
+
+from trainshed.errors import InputError
+
+PARTIAL = ".partial-"
+
+
+@contextmanager
+def publishing(target: Path) -> Iterator[Path]:
+    """Yield a free path for a file or folder, which becomes `target` if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{PARTIAL}{os.getpid()}-{secrets.token_hex(4)}-{target.name}")
+    try:
+        yield draft
+        _flush(draft)
+        try:
+            draft.replace(target)
+        except OSError:
+            # Folders are named after their content, so one that got there first is as good.
+            if not (draft.is_dir() and target.is_dir()):
+                raise
+    finally:
+        remove(draft)
+
+
+def _flush(path: Path) -> None:
+    """After a power cut, a rename can outlive the bytes that it named."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("r+b") as handle:
+                os.fsync(handle)
+
+
+def remove(path: Path) -> None:
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    if not path.name.startswith(PARTIAL):
+        # A half-deleted folder must not pass for a finished one.
+        path = path.rename(path.with_name(f"{PARTIAL}{os.getpid()}-{secrets.token_hex(4)}"))
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def fingerprint(*values: Any) -> str:
+    text = json.dumps(to_jsonable_python(values), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Record(BaseModel):
+    """A value that tasks hand on or that is part of a stored document."""
+
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+
+
+class Document(Record):
+    """A JSON file with a fixed name in its folder, and a format version."""
+
+    FILE: ClassVar[str]
+    format: int = 1
+
+    def write(self, folder: Path) -> None:
+        with publishing(folder / self.FILE) as draft:
+            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        fields = json.loads((folder / cls.FILE).read_bytes())
+        if fields["format"] > cls.model_fields["format"].default:
+            raise InputError(f"{folder / cls.FILE} was written by a newer Trainshed; upgrade to open it")
+        return cls.model_validate(fields)

@@ -1,0 +1,65 @@
+"""Checkpoints: a learner's arrays and the loop's position, each in a folder that appears whole."""
+
+import errno
+from pathlib import Path
+from typing import ClassVar
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from trainshed.storage import Document, publishing, remove
+from trainshed.training.learner import State
+
+_STATE = "state.safetensors"
+
+
+class Position(Document):
+    """All that the loop knows about a run."""
+
+    FILE: ClassVar[str] = "position.json"
+    updates: int = 0
+    examples: int = 0
+    loss_sum: float = 0.0  # since the last report
+    loss_updates: int = 0
+    best_updates: int | None = None
+    best_metrics: dict[str, float] = {}
+    validations_since_best: int = 0
+    is_finished: bool = False
+
+
+def save_arrays(state: State, path: Path) -> None:
+    try:
+        save_file(state, path)
+    except SafetensorError as error:
+        if f"os error {errno.ENOSPC}" in str(error):
+            raise OSError(errno.ENOSPC, "No space left on device", str(path)) from error
+        raise
+
+
+def read_state(checkpoint: Path) -> State:
+    return load_file(checkpoint / _STATE)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, keep: int = 1) -> None:
+        self.folder = folder
+        self._keep = keep
+
+    @staticmethod
+    def name(updates: int) -> str:
+        return f"step-{updates:09}"
+
+    def all(self) -> list[Path]:
+        return sorted(self.folder.glob("step-*"))
+
+    def latest(self) -> Path | None:
+        return next(reversed(self.all()), None)
+
+    def save(self, state: State, position: Position) -> None:
+        with publishing(self.folder / self.name(position.updates)) as draft:
+            draft.mkdir()
+            save_arrays(state, draft / _STATE)
+            position.write(draft)
+        for old in self.all()[: -self._keep]:
+            if position.best_updates is None or old.name != self.name(position.best_updates):
+                remove(old)

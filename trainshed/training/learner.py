@@ -1,0 +1,42 @@
+"""The seam between the training loop and a model family."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from trainshed.training.metrics import Metric
+from trainshed.training.settings import Period
+
+State = dict[str, NDArray[Any]]
+
+
+class Batch(Protocol):
+    def __len__(self) -> int:
+        """The examples in it."""
+
+
+class Learner(Protocol):
+    steps_per_epoch: int
+    stopping_metric: Metric
+    usual_validation_period: Period
+
+    def batch(self, seed: int, epoch: int, position: int) -> Batch:
+        """The same arguments always give the same batch: that is what makes a resumed run exact."""
+
+    def step(self, batch: Any, seed: int) -> Any:
+        """Update the model, with any randomness drawn from `seed`.
+
+        Returns the mean loss as anything that adds and converts to float, so that a device need not wait.
+        """
+
+    def validate(self) -> dict[str, float]:
+        """Figures for the validation rows. Training's state stays as it is."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None:
+        """Take up a saved state: this run's own, or a parent's with a smaller vocabulary."""
+
+    def export(self, folder: Path) -> None:
+        """Write all that the family's predictor needs."""

@@ -1,0 +1,141 @@
+"""The training loop: position, random state, validation, early stopping, checkpoints and progress."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from trainshed.errors import InputError
+from trainshed.training.checkpoints import Checkpoints, Position, read_state
+from trainshed.training.learner import Learner
+from trainshed.training.metrics import describe
+from trainshed.training.progress import Progress
+from trainshed.training.settings import Period, TrainSettings
+
+log = logging.getLogger(__name__)
+
+Report = Callable[[dict[str, float], int], None]  # figures, and the update that they belong to
+
+_REPORTS_PER_EPOCH = 20
+_MOST_UPDATES_PER_REPORT = 500
+_SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
+
+
+class Diverged(RuntimeError):
+    pass
+
+
+def fit(learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report) -> Position:
+    """Train from the latest checkpoint, if there is one, and leave the learner at its best state.
+
+    An interruption is any exception: it passes through, and the last checkpoint stands.
+    """
+    position = _Loop(learner, settings, checkpoints, report).run()
+    if position.best_updates is None:
+        raise InputError(
+            f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
+            "give the validation split more rows, or choose another train.early_stopping.metric"
+        )
+    learner.restore(read_state(checkpoints.folder / checkpoints.name(position.best_updates)))
+    return position
+
+
+class _Loop:
+    def __init__(self, learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report) -> None:
+        self._learner = learner
+        self._settings = settings
+        self._checkpoints = checkpoints
+        self._report = report
+        self._position = Position()
+        self._last_update = settings.epochs * learner.steps_per_epoch
+        self._validation_period = settings.validate_every or learner.usual_validation_period
+        reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
+        self._report_period = Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
+        self._unread_loss: Any = 0.0
+        self._batch_examples = 0
+        self._saved_at = time.monotonic()
+
+    def run(self) -> Position:
+        if latest := self._checkpoints.latest():
+            self._position = Position.read(latest)
+            self._learner.restore(read_state(latest))
+            log.info("Resuming from the checkpoint at update %d", self._position.updates)
+        else:
+            self._validate()  # a fine-tuned model has to beat the one that it started from
+            self._save()
+        position = self._position
+        with Progress(position.updates, self._last_update, self._learner.steps_per_epoch) as progress:
+            while not position.is_finished:
+                self._step(progress)
+                position.is_finished = position.updates >= self._last_update
+                is_validating = position.is_finished or self._is_due(self._validation_period)
+                if is_validating or self._is_due(self._report_period):
+                    self._report_loss(progress)
+                is_best = is_validating and self._validate()
+                if position.validations_since_best >= self._settings.early_stopping.patience:
+                    position.is_finished = True
+                    log.info("Stopping early; the best model is that of update %s", position.best_updates)
+                if is_best or position.is_finished or self._is_due(self._settings.checkpoint.every):
+                    self._save()
+        return position
+
+    def _step(self, progress: Progress) -> None:
+        position, seed = self._position, self._settings.seed
+        batch = self._learner.batch(seed, *divmod(position.updates, self._learner.steps_per_epoch))
+        # Randomness follows from the position, so a checkpoint needs no generator state.
+        self._unread_loss += self._learner.step(batch, (position.updates * 0x9E3779B1 + seed) % 2**63)
+        self._batch_examples = len(batch)
+        position.updates += 1
+        position.loss_updates += 1
+        position.examples += len(batch)
+        progress.advance(len(batch))
+
+    def _is_due(self, period: Period) -> bool:
+        """Whether the last update crossed a multiple of the period."""
+        if period.unit in _SECONDS:
+            return time.monotonic() - self._saved_at >= period.amount * _SECONDS[period.unit]
+        if period.unit == "example":
+            now, before = self._position.examples, self._position.examples - self._batch_examples
+        else:
+            now, before = self._position.updates, self._position.updates - 1
+        length = period.amount * (self._learner.steps_per_epoch if period.unit == "epoch" else 1)
+        return int(now / length + 1e-9) > int(before / length + 1e-9)
+
+    def _read_loss(self) -> None:
+        """The one place that waits for a device."""
+        self._position.loss_sum += float(self._unread_loss)
+        self._unread_loss = 0.0
+        if not math.isfinite(self._position.loss_sum):
+            raise Diverged(
+                f"the training loss is {self._position.loss_sum} at update {self._position.updates}; "
+                "lower train.learning_rate"
+            )
+
+    def _report_loss(self, progress: Progress) -> None:
+        self._read_loss()
+        position = self._position
+        loss = position.loss_sum / position.loss_updates
+        position.loss_sum, position.loss_updates = 0.0, 0
+        epoch = position.updates / self._learner.steps_per_epoch
+        self._report({"train_loss": loss, "epoch": epoch, "examples_per_second": progress.rate()}, position.updates)
+
+    def _validate(self) -> bool:
+        """Returns whether the model is the best so far."""
+        position, metric = self._position, self._learner.stopping_metric
+        figures = self._learner.validate()
+        self._report({f"valid_{name}": value for name, value in figures.items()}, position.updates)
+        best = metric.sign * position.best_metrics[metric.name] if position.best_metrics else -math.inf
+        is_best = metric.sign * figures[metric.name] > best + self._settings.early_stopping.min_delta
+        if is_best:
+            position.best_updates, position.best_metrics, position.validations_since_best = position.updates, figures, 0
+        elif position.updates:
+            position.validations_since_best += 1
+        epoch = position.updates / self._learner.steps_per_epoch
+        log.info("Epoch %.2f: valid %s%s", epoch, describe(figures), " (best)" * is_best)
+        return is_best
+
+    def _save(self) -> None:
+        self._read_loss()
+        self._checkpoints.save(self._learner.state(), self._position)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,79 @@
+"""Metrics as per-unit statistics and a reducer: one form for validation, slices and the bootstrap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainshed.data.notation import Floats
+from trainshed.data.settings import Task
+from trainshed.training.settings import TASK_METRICS
+
+Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
+
+_LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    sign: int  # 1 where higher is better, -1 where lower is
+    statistics: Callable[[Floats, Floats], Floats]  # from scores and labels, one entry a unit
+    reducer: Callable[[Floats], Reducer]  # sorts or sums once, however many weightings follow
+
+    def over(self, scores: Floats, labels: Floats) -> Reducer:
+        if np.isnan(scores).any():
+            return lambda weights: np.nan
+        return self.reducer(self.statistics(scores, labels))
+
+
+def _mean(values: Floats) -> Reducer:
+    return lambda weights: float(np.sum(values * weights) / (weights.sum() or np.nan))
+
+
+def _root_mean(values: Floats) -> Reducer:
+    return lambda weights: float(np.sqrt(_mean(values)(weights)))
+
+
+def _area_under_roc(statistics: Floats) -> Reducer:
+    distinct, ranks = np.unique(statistics[:, 0], return_inverse=True)
+    cells = 2 * ranks + statistics[:, 1].astype(np.int64)
+
+    def area(weights: Floats) -> float:
+        negatives, positives = np.bincount(cells, weights, 2 * len(distinct)).reshape(-1, 2).T
+        ordered_pairs = np.sum(positives * (np.cumsum(negatives) - negatives / 2))  # a tie counts half
+        return float(ordered_pairs / (positives.sum() * negatives.sum() or np.nan))
+
+    return area
+
+
+def _surprise(scores: Floats, labels: Floats) -> Floats:
+    if scores.ndim == 1:
+        likelihood = np.where(labels == 1, scores, 1 - scores)
+    else:
+        likelihood = scores[np.arange(len(labels)), labels.astype(np.int64)]
+    return -np.log(likelihood.clip(_LEAST_PROBABILITY))
+
+
+def _hits(scores: Floats, labels: Floats) -> Floats:
+    return np.asarray((scores >= 0.5 if scores.ndim == 1 else scores.argmax(axis=1)) == labels, np.float64)
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("logloss", -1, _surprise, _mean),
+        Metric("auc", 1, lambda scores, labels: np.column_stack([scores, labels]), _area_under_roc),
+        Metric("accuracy", 1, _hits, _mean),
+        Metric("rmse", -1, lambda scores, labels: (scores - labels) ** 2, _root_mean),
+        Metric("mae", -1, lambda scores, labels: np.abs(scores - labels), _mean),
+    )
+}
+
+
+def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dict[str, float]:
+    return {name: METRICS[name].over(scores, labels)(weights) for name in TASK_METRICS[task]}
+
+
+def describe(figures: dict[str, float]) -> str:
+    return ", ".join(f"{name} {'undefined' if np.isnan(value) else f'{value:.4f}'}" for name, value in figures.items())

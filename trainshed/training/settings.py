@@ -1,0 +1,82 @@
+"""The `train` section of a recipe."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, PlainSerializer, PlainValidator
+
+from trainshed.data.settings import Task
+from trainshed.settings import Names, Settings, amount_and_unit
+
+MetricName = Literal["logloss", "auc", "accuracy", "rmse", "mae"]
+
+# The first of each is the default for early stopping and the gate.
+TASK_METRICS: dict[Task, tuple[MetricName, ...]] = {
+    "binary": ("logloss", "auc", "accuracy"),
+    "multiclass": ("logloss", "accuracy"),
+    "regression": ("rmse", "mae"),
+}
+
+
+class Period(NamedTuple):
+    amount: float
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.amount:.15g} {self.unit}{'' if self.amount == 1 else 's'}"
+
+
+def _period(*units: str) -> PlainValidator:
+    def read(value: Any) -> Period:
+        period = value if isinstance(value, Period) else Period(*amount_and_unit(value, list(units)))
+        if period.amount <= 0:
+            raise ValueError("should be more than zero")
+        return period
+
+    return PlainValidator(read)
+
+
+# Only what leaves the result alone may go by the clock.
+WorkPeriod = Annotated[Period, _period("update", "epoch", "example"), PlainSerializer(str)]
+AnyPeriod = Annotated[Period, _period("update", "epoch", "example", "second", "minute", "hour"), PlainSerializer(str)]
+
+
+class EarlyStopping(Settings):
+    metric: MetricName | None = Field(None, description="Also the gate's measure: `logloss`, or `rmse` for regression.")
+    patience: int = Field(3, gt=0, description="Stop after this many validations without a new best.")
+    min_delta: float = Field(0.0, ge=0, description="A smaller gain is no new best.")
+
+
+class CheckpointSettings(Settings):
+    every: AnyPeriod = Field(Period(1, "minute"), description="Besides at each new best and at the end.")
+    keep: int = Field(2, gt=0, description="How many of the latest to keep, besides the best.")
+
+
+class TrainSettings(Settings):
+    epochs: int = Field(20, gt=0, description="The most passes over the training rows.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Fixes initial weights, row order and dropout.")
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
+    batch_size: int | None = Field(None, gt=0, description="Rows in one update; sized from the data by default.")
+    learning_rate: float | None = Field(None, gt=0, description="By default the family's own.")
+    validate_every: WorkPeriod | None = Field(None, description="By default each epoch; more often on large data.")
+    early_stopping: EarlyStopping = Field(default_factory=EarlyStopping)
+    checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
+
+
+class GradientSettings(Settings):
+    """Shared by every neural family, as part of its `model` section."""
+
+    embedding_dim: int = Field(16, gt=0, description="Width of each id's vector.")
+    embedding_learning_rate: float = Field(0.02, gt=0, description="Row-wise AdaGrad's rate for embeddings.")
+    weight_decay: float = Field(0.0, ge=0, description="AdamW's decay of dense weights.")
+    warmup_updates: int = Field(0, ge=0, description="Raise the rates from zero over so many updates.")
+    clip_norm: float | None = Field(None, gt=0, description="Limit on the norm of the dense gradient.")
+    averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the running average of dense weights; 0 is off.")
+    precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="`auto` is bf16 on a GPU that has it.")
+
+
+class GateSettings(Settings):
+    margin: float = Field(0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure.")
+    confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the bootstrap must be.")
+    min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
+    slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")
+    floors: dict[MetricName, float] = Field({}, description="Figures to reach in any case, such as `{auc: 0.7}`.")

@@ -1,0 +1,49 @@
+"""Shuffled batches from rows that need not fit in memory."""
+
+import math
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from trainshed.data.rows import Rows
+
+Window = TypeVar("Window")
+
+_WINDOW_BYTES = 128 << 20
+_RUN_ROWS = 256
+
+
+class Shuffler(Generic[Window]):
+    """Each epoch deals short runs of rows into windows, and shuffles one window at a time.
+
+    A window draws on the whole table, yet is read from disk in runs. `stage` readies it for a learner.
+    """
+
+    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Rows], Window]) -> None:
+        self._rows = rows
+        self._batch_size = batch_size
+        self._stage = stage
+        self.steps_per_epoch = math.ceil(len(rows) / batch_size)
+        row_bytes = sum(array.nbytes for array in rows.arrays().values()) / len(rows)
+        self._steps_per_window = max(int(_WINDOW_BYTES / row_bytes / batch_size), 1)
+        self._current: tuple[tuple[int, int, int], Window] | None = None
+
+    def locate(self, seed: int, epoch: int, position: int) -> tuple[Window, slice]:
+        """The window that holds a batch, and the batch's rows in it."""
+        window, step = divmod(position, self._steps_per_window)
+        if self._current is None or self._current[0] != (seed, epoch, window):
+            self._current = None  # frees the last window first
+            self._current = (seed, epoch, window), self._stage(self._draw(seed, epoch, window))
+        start = step * self._batch_size
+        return self._current[1], slice(start, start + min(self._batch_size, len(self._rows) - position * self._batch_size))
+
+    def _draw(self, seed: int, epoch: int, window: int) -> Rows:
+        count = len(self._rows)
+        size = self._steps_per_window * self._batch_size
+        places = np.arange(window * size, min((window + 1) * size, count))
+        # The short last run keeps its place, so that every place maps to one row.
+        whole_runs = count // _RUN_ROWS
+        runs = np.append(np.random.default_rng([seed, epoch]).permutation(whole_runs), whole_runs)
+        rows = runs[places // _RUN_ROWS] * _RUN_ROWS + places % _RUN_ROWS
+        return self._rows[np.random.default_rng([seed, epoch, window, 1]).permutation(rows)]

@@ -1,0 +1,68 @@
+"""What every learner of a table shares: its rows, its metrics and the layout of its export."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.files import Side
+from trainshed.data.notation import Floats
+from trainshed.data.prepare import Prepared
+from trainshed.data.profile import Profile
+from trainshed.data.rows import Rows
+from trainshed.errors import InputError, listing
+from trainshed.training.checkpoints import save_arrays
+from trainshed.training.learner import Learner, State
+from trainshed.training.metrics import METRICS, evaluate
+from trainshed.training.predictor import WEIGHTS_FILE, score_in_chunks
+from trainshed.training.settings import TASK_METRICS, Period, TrainSettings
+
+# Models with many ids peak within an epoch or two, and would overshoot if validated less often.
+_ROWS_PER_VALIDATION = 50_000
+_MOST_VALIDATIONS_PER_EPOCH = 4
+
+
+class TabularLearner(Learner, ABC):
+    def __init__(self, data: Prepared, settings: TrainSettings) -> None:
+        self.data = data
+        self.encoder = data.encoder
+        self.target = data.encoder.features.target
+        self.training_rows = data.rows("train")
+        self._mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
+        suitable = TASK_METRICS[self.target.task]
+        metric = settings.early_stopping.metric or suitable[0]
+        if metric not in suitable:
+            raise InputError(
+                f"train.early_stopping.metric: {metric} does not suit a {self.target.task} task; "
+                f"choose from {listing(suitable)}"
+            )
+        self.stopping_metric = METRICS[metric]
+        validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
+        self.usual_validation_period = Period(1 / int(validations), "epoch")
+
+    @abstractmethod
+    def margins(self, rows: Rows) -> Floats:
+        """[rows, outputs], before the sigmoid, softmax or rescaling."""
+
+    @abstractmethod
+    def weights(self) -> State:
+        """The part of the state that prediction needs."""
+
+    def for_training(self, rows: Rows) -> Rows:
+        """Labels and weights near one, so that a learning rate means the same in any unit."""
+        labels = (rows.labels - self.target.mean) / self.target.scale
+        return replace(rows, labels=labels, weights=rows.weights / self._mean_weight)
+
+    def scores(self, side: Side) -> Floats:
+        return score_in_chunks(self.margins, self.data.rows(side), self.target)
+
+    def validate(self) -> dict[str, float]:
+        rows = self.data.rows("valid")
+        return evaluate(self.target.task, self.scores("valid"), rows.labels, rows.weights.astype(np.float64))
+
+    def export(self, folder: Path) -> None:
+        self.encoder.write(folder)
+        Profile.read(self.data.folder).write(folder)
+        save_arrays(self.weights(), folder / WEIGHTS_FILE)
