@@ -4,6 +4,7 @@ data:
   train: flights/*.csv
   label: late
   time: scheduled_at
+  ignore: [temp, dewp, pressure, wind_dir]
 model:
   family: dlrm
 schedule: {cron: "0 3 * * *", timezone: America/New_York}

@@ -1,10 +1,14 @@
 """What the pipeline needs to know about a family before it imports any of its numeric code."""
 
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from trainshed.settings import Settings
 from trainshed.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from trainshed.data.prepare import Prepared
+    from trainshed.training.tabular import TabularLearner
 
 
 class Family(Settings):
@@ -18,9 +22,13 @@ class Family(Settings):
     def predictor_module(self) -> str:
         return f"{type(self).__module__.rpartition('.')[0]}.predictor"
 
-    def learner(self, data: Any, settings: TrainSettings) -> Any:
-        module = import_module(f"{type(self).__module__.rpartition('.')[0]}.learner")
-        return module.make_learner(data, settings, self)
+    @property
+    def learner_module(self) -> str:
+        return f"{type(self).__module__.rpartition('.')[0]}.learner"
+
+    def learner(self, data: "Prepared", settings: TrainSettings) -> "TabularLearner":
+        learner: TabularLearner = import_module(self.learner_module).make_learner(data, settings, self)
+        return learner
 
     def check(self, settings: TrainSettings) -> None:
         """Raise ValueError for a `train` setting that the family cannot honour."""

@@ -1,4 +1,4 @@
-"""Faults in what a user supplied. Their messages are complete, and shown without a traceback."""
+"""Faults whose messages are complete, and are shown without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -31,6 +31,14 @@ class CellError(InputError):
 
     def __str__(self) -> str:
         return f"row {self.row + 1}: {self.cause}"
+
+
+class Outage(ConnectionError):
+    """A server does not answer. Tasks wait and try again."""
+
+
+class Diverged(RuntimeError):
+    """Training's loss is no longer a number."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -65,7 +65,9 @@ class Home:
     def addresses(self) -> Addresses:
         with suppress(FileNotFoundError):
             addresses = Addresses.read(self.root)
-            return addresses if is_held(self.lock("up")) else Addresses(prefect=addresses.prefect, mlflow=addresses.mlflow)
+            return (
+                addresses if is_held(self.lock("up")) else Addresses(prefect=addresses.prefect, mlflow=addresses.mlflow)
+            )
         return Addresses()
 
     @property
@@ -92,3 +94,9 @@ class Home:
     def mlflow_ui(self) -> str:
         uri = os.environ.get("MLFLOW_TRACKING_URI", "")
         return without_login(uri).rstrip("/") if uri.startswith("http") else self.addresses().mlflow
+
+
+def prefect_ui() -> str:
+    if api := os.environ.get("PREFECT_API_URL"):
+        return without_login(os.environ.get("PREFECT_UI_URL") or api.rstrip("/").removesuffix("/api"))
+    return Home.current().addresses().prefect

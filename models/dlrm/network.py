@@ -43,7 +43,9 @@ class NumberEncoding(nn.Module):
 class Dlrm(nn.Module):
     pairs: Tensor
 
-    def __init__(self, features: Features, embedding_dim: int, bottom: list[int], top: list[int], dropout: float) -> None:
+    def __init__(
+        self, features: Features, embedding_dim: int, bottom: list[int], top: list[int], dropout: float
+    ) -> None:
         super().__init__()
         self.numbers = NumberEncoding(features)
         self.bottom = mlp([max(self.numbers.width, 1), *bottom, embedding_dim])

@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import Any
 
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.training.neural import NeuralPredictor

@@ -1,7 +1,5 @@
 """A step is one round of row-by-row AdaGrad."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from trainshed.data.encoder import BIN_SLOTS
@@ -39,7 +37,15 @@ class LinearLearner(TabularLearner):
         return window[rows]
 
     def step(self, batch: Rows, seed: int) -> float:
-        arrays = batch.numbers, batch.bins, batch.ids, batch.bag_ends, batch.bag_ids, batch.labels, batch.weights
+        arrays = (
+            batch.numbers,
+            batch.bins,
+            batch.ids,
+            batch.bag_ends,
+            batch.bag_ids,
+            batch.labels,
+            batch.weights,
+        )
         return float(adagrad_pass(self.table, *arrays, BIN_SLOTS, TASK_CODES[self.target.task], self._rate, self._l2))
 
     def margins(self, rows: Rows) -> Floats:

@@ -12,5 +12,3 @@ def read_arrow(path: Path) -> pa.Table:
 def write_arrow(table: pa.Table, path: Path) -> None:
     with pa.ipc.new_file(path, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-
-

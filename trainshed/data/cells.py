@@ -217,5 +217,3 @@ def with_columns(table: pa.Table, names: list[str]) -> pa.Table:
         if not cells.has(name):
             table = table.append_column(name, pa.nulls(table.num_rows, pa.string()))
     return table
-
-

@@ -86,7 +86,7 @@ def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
     def is_header(fields: list[str]) -> bool:
         # A title fills a cell or two. Anything wider is the header, even if rows disagree with it.
         is_comment = fields[0].startswith("#") and len(fields) != width
-        return not is_comment and (_filled(fields) > width / 2 or (fields[1:] and _filled(fields[1:]) == width - 1))
+        return not is_comment and (_filled(fields) > width / 2 or 0 < _filled(fields[1:]) == width - 1)
 
     start, end, fields = next((record for record in records if is_header(record[2])), records[0])
     names = [field.strip() or f"unnamed_{index + 1}" for index, field in enumerate(fields)]
@@ -128,7 +128,10 @@ class DelimitedFile:
             strings_can_be_null=True,
         )
         try:
-            with self._opener() as stream, pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader:
+            with (
+                self._opener() as stream,
+                pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader,
+            ):
                 for batch in reader:
                     yield pa.Table.from_batches([batch])
         except (pa.ArrowInvalid, UnicodeError):

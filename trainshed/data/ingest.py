@@ -5,30 +5,24 @@ import os
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, is_text
+from trainshed.data.arrow_files import write_arrow
+from trainshed.data.cells import is_text
 from trainshed.data.delimited import DelimitedFile, LineError
 from trainshed.data.files import DataFile, file_state, format_of
-from trainshed.data.hashing import Keys, hash_texts
-from trainshed.data.notation import Floats, day_orders, decimal_marks
+from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import JsonLinesFile, members, open_table
 from trainshed.data.settings import ReadSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
-from trainshed.data.arrow_files import write_arrow
-from trainshed.errors import CellError, FileError, InputError
+from trainshed.errors import FileError, InputError
 from trainshed.source_code import code_digest
-from trainshed.storage import Document, Record, fingerprint, publishing
+from trainshed.storage import fingerprint, publishing
 
 _UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 

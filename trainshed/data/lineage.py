@@ -31,7 +31,7 @@ class Split(Record):
             return source.times(self.time)[span]
         if self.valid_from == inf:
             return np.zeros(source.manifest.rows)[span]
-        return unit_interval(source.keys(self.id)[span])
+        return unit_interval(source.row_keys(self.id)[span])
 
     def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
         sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
@@ -68,7 +68,7 @@ class Lineage(Document):
                 return np.broadcast_to(True, rows)
             earlier = source.model_copy(update={"folder": source.folder.with_name(seen.ingested)})
             if earlier.folder.exists():
-                return np.asarray(pd.Index(_numbered(source.keys())).isin(_numbered(earlier.keys())))
+                return np.asarray(pd.Index(_numbered(source.row_keys())).isin(_numbered(earlier.row_keys())))
         return np.broadcast_to(False, rows)
 
     def untouched(self, source: Source, span: slice) -> NDArray[np.bool_]:
@@ -90,5 +90,5 @@ class Lineage(Document):
 
 def _numbered(keys: Keys) -> Keys:
     """Tell a row's second occurrence from its first."""
-    occurrence = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
-    return keys + mix(occurrence)
+    occurrence = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy()
+    return keys ^ mix(occurrence.astype(np.uint64))

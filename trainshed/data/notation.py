@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+EARLIEST_DATE = 3e8  # 1979 in seconds since 1970; smaller numbers count days or steps
 _GAP = "[ '\u00a0\u202f\u2019]"
 _SIGN = "^[$€£]? ?[-+\u2212]?[$€£]?"
 _END = rf"([eE][+-]?\d+)?({_GAP}?[$€£%])?$"
@@ -102,7 +103,7 @@ def read_times(texts: pa.Array, day_first: bool | None) -> Floats:
 
 def times_from_numbers(numbers: Floats) -> Floats:
     """Read 20240131 as a date, and counts of milli-, micro- or nanoseconds since 1970 as seconds."""
-    times = numbers / np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
+    times: Floats = numbers / np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
     compact = (numbers >= 19000101) & (numbers <= 21001231)
     if compact.any():
         stamps = pd.to_datetime(numbers[compact].astype(int).astype(str), format="%Y%m%d", errors="coerce")

@@ -148,6 +148,15 @@ def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
     return spellings
 
 
+def new_classes(selection: Selection, settings: DataSettings, target: Target) -> list[str]:
+    """Classes that a multiclass model lacks. A stray value is no class, and stays a fault."""
+    if target.task != "multiclass":
+        return []
+    counts = label_counts(selection, settings)
+    counts.update(dict.fromkeys(target.classes, 1))
+    return target.lacks(infer_target(counts, settings.model_copy(update={"task": target.task})).classes)
+
+
 def _encode(selection: Selection, encoder: Encoder, contents: Contents, folder: Path) -> None:
     contents.bad_rows = sum(source.manifest.skipped for source in selection.sources)
     for number, part in enumerate(selection.parts()):

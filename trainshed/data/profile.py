@@ -9,6 +9,7 @@ from trainshed.data.encoder import Features
 from trainshed.data.rows import Rows
 from trainshed.storage import Document, Record
 
+NOTABLE_DRIFT = 0.25
 _MOST_ROWS = 50_000
 _COMMON_VALUES = 20
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.cells import NO_VALUE, Coded, is_list
 from trainshed.data.encoder import Calendar, CalendarPart, Features, Numeric
-from trainshed.data.notation import Floats, looks_like_date, looks_like_number, matches
+from trainshed.data.notation import EARLIEST_DATE, Floats, looks_like_date, looks_like_number, matches
 from trainshed.data.sample import Sample
 from trainshed.data.settings import DataSettings, plain_name
 from trainshed.data.target import Target
@@ -22,7 +22,6 @@ _ENOUGH_ROWS = 20
 _YEAR = 365 * 86_400
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
-_EARLIEST_DATE = 3e8  # 1979 in seconds since 1970; smaller numbers count days or steps
 _ROLES = ("numeric", "categorical", "multi_valued", "date")
 
 
@@ -82,8 +81,8 @@ def _infer_role(sample: Sample, column: str, times: Floats | None, settings: Dat
         return float(counts[values].sum() / max(counts.sum(), 1))
 
     # A sample of a large table repeats few values even of a useful id.
-    distinct = np.count_nonzero(counts) / max(counts.sum(), 1)
-    is_unique = counts.sum() >= _ENOUGH_ROWS and distinct >= (0.98 if len(sample) == sample.total else 1)
+    distinct = float(np.count_nonzero(counts) / max(counts.sum(), 1))
+    is_unique = int(counts.sum()) >= _ENOUGH_ROWS and distinct >= (0.98 if len(sample) == sample.total else 1)
     is_padded = bool(matches(coded.texts, r"^0\d+$").any())
     if share(looks_like_number(coded.texts)) >= _NEARLY_ALL and not is_padded:
         is_time = settings.time is not None and plain_name(column) == plain_name(settings.time)
@@ -102,7 +101,7 @@ def _role_of_numbers(sample: Sample, column: str, is_unique: bool, times: Floats
         return "numeric"
     if is_time or _TIME_NAME.search(plain_name(column)):
         moments = sample.times(column)[given]
-        if moments.min() > _EARLIEST_DATE and moments.max() < 14 * _EARLIEST_DATE:
+        if moments.min() > EARLIEST_DATE and moments.max() < 14 * EARLIEST_DATE:
             return "date"
     values = numbers[given]
     if (values == np.round(values)).all():
@@ -127,7 +126,7 @@ def _holds_lists(coded: Coded, separator: str) -> bool:
 def _calendar(column: str, times: Floats) -> list[Calendar]:
     """Within a short history, the day and month would only stand for absolute time."""
     times = times[~np.isnan(times)]
-    span = np.ptp(times) if len(times) else 0
+    span = float(np.ptp(times)) if len(times) else 0
     useful: dict[CalendarPart, bool] = {
         "hour": bool((times % 86_400).any()),
         "weekday": True,

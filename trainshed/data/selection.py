@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.files import SIDES
 from trainshed.data.lineage import TRAIN, UNUSED, Lineage, SeenFile, Split
-from trainshed.data.notation import Floats
+from trainshed.data.notation import EARLIEST_DATE, Floats
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
 from trainshed.errors import InputError
@@ -32,6 +32,11 @@ class Selection(Record):
     next_label_at: float | None = None  # when the oldest row that waits for its label is ready
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
+
+    @property
+    def newest_date(self) -> float | None:
+        """None unless the time column holds dates."""
+        return self.split.newest if EARLIEST_DATE < self.split.newest < inf else None
 
     def parts(self) -> list[Part]:
         return [part for source in self.sources for part in source.parts()]
@@ -159,7 +164,7 @@ class _Timeline:
             cause = "every row is younger than data.label_delay" if settings.label_delay else "no row has a time"
             raise InputError(f"data.time: {cause}")
         self.newest = float(self._times[-1])
-        if self.newest < 1e8 and (settings.label_delay or settings.window):
+        if self.newest < EARLIEST_DATE and (settings.label_delay or settings.window):
             raise InputError(f"data.time: label_delay and window need dates, and {settings.time!r} holds numbers")
 
     def _note(self, times: Floats) -> None:
@@ -180,4 +185,4 @@ class _Timeline:
         if not rows or not earlier.any():
             return before
         from_newest = np.cumsum(self._counts[earlier][::-1])
-        return float(self._times[earlier][::-1][min(np.searchsorted(from_newest, rows), len(from_newest) - 1)])
+        return float(self._times[earlier][::-1][min(int(np.searchsorted(from_newest, rows)), len(from_newest) - 1)])

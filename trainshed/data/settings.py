@@ -90,7 +90,11 @@ class DataSettings(ReadSettings):
             for column in [value] if isinstance(value, str) else value:
                 if (other := uses.setdefault(plain_name(column), key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")
-        timed = {"label_delay": self.label_delay, "window": self.window, "split.valid_from": self.split.valid_from}
+        timed = {
+            "label_delay": self.label_delay,
+            "window": self.window,
+            "split.valid_from": self.split.valid_from,
+        }
         for key, value in timed.items():
             if value is not None and self.time is None:
                 raise ValueError(f"{key} needs data.time")

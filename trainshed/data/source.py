@@ -1,32 +1,23 @@
 """Reading an ingested file: its parts, and the file and line of a fault in them."""
 
-import gzip
-import os
-import zipfile
-import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainshed.data.arrow_files import read_arrow
 from trainshed.data.cells import Cells, with_columns
-from trainshed.data.delimited import DelimitedFile, LineError
-from trainshed.data.files import DataFile, file_state, format_of
+from trainshed.data.files import DataFile
 from trainshed.data.hashing import Keys, hash_texts
-from trainshed.data.notation import Floats, day_orders, decimal_marks
-from trainshed.data.readers import JsonLinesFile, members, open_table
+from trainshed.data.notation import Floats
+from trainshed.data.readers import open_table
 from trainshed.data.settings import ReadSettings
 from trainshed.errors import CellError, FileError, InputError
-from trainshed.source_code import code_digest
 from trainshed.storage import Document, Record, fingerprint, publishing
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -66,7 +57,7 @@ class Source(DataFile):
         starts = np.cumsum([0] + [part.rows for part in manifest.parts])
         return [Part(self, manifest, index, slice(*starts[index : index + 2])) for index in range(len(starts) - 1)]
 
-    def keys(self, column: str | None = None) -> Keys:
+    def row_keys(self, column: str | None = None) -> Keys:
         """Each row's hash, or that of its id. A row without an id stands for itself."""
 
         def keys(cells: Cells) -> Keys:
@@ -88,12 +79,18 @@ class Source(DataFile):
 
         return self._derived(f"times-{fingerprint(column)}", np.float64, times)
 
-    def _derived(self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]) -> NDArray[_Scalar]:
+    def _derived(
+        self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]
+    ) -> NDArray[_Scalar]:
         """One value a row, kept beside the parts so that old files cost a later run next to nothing."""
         path = self.folder / f"{name}.npy"
         if not path.exists():
             with publishing(path) as draft, draft.open("wb") as stream:
-                header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (self.manifest.rows,)}
+                header = {
+                    "descr": np.dtype(dtype).str,
+                    "fortran_order": False,
+                    "shape": (self.manifest.rows,),
+                }
                 np.lib.format.write_array_header_1_0(stream, header)
                 for part in self.parts():
                     with part.cells() as cells:
@@ -150,5 +147,3 @@ class Part:
         with suppress(OSError, InputError, StopIteration):  # the file may have changed since
             place = open_table(Path(self.source.path), member, self.manifest.reading).place(row)
         return f"{member} {place}".strip()
-
-

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from trainshed.data.cells import NO_VALUE, Cells
 from trainshed.data.notation import Floats
-from trainshed.data.settings import DataSettings, Task
+from trainshed.data.settings import DataSettings, Task, plain_name
 from trainshed.errors import InputError, listing
 from trainshed.storage import Record
 
@@ -66,6 +67,25 @@ class Target(Record):
         advice = "correct it, or set data.task or data.bad_rows: skip"
         cells.reject(labels < 0, self.column, f"which is none of the classes {listing(self.classes)}; {advice}")
         return np.where(labels < 0, np.nan, labels)
+
+    def _positions_of(self, classes: list[str]) -> Floats:
+        return self.read(Cells(pa.table({self.column: classes})))
+
+    def lacks(self, classes: list[str]) -> list[str]:
+        return [name for name, position in zip(classes, self._positions_of(classes), strict=True) if np.isnan(position)]
+
+    def poses_same_question(self, other: "Target") -> bool:
+        is_alike = plain_name(self.column) == plain_name(other.column) and self.task == other.task
+        return is_alike and not (self.task == "binary" and self.lacks(other.classes))
+
+    def aligned(self, scores: Floats, theirs: "Target") -> Floats:
+        """Another model's scores in this one's order of classes. A class that it lacks gets zero."""
+        if self.task == "regression":
+            return scores
+        positions = theirs._positions_of(self.classes)
+        if self.task == "binary":
+            return scores if positions[1] == 1 else 1 - scores
+        return np.where(np.isnan(positions), 0, scores[:, np.nan_to_num(positions).astype(np.int64)])
 
     def constant_scores(self, rows: int) -> Floats:
         """What one would predict knowing only the training labels."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,8 @@ class Vocabulary:
         return int(self.reserved + self.entries.num_rows)
 
     @cached_property
-    def _index(self) -> "pd.Index[int]":
-        return pd.Index(self.entries["key"].to_numpy())
+    def _index(self) -> "pd.Index[Any]":
+        return pd.Index(np.asarray(self.entries["key"], np.uint64))
 
     def lookup(self, columns: Sequence[Coded]) -> list[NDArray[np.int32]]:
         """Each field's cells as indices."""

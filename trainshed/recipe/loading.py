@@ -9,10 +9,13 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from trainshed.data.files import format_of
+from trainshed.data.settings import ReadSettings
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
+from trainshed.settings import Settings
 
 MAX_BYTES = 1 << 20
 
@@ -44,8 +47,24 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
         raise InputError(explain(error, places)) from None
-    paths = {side: [_absolute(folder, name) for name in getattr(recipe.data, side)] for side in ("train", "valid", "test")}
+    paths = {
+        side: [_absolute(folder, name) for name in getattr(recipe.data, side)] for side in ("train", "valid", "test")
+    }
     return recipe.model_copy(update={"data": recipe.data.model_copy(update=paths)})
+
+
+def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) -> ReadSettings:
+    """How to read a file for prediction: as the training files were read, unless it is told or named otherwise."""
+    fields = {"data": trained.model_dump(exclude={"format"} if format_of(file.name) else None)}
+    places = {(): "predict"} | apply_overrides(fields, overrides)
+    try:
+        return _Reading.model_validate(fields).data
+    except ValidationError as error:
+        raise InputError(explain(error, places)) from None
+
+
+class _Reading(Settings):
+    data: ReadSettings
 
 
 def _absolute(folder: Path, pattern: str) -> str:
@@ -114,7 +133,7 @@ def explain(error: ValidationError, places: dict[Key, str]) -> str:
 def _intended(dotted: str) -> str:
     known = {name for name, _ in all_settings()} | set(Recipe.model_fields)
     if dotted in known:
-        return " (it belongs to another model family)"
+        return " (it belongs to another model family)" if dotted.startswith("model.") else " (it has no effect here)"
     last = dotted.rpartition(".")[2].lower().replace("-", "_")
     elsewhere = sorted(name for name in known if name.rpartition(".")[2] == last)
     return f" (did you mean {elsewhere[0]!r}?)" if elsewhere else suggestion(dotted, known)

@@ -62,11 +62,15 @@ class RetrainSettings(Settings):
     min_new_rows: int = Field(1_000, gt=0, description="Fewer new rows are too few to judge, and wait.")
     replay: float = Field(0.0, ge=0, description="Old rows to train on again, for each new one.")
     rebuild_every: Duration | None = Field(None, description="Train from scratch when the last such run is older.")
-    quiet_period: Duration = Field(timedelta(seconds=2), description="A file that changes within this is still being written.")
+    quiet_period: Duration = Field(
+        timedelta(seconds=2), description="A file that changes within this is still being written."
+    )
 
 
 class Retention(Settings):
-    versions: int = Field(10, gt=0, description="Newest versions to keep, besides the champion and its rollback target.")
+    versions: int = Field(
+        10, gt=0, description="Newest versions to keep, besides the champion and its rollback target."
+    )
 
 
 class Alerts(Settings):
@@ -112,7 +116,9 @@ class Recipe(Settings):
 
     def feature_changes(self, parent: "Recipe") -> list[str]:
         changed = [key for key in _FEATURE_SETTINGS if getattr(self.data, key) != getattr(parent.data, key)]
-        changed += [key for key in ("valid", "test") if bool(getattr(self.data, key)) != bool(getattr(parent.data, key))]
+        changed += [
+            key for key in ("valid", "test") if bool(getattr(self.data, key)) != bool(getattr(parent.data, key))
+        ]
         return [f"data.{key}" for key in changed]
 
     def shape_changes(self, parent: "Recipe") -> list[str]:

@@ -56,4 +56,6 @@ def _refuse_deep_nesting(text: str) -> None:
     for event in yaml.parse(text, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise YamlError(event.start_mark.line + 1, f"nested past the limit of {MAX_DEPTH} levels")
+            raise YamlError(
+                event.start_mark.line + 1 if event.start_mark else 1, f"nested past the limit of {MAX_DEPTH} levels"
+            )

@@ -55,6 +55,10 @@ class Checkpoints:
     def latest(self) -> Path | None:
         return next(reversed(self.all()), None)
 
+    def best(self, position: Position) -> Path:
+        assert position.best_updates is not None
+        return self.folder / self.name(position.best_updates)
+
     def save(self, state: State, position: Position) -> None:
         with publishing(self.folder / self.name(position.updates)) as draft:
             draft.mkdir()

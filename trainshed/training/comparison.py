@@ -16,7 +16,9 @@ class Comparison(Record):
     least_gain: float  # its one-sided lower confidence bound; NaN where the metric is undefined
 
 
-def compare(metric: Metric, ours: Floats, theirs: Floats, labels: Floats, weights: Floats, confidence: float) -> Comparison:
+def compare(
+    metric: Metric, ours: Floats, theirs: Floats, labels: Floats, weights: Floats, confidence: float
+) -> Comparison:
     reducers = metric.over(ours, labels), metric.over(theirs, labels)
 
     def gain(weights: Floats) -> float:

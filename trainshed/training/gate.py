@@ -62,7 +62,9 @@ def _figures(metric: Metric, comparison: Comparison) -> str:
 def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings, verdict: Verdict) -> str | None:
     if verdict.rows < settings.min_rows:
         return f"no verdict: {verdict.rows} test rows are fewer than gate.min_rows; add data, {_BY_HAND}"
-    verdict.constant = compare(metric, evidence.challenger, evidence.constant, evidence.labels, evidence.weights, _CLEARLY)
+    verdict.constant = compare(
+        metric, evidence.challenger, evidence.constant, evidence.labels, evidence.weights, _CLEARLY
+    )
     if np.isnan(verdict.constant.least_gain):
         return f"no verdict: {metric.name} is undefined on the test rows, which lack a class; add data, {_BY_HAND}"
     if verdict.constant.least_gain <= 0:
@@ -103,7 +105,9 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
         return f"not clearly better than the champion, and has no newer data ({_figures(metric, overall)})"
 
     # Among many slices some look worse by chance, so here it takes clear evidence to object.
-    slices = {name: rows & is_fair for name, rows in evidence.slices.items() if (rows & is_fair).sum() >= settings.min_rows}
+    slices = {
+        name: rows & is_fair for name, rows in evidence.slices.items() if (rows & is_fair).sum() >= settings.min_rows
+    }
     objection = None
     for name, rows in slices.items():
         verdict.slices[name] = comparison = on(rows, (1 - _CLEARLY) / len(slices))

@@ -1,8 +1,6 @@
 """The learner that neural families share: devices, precision, dense and row-sparse updates, averaging."""
 
 import copy
-from abc import abstractmethod
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +34,12 @@ def usual_batch_size(rows: int) -> int:
 
 class GradientLearner(TabularLearner):
     def __init__(
-        self, data: Prepared, settings: TrainSettings, model: GradientSettings, build: NetworkBuilder, arguments: dict[str, Any]
+        self,
+        data: Prepared,
+        settings: TrainSettings,
+        model: GradientSettings,
+        build: NetworkBuilder,
+        arguments: dict[str, Any],
     ) -> None:
         super().__init__(data, settings)
         self.device = choose_device(settings.device)
@@ -49,10 +52,12 @@ class GradientLearner(TabularLearner):
         # Drawn on the CPU, so that a seed gives the same start on any device.
         torch.default_generator.manual_seed(settings.seed)
         self.network = build(self.encoder.features, **arguments).to(self.device)
-        self.table = torch.empty(len(self.encoder.vocabulary), model.embedding_dim).normal_(0, _EMBEDDING_SPREAD).to(self.device)
+        self.table = (
+            torch.empty(len(self.encoder.vocabulary), model.embedding_dim).normal_(0, _EMBEDDING_SPREAD).to(self.device)
+        )
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._parameters = list(self.network.parameters())
-        self._averages = list(self.average.parameters())
+        self._parameters: list[Tensor] = list(self.network.parameters())
+        self._averages: list[Tensor] = list(self.average.parameters())
         self._sparse = RowWiseAdaGrad(self.table)
         self._moments = {
             name: [value.new_zeros(() if name == "step" else value.shape) for value in self._parameters]
@@ -72,7 +77,9 @@ class GradientLearner(TabularLearner):
 
     def step(self, batch: TensorRows, seed: int) -> Tensor:
         is_cuda = self.device.type == "cuda"
-        (torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator).manual_seed(seed)
+        (torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator).manual_seed(
+            seed
+        )
         ids = batch.all_ids()
         # The rows are looked up outside autograd, so no gradient of the table's size ever exists.
         looked_up = self.table.index_select(0, ids).requires_grad_()
@@ -132,7 +139,9 @@ class GradientLearner(TabularLearner):
         return tensors
 
     def state(self) -> State:
-        return {name: value.cpu().numpy() for name, value in self._tensors().items()} | {"updates": np.array(self._updates)}
+        return {name: value.cpu().numpy() for name, value in self._tensors().items()} | {
+            "updates": np.array(self._updates)
+        }
 
     def restore(self, state: State) -> None:
         known = len(state["table"])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from trainshed.errors import InputError
+from trainshed.errors import Diverged, InputError
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import Learner
 from trainshed.training.metrics import describe
@@ -22,10 +22,6 @@ _MOST_UPDATES_PER_REPORT = 500
 _SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
 
-class Diverged(RuntimeError):
-    pass
-
-
 def fit(learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report) -> Position:
     """Train from the latest checkpoint, if there is one, and leave the learner at its best state.
 
@@ -37,7 +33,7 @@ def fit(learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, rep
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
             "give the validation split more rows, or choose another train.early_stopping.metric"
         )
-    learner.restore(read_state(checkpoints.folder / checkpoints.name(position.best_updates)))
+    learner.restore(read_state(checkpoints.best(position)))
     return position
 
 
@@ -128,7 +124,11 @@ class _Loop:
         best = metric.sign * position.best_metrics[metric.name] if position.best_metrics else -math.inf
         is_best = metric.sign * figures[metric.name] > best + self._settings.early_stopping.min_delta
         if is_best:
-            position.best_updates, position.best_metrics, position.validations_since_best = position.updates, figures, 0
+            position.best_updates, position.best_metrics, position.validations_since_best = (
+                position.updates,
+                figures,
+                0,
+            )
         elif position.updates:
             position.validations_since_best += 1
         epoch = position.updates / self._learner.steps_per_epoch

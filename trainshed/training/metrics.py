@@ -7,6 +7,7 @@ import numpy as np
 
 from trainshed.data.notation import Floats
 from trainshed.data.settings import Task
+from trainshed.errors import InputError, listing
 from trainshed.training.settings import TASK_METRICS
 
 Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
@@ -52,7 +53,7 @@ def _surprise(scores: Floats, labels: Floats) -> Floats:
         likelihood = np.where(labels == 1, scores, 1 - scores)
     else:
         likelihood = scores[np.arange(len(labels)), labels.astype(np.int64)]
-    return -np.log(likelihood.clip(_LEAST_PROBABILITY))
+    return np.asarray(-np.log(likelihood.clip(_LEAST_PROBABILITY)))
 
 
 def _hits(scores: Floats, labels: Floats) -> Floats:
@@ -69,6 +70,13 @@ METRICS = {
         Metric("mae", -1, lambda scores, labels: np.abs(scores - labels), _mean),
     )
 }
+
+
+def choose_metric(task: Task, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
+    suitable = TASK_METRICS[task]
+    if name is not None and name not in suitable:
+        raise InputError(f"{setting}: {name} does not suit a {task} task; choose from {listing(suitable)}")
+    return METRICS[name or suitable[0]]
 
 
 def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dict[str, float]:

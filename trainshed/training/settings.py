@@ -75,7 +75,9 @@ class GradientSettings(Settings):
 
 
 class GateSettings(Settings):
-    margin: float = Field(0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure.")
+    margin: float = Field(
+        0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure."
+    )
     confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the bootstrap must be.")
     min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
     slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")

@@ -36,7 +36,9 @@ class Shuffler(Generic[Window]):
             self._current = None  # frees the last window first
             self._current = (seed, epoch, window), self._stage(self._draw(seed, epoch, window))
         start = step * self._batch_size
-        return self._current[1], slice(start, start + min(self._batch_size, len(self._rows) - position * self._batch_size))
+        return self._current[1], slice(
+            start, start + min(self._batch_size, len(self._rows) - position * self._batch_size)
+        )
 
     def _draw(self, seed: int, epoch: int, window: int) -> Rows:
         count = len(self._rows)

@@ -5,19 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainshed.data.files import Side
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.profile import Profile
 from trainshed.data.rows import Rows
-from trainshed.errors import InputError, listing
 from trainshed.training.checkpoints import save_arrays
 from trainshed.training.learner import Learner, State
-from trainshed.training.metrics import METRICS, evaluate
+from trainshed.training.metrics import choose_metric, evaluate
 from trainshed.training.predictor import WEIGHTS_FILE, score_in_chunks
-from trainshed.training.settings import TASK_METRICS, Period, TrainSettings
+from trainshed.training.settings import Period, TrainSettings
 
 # Models with many ids peak within an epoch or two, and would overshoot if validated less often.
 _ROWS_PER_VALIDATION = 50_000
@@ -31,14 +29,7 @@ class TabularLearner(Learner, ABC):
         self.target = data.encoder.features.target
         self.training_rows = data.rows("train")
         self._mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
-        suitable = TASK_METRICS[self.target.task]
-        metric = settings.early_stopping.metric or suitable[0]
-        if metric not in suitable:
-            raise InputError(
-                f"train.early_stopping.metric: {metric} does not suit a {self.target.task} task; "
-                f"choose from {listing(suitable)}"
-            )
-        self.stopping_metric = METRICS[metric]
+        self.stopping_metric = choose_metric(self.target.task, settings.early_stopping.metric)
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
         self.usual_validation_period = Period(1 / int(validations), "epoch")
 

@@ -1,0 +1,63 @@
+"""The flows that people run. Their parameters and docstrings are the forms in Prefect's UI."""
+
+from typing import Annotated, Any
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+from pydantic import Field
+
+from trainshed.flows.pipeline import run_pipeline
+from trainshed.tasks.attendance import attending
+from trainshed.tasks.controls import promote_by_hand, roll_back
+from trainshed.tasks.listing import Mode
+from trainshed.tasks.stage import announce
+
+# The form submits every default, so each default means "as the recipe says".
+RecipeFile = Annotated[str, Field(description="The recipe file, as the worker sees it.")]
+Overrides = Annotated[
+    list[str], Field(description="Settings for this run only, such as train.epochs=5 or model.family=linear.")
+]
+Model = Annotated[str, Field(description="The recipe's name.")]
+Reason = Annotated[str, Field(description="Why; `trainshed status` shows it.")]
+
+
+def _run(recipe: str, overrides: list[str], mode: Mode) -> State[Any]:
+    result = run_pipeline(recipe, overrides, mode)
+    return Completed(name=result.outcome.capitalize(), message=result.reason, data=result)
+
+
+@flow(persist_result=False)
+def train(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: B006
+    """Train from scratch, and promote the model if it passes the gate."""
+    return _run(recipe, overrides, "train")
+
+
+@flow(persist_result=False)
+def retrain(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: B006
+    """Continue from the champion on the rows that are new. Skips when nothing has changed."""
+    return _run(recipe, overrides, "retrain")
+
+
+@flow(persist_result=False)
+def rollback(model: Model, reason: Reason = "") -> State[Any]:
+    """Make the previous champion live again, and hold promotions until a person promotes."""
+    with attending(model):
+        message = roll_back(model, reason)
+    announce("model.rolled-back", model, message)
+    return Completed(message=message, data=message)
+
+
+@flow(persist_result=False)
+def promote(
+    model: Model,
+    version: Annotated[
+        int | None, Field(description="Leave empty to keep the champion and only lift the hold.")
+    ] = None,
+    reason: Reason = "",
+) -> State[Any]:
+    """Make a version the champion without the gate, and lift a rollback's hold."""
+    with attending(model):
+        message = promote_by_hand(model, version, reason)
+    announce("model.promoted", model, message)
+    return Completed(message=message, data=message)

@@ -1,0 +1,24 @@
+"""The steps that `train` and `retrain` share."""
+
+from pathlib import Path
+
+from trainshed.recipe.loading import load_recipe
+from trainshed.result import Result
+from trainshed.tasks.attendance import attending, taking_turn
+from trainshed.tasks.conclude import Skip, skip
+from trainshed.tasks.listing import Mode, list_arrivals
+
+
+def run_pipeline(recipe_file: str, overrides: list[str], mode: Mode) -> Result:
+    # The file's name stands in until the recipe is read, so that a broken one is announced too.
+    with attending(Path(recipe_file).stem) as ticket:
+        recipe = load_recipe(recipe_file, overrides)
+        with taking_turn(recipe.name, ticket):
+            # A deployed run waits out an outage; a person at a terminal is soon told.
+            listing = (list_arrivals if ticket.is_deployed else list_arrivals.with_options(retries=2))(recipe, mode)
+            if (reason := listing.unchanged()) and not listing.job_folder.exists():
+                return skip(Skip(listing=listing, reason=reason, is_repeat=True))
+            # Most scheduled runs end above, and are spared these imports.
+            from trainshed.flows.training import run_training
+
+            return run_training(listing, ticket)

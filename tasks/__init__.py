@@ -1,0 +1,1 @@
+"""Prefect tasks, one stage a file. They hand each other small references, never data."""

@@ -1,0 +1,83 @@
+"""Noting how a run ended, so that the next one knows; and the alerts that every run checks."""
+
+import logging
+import time
+from datetime import timedelta
+
+from trainshed.result import Result
+from trainshed.settings import spell_duration
+from trainshed.storage import Record
+from trainshed.tasks.listing import Listing
+from trainshed.tasks.markdown import escape, publish
+from trainshed.tasks.stage import announce, stage
+from trainshed.tracking.registry import write_notes
+from trainshed.tracking.standing import Attempt, SetAside, Standing
+
+log = logging.getLogger(__name__)
+
+_MOST_SET_ASIDE = 100  # a tag's size is limited; any others are found anew
+
+
+class Skip(Record):
+    listing: Listing
+    reason: str
+    is_repeat: bool = False
+    newest_data: float | None = None
+    next_label_at: float | None = None
+
+
+def note_set_aside(listing: Listing, set_aside: dict[str, SetAside]) -> None:
+    """A file that has changed or gone drops out here."""
+    standing = listing.standing
+    if set_aside != standing.set_aside:
+        write_notes(
+            standing.model_copy(update={"set_aside": dict(list(set_aside.items())[:_MOST_SET_ASIDE])}),
+            "set_aside",
+        )
+        for digest, note in set_aside.items():
+            if digest not in standing.set_aside:
+                announce("file.set-aside", standing.name, f"{note.path}: {note.reason}", path=note.path)
+
+
+def note_attempt(
+    listing: Listing,
+    standing: Standing,
+    result: Result,
+    newest_data: float | None,
+    next_label_at: float | None,
+) -> None:
+    standing.last_attempt = Attempt(
+        inputs=listing.inputs(standing),
+        learning_key=listing.recipe.learning_key,
+        at=time.time(),
+        outcome=result.outcome,
+        reason=result.reason,
+        newest_data=newest_data,
+        next_label_at=next_label_at,
+    )
+    write_notes(standing, "last_attempt")
+
+
+def raise_alerts(listing: Listing, standing: Standing) -> None:
+    alerts, last, history = listing.recipe.alerts, standing.last_attempt, standing.true_history()
+    # After a rollback the champion is as old as its first day in service.
+    champion_since = next((entry.since for entry in history if entry.version == standing.champion), None)
+    ages: list[tuple[str, timedelta | None, float | None]] = [
+        ("data", alerts.data_older_than, (last and last.newest_data) or listing.newest_file_at),
+        ("champion", alerts.champion_older_than, champion_since),
+    ]
+    for what, limit, since in ages:
+        if limit is not None and since is not None and time.time() - since > limit.total_seconds():
+            message = f"The {what} of {standing.name} is older than {spell_duration(limit)}"
+            log.warning(message)
+            announce(f"{what}.stale", standing.name, message, age_seconds=round(time.time() - since))
+
+
+@stage
+def skip(skip: Skip) -> Result:
+    result, standing = Result(outcome="skipped", reason=skip.reason), skip.listing.standing
+    if not skip.is_repeat:
+        note_attempt(skip.listing, standing, result, skip.newest_data, skip.next_label_at)
+    raise_alerts(skip.listing, standing)
+    publish(standing.name, f"## Skipped\n\n{escape(skip.reason)}.")
+    return result

@@ -1,0 +1,52 @@
+"""What a person does by hand: roll back, promote, and release a file that was set aside."""
+
+from pathlib import Path
+
+from trainshed.data.files import identify
+from trainshed.errors import InputError, listing
+from trainshed.home import Home
+from trainshed.tracking.registry import get_version, make_champion, read_standing, write_notes
+
+
+def roll_back(name: str, reason: str) -> str:
+    with Home.current().lock(f"alias-{name}"):
+        standing = read_standing(name)
+        live, target = standing.require_champion(), standing.rollback_target()
+        if target is None:
+            raise InputError(f"no version of {name} was live before version {live}")
+        get_version(name, target)
+        # The hold comes first, so that no crash leaves a rollback that the next retrain undoes.
+        standing.hold = f"promotions are on hold since the rollback from version {live}"
+        write_notes(standing, "hold")
+        make_champion(standing, target, "rolled back", reason or f"from version {live}, by hand")
+    return (
+        f"{name} is rolled back from version {live} to {target}. Nothing is promoted until `trainshed promote {name}`."
+    )
+
+
+def promote_by_hand(name: str, version: int | None, reason: str) -> str:
+    with Home.current().lock(f"alias-{name}"):
+        standing = read_standing(name)
+        if version is None:
+            version = standing.require_champion()
+        elif version != standing.champion:
+            get_version(name, version)
+            make_champion(standing, version, "promoted", reason or "by hand")
+        was_held, standing.hold = standing.hold is not None, None
+        write_notes(standing, "hold")
+    return f"Version {version} is the champion of {name}." + " The hold is lifted." * was_held
+
+
+def release_file(name: str, file: str) -> str:
+    """The file skips the statistical checks from now on. It still has to parse."""
+    standing = read_standing(name)
+    digests = [digest for digest, note in standing.set_aside.items() if file in (note.path, Path(note.path).name)]
+    if not digests and standing.exists and Path(file).is_file():
+        digests = [identify(Path(file).absolute(), "train", Home.current().cache("digests")).digest]
+    if not digests:
+        names = listing(Path(note.path).name for note in standing.set_aside.values()) or "none"
+        raise InputError(f"{file} is not among the files set aside for {name}: {names}")
+    standing.released = [*standing.released, *digests][-1_000:]
+    standing.set_aside = {digest: note for digest, note in standing.set_aside.items() if digest not in digests}
+    write_notes(standing, "released", "set_aside")
+    return f"{file} is released; the next run of {name} takes it in."

@@ -1,0 +1,46 @@
+"""Parse the files that are not parsed yet."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from os import cpu_count
+
+from trainshed.data.files import DataFile
+from trainshed.data.ingest import cache_folder
+from trainshed.data.ingest import ingest as ingest_file
+from trainshed.errors import FileError
+from trainshed.home import Home
+from trainshed.tasks.intake import Intake
+from trainshed.tasks.listing import Listing
+from trainshed.tasks.stage import stage
+from trainshed.tracking.downloads import fetch_version
+
+log = logging.getLogger(__name__)
+
+
+@stage
+def ingest(listing: Listing) -> Intake:
+    recipe, standing = listing.recipe, listing.standing
+    intake = Intake(listing=listing.model_copy(deep=True))
+    if standing.champion is not None:
+        intake.champion_folder = fetch_version(recipe.name, standing.champion)
+    files: dict[tuple[str, str], DataFile] = {}
+    for file in listing.files:
+        if (note := standing.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
+            log.info("Leaving out %s, which is set aside: %s", file.path, note.reason)
+            intake.set_aside[file.digest] = note
+        elif (twin := files.setdefault((file.digest, file.side), file)) is not file:
+            log.warning("Leaving out %s, a copy of %s", file.path, twin.path)
+
+    cache, reading = Home.current().cache("ingested"), recipe.data.reading
+    unparsed = sum(not cache_folder(file, reading, cache).exists() for file in files.values())
+    log.info("Parsing %d of %d files", unparsed, len(files))
+    pool = ThreadPoolExecutor(min(cpu_count() or 1, 8))
+    try:
+        for parsing in [pool.submit(ingest_file, file, reading, cache) for file in files.values()]:
+            try:
+                intake.sources.append(parsing.result())
+            except FileError as fault:
+                intake.put_aside(fault)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return intake

@@ -1,0 +1,108 @@
+"""A training run with its inputs pinned, kept on disk until it has come to a conclusion."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from trainshed.data.notation import Floats
+from trainshed.data.prepare import Prepared
+from trainshed.data.selection import Selection
+from trainshed.recipe.schema import Recipe
+from trainshed.storage import Document, remove
+from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.intake import Intake
+from trainshed.tasks.listing import Listing
+from trainshed.training.checkpoints import Checkpoints
+
+
+class Job(Document):
+    FILE: ClassVar[str] = "job.json"
+    token: str  # finds its MLflow run
+    intake: Intake
+    selection: Selection
+    prepared: Path
+    is_warm: bool
+    start: str  # how it starts, and why
+    flow_run_id: str | None = None
+    has_failed: bool = False  # by a fault of its own, which the same inputs would repeat
+    version: int | None = None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.intake.listing.recipe
+
+    @property
+    def data(self) -> Prepared:
+        return Prepared(self.prepared)
+
+    @property
+    def folder(self) -> Path:
+        return self.intake.listing.job_folder
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / "checkpoints", self.recipe.train.checkpoint.keep)
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def test_scores_file(self) -> Path:
+        return self.folder / "test-scores.npy"
+
+    def test_scores(self) -> Floats:
+        """The trainer's own, with the best weights."""
+        return np.asarray(np.load(self.test_scores_file, mmap_mode="r"))
+
+    @contextmanager
+    def under_way(self, ticket: Ticket) -> Iterator[None]:
+        ticket.job = self.token
+        ticket.save()
+        try:
+            yield
+        except (OSError, MemoryError):  # the machine's fault or a server's: worth resuming
+            raise
+        except Exception:
+            with suppress(OSError):
+                Job.read(self.folder).model_copy(update={"has_failed": True}).save()
+            raise
+
+    def save(self) -> None:
+        self.write(self.folder)
+
+    def can_resume(self, listing: Listing, flow_run_id: str) -> bool:
+        """Later arrivals wait for the next run, but changed files make this another `train`."""
+        before = self.intake.listing
+        is_intact = self.prepared.exists() and all(source.folder.exists() for source in self.selection.sources)
+        if not is_intact or listing.standing.champion not in (before.standing.champion, self.version or -1):
+            return False
+        pinned, present = (
+            {(file.digest, file.side) for file in files} for files in (self.selection.sources, listing.files)
+        )
+        if flow_run_id == self.flow_run_id:  # Retry in the UI
+            return True
+        if self.has_failed:
+            return before.inputs(listing.standing) == listing.inputs(listing.standing)
+        if listing.mode == "retrain":  # a file may have grown, but one that was withdrawn must not train
+            return {source.path for source in self.selection.sources} <= {
+                *(file.path for file in listing.files),
+                *listing.unsettled,
+            }
+        return pinned <= present and before.mode == "train"
+
+
+def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:
+    if not (listing.job_folder / Job.FILE).exists():
+        return None
+    job = Job.read(listing.job_folder)
+    if not job.can_resume(listing, flow_run_id):
+        remove(job.folder)
+        return None
+    job.flow_run_id, job.has_failed = flow_run_id, False
+    job.intake.listing.recipe = listing.recipe  # it may name another device, or keep more checkpoints
+    job.save()
+    return job

@@ -1,0 +1,83 @@
+"""The first stage: which files there are, and whether anything has changed. It parses none of them."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Literal
+
+from trainshed.data.files import DataFile, identify, list_files, still_being_written
+from trainshed.home import Home
+from trainshed.recipe.schema import Recipe
+from trainshed.storage import Record, fingerprint
+from trainshed.tasks.stage import stage
+from trainshed.tracking.registry import read_standing
+from trainshed.tracking.standing import Standing
+
+log = logging.getLogger(__name__)
+
+Mode = Literal["train", "retrain"]
+
+
+class Listing(Record):
+    recipe: Recipe
+    mode: Mode
+    files: list[DataFile]
+    unsettled: list[str]  # still being written
+    standing: Standing
+    newest_file_at: float
+
+    @property
+    def job_folder(self) -> Path:
+        recipe = self.recipe
+        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate, recipe.retrain)
+
+    def inputs(self, standing: Standing) -> str:
+        """All that could make another run end differently."""
+        files = [(file.digest, file.side) for file in self.files]
+        recipe = self.recipe
+        return fingerprint(
+            files,
+            recipe.learning_key,
+            recipe.gate,
+            recipe.retrain,
+            standing.champion,
+            standing.hold,
+            standing.released,
+        )
+
+    def unchanged(self) -> str | None:
+        """The reason to skip, if the last conclusion still stands."""
+        last = self.standing.last_attempt
+        if self.mode == "train" or last is None or last.inputs != self.inputs(self.standing):
+            return None
+        if last.next_label_at is not None and last.next_label_at <= time.time():
+            return None
+        if self.unsettled:
+            return f"nothing has changed but {Path(self.unsettled[0]).name}, which is still being written"
+        return f"data and recipe are unchanged since the last run ({last.outcome}: {last.reason})"
+
+
+@stage
+def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
+    if recipe.train.device.startswith("cuda"):
+        from trainshed.training.devices import choose_device
+
+        choose_device(recipe.train.device)  # before hours of parsing
+    sides = list_files(recipe.data)
+    newest_file_at = max(path.stat().st_mtime for path in sides)
+    unsettled = []
+    if mode == "retrain":
+        training = [path for path, side in sides.items() if side == "train"]
+        unsettled = still_being_written(training, recipe.retrain.quiet_period.total_seconds())
+    for path in unsettled:
+        log.info("%s is still being written, and waits for the next run", path)
+        del sides[path]
+    memory = Home.current().cache("digests")
+    return Listing(
+        recipe=recipe,
+        mode=mode,
+        files=[identify(path, side, memory) for path, side in sides.items()],
+        unsettled=list(map(str, unsettled)),
+        standing=read_standing(recipe.name),
+        newest_file_at=newest_file_at,
+    )

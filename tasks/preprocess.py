@@ -1,0 +1,135 @@
+"""Decide how the run starts, if at all, and turn its rows into arrays."""
+
+import logging
+import time
+import uuid
+
+from prefect.runtime import flow_run
+
+from trainshed.data.cells import Cells
+from trainshed.data.lineage import TEST
+from trainshed.data.prepare import Prepared, new_classes, prepare
+from trainshed.data.selection import Selection
+from trainshed.errors import InputError, listing
+from trainshed.home import Home
+from trainshed.recipe.schema import Recipe
+from trainshed.settings import spell_duration
+from trainshed.storage import remove
+from trainshed.tasks.conclude import Skip, note_set_aside
+from trainshed.tasks.intake import Intake
+from trainshed.tasks.job import Job
+from trainshed.tasks.stage import stage
+from trainshed.training.metrics import choose_metric
+
+log = logging.getLogger(__name__)
+
+
+@stage
+def preprocess(intake: Intake) -> Job | Skip:
+    intake = intake.model_copy(deep=True)
+    plan = intake.despite_broken_files(lambda: _plan(intake))
+    if plan is None and intake.listing.mode == "train":
+        raise InputError(f"every training file is set aside; see `trainshed status {intake.listing.recipe.name}`")
+    plan = plan or Skip(listing=intake.listing, reason="no training file is usable")
+    note_set_aside(intake.listing, intake.set_aside)
+    if isinstance(plan, Job):
+        _log_data(plan)
+        remove(plan.folder)
+        plan.save()
+    return plan
+
+
+def _plan(intake: Intake) -> Job | Skip:
+    recipe, champion = intake.listing.recipe, intake.champion
+    selection = intake.select()
+    if reason := _too_little_is_new(intake, selection):
+        return Skip(
+            listing=intake.listing,
+            reason=reason,
+            newest_data=selection.newest_date,
+            next_label_at=selection.next_label_at,
+        )
+    why_afresh = _why_from_scratch(intake, selection)
+    parent = champion if why_afresh is None else None
+    if parent:
+        selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
+    data = prepare(selection, recipe.data, Home.current().cache("prepared"), parent.data if parent else None)
+    _check_recipe_suits(recipe, data, selection)
+    return Job(
+        token=uuid.uuid4().hex,
+        intake=intake,
+        selection=selection,
+        prepared=data.folder,
+        is_warm=parent is not None,
+        start=f"from version {intake.listing.standing.champion}" if parent else f"from scratch{why_afresh}",
+        flow_run_id=flow_run.id,
+    )
+
+
+def _too_little_is_new(intake: Intake, selection: Selection) -> str | None:
+    recipe, champion, last = intake.listing.recipe, intake.champion, intake.listing.standing.last_attempt
+    if intake.listing.mode == "train" or champion is None:
+        return None
+    is_tried = recipe.learning_key in (champion.origin.recipe.learning_key, last and last.learning_key)
+    if recipe.data.split.valid_from and is_tried:
+        return "with fixed cut-off dates, no new row could train"
+    if selection.new_rows >= recipe.retrain.min_new_rows or not is_tried:
+        return None
+    if selection.new_rows:
+        return f"{selection.new_rows:,} new rows are too few to judge (see retrain.min_new_rows)"
+    if selection.next_label_at:
+        return "the only new rows are younger than data.label_delay"
+    return "no new rows" + (f", with {len(intake.set_aside)} of the files set aside" if intake.set_aside else "")
+
+
+def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
+    """None for a warm start."""
+    recipe, champion = intake.listing.recipe, intake.champion
+    if intake.listing.mode == "train":
+        return ""
+    if champion is None:
+        return ": there is no champion"
+    if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
+        return f": {listing(changes)} changed"
+    if selection.new_rows < recipe.retrain.min_new_rows or recipe.data.split.valid_from:
+        return ": the recipe changed, and there are too few new rows to continue with"
+    every = recipe.retrain.rebuild_every
+    if every is not None and time.time() - champion.origin.rebuilt_at >= every.total_seconds():
+        return f": the last rebuild is over {spell_duration(every)} old"
+    unseen = selection.model_copy(update={"parent": champion.lineage})
+    if classes := new_classes(unseen, recipe.data, champion.features.target):
+        return f": the label has the new class {listing(classes)}"
+    return None
+
+
+def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:
+    """Faults that would otherwise show only after training."""
+    task = data.encoder.features.target.task
+    choose_metric(task, recipe.train.early_stopping.metric)
+    for name in recipe.gate.floors:
+        choose_metric(task, name, "gate.floors")
+    for column in recipe.gate.slices:
+        try:
+            Cells(next(selection.pieces(TEST))[0].table()).coded(column)
+        except InputError as error:
+            raise InputError(f"gate.slices: {error}") from None
+
+
+def _log_data(job: Job) -> None:
+    contents, features = job.data.contents, job.data.encoder.features
+    sizes = ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items())
+    log.info("Rows: %s; task: %s", sizes, features.target.task)
+    for role, columns in features.roles.items():
+        if columns:
+            log.info("%s: %s", role.replace("_", "-").capitalize(), listing(columns, 40))
+    if features.left_out:
+        log.info("Left out: %s", listing(f"{column} ({reason})" for column, reason in features.left_out.items()))
+    for column in contents.giveaways:
+        log.warning(
+            "%s alone gives away the label; if it is unknown at prediction time, add it to data.ignore",
+            column,
+        )
+    if contents.bad_rows:
+        log.warning("Skipped %s bad rows", f"{contents.bad_rows:,}")
+    if contents.unlabelled_rows:
+        log.info("Passed over %s rows without a label or weight", f"{contents.unlabelled_rows:,}")

@@ -1,0 +1,50 @@
+"""Register the model and act on the verdict."""
+
+import math
+
+from trainshed.home import Home
+from trainshed.result import Result
+from trainshed.tasks.job import Job
+from trainshed.tasks.stage import announce, stage
+from trainshed.tasks.validate import Judgement
+from trainshed.tracking.registry import make_champion, note_verdict, read_standing, register
+from trainshed.tracking.runs import Run
+from trainshed.training.checkpoints import Position
+
+
+@stage
+def promote(job: Job, run: Run, position: Position, judgement: Judgement) -> Result:
+    name, verdict = job.recipe.name, judgement.verdict
+    job.version = version = register(name, job.model_folder, run.id, run.experiment_id, position.best_updates or 0)
+    job.save()
+    is_promoted, reason = verdict.passed, verdict.reason
+    with Home.current().lock(f"alias-{name}"):
+        standing = read_standing(name)
+        if is_promoted and standing.champion != version:
+            if standing.hold:
+                is_promoted = False
+                reason = f"it passed the gate, but {standing.hold}; `trainshed promote {name} {version}` lifts the hold"
+            elif standing.champion != job.intake.listing.standing.champion:
+                is_promoted, reason = False, "no verdict: the champion changed during the run; run it again"
+            else:
+                make_champion(standing, version, "promoted", reason)
+    figures = {f"valid_{key}": value for key, value in position.best_metrics.items()}
+    figures |= {f"test_{key}": value for key, value in judgement.test_metrics.items()}
+    result = Result(
+        outcome="promoted" if is_promoted else "rejected",
+        reason=reason,
+        run_id=run.id,
+        model_uri=f"models:/{name}/{version}",
+        version=version,
+        metrics={key: value if math.isfinite(value) else None for key, value in figures.items()},
+        run_url=run.url,
+    )
+    note_verdict(name, version, result.outcome, reason)
+    announce(
+        f"model.{result.outcome}",
+        name,
+        f"{name} version {version} was {result.outcome}: {reason}",
+        version=version,
+        url=run.url,
+    )
+    return result

@@ -1,0 +1,131 @@
+"""Leave a readable account of the run in Prefect and MLflow, and close it."""
+
+import json
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import yaml
+from prefect.runtime import flow_run
+
+from trainshed.data.profile import NOTABLE_DRIFT
+from trainshed.errors import listing
+from trainshed.home import prefect_ui
+from trainshed.result import Result
+from trainshed.tasks.conclude import note_attempt, raise_alerts
+from trainshed.tasks.job import Job
+from trainshed.tasks.markdown import escape, publish, table
+from trainshed.tasks.stage import stage
+from trainshed.tasks.validate import Judgement
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.plots import plot_drift, plot_test
+from trainshed.tracking.registry import read_standing
+from trainshed.tracking.runs import Run, close_run, log_files
+from trainshed.training.checkpoints import Position
+from trainshed.training.gate import Verdict
+from trainshed.training.metrics import describe
+
+_MOST_PLOTTED_ROWS = 200_000
+
+
+@stage
+def report(job: Job, run: Run, position: Position, judgement: Judgement, result: Result) -> None:
+    verdict = judgement.verdict
+    journal = Journal(run, job.folder)
+    figures = {f"test_{name}": value for name, value in judgement.test_metrics.items()}
+    # MLflow's summary shows a metric's last value, which early stopping has passed over.
+    figures |= {f"best_valid_{name}": value for name, value in position.best_metrics.items()}
+    for rival, comparison in (("constant", verdict.constant), ("champion", verdict.champion)):
+        if comparison:
+            figures[f"{rival}_test_{verdict.metric}"] = comparison.theirs
+    journal.record(figures, position.best_updates or 0)
+    journal.deliver()
+
+    summary = "\n\n".join([_headline(job, run, result), _gate(verdict), _metrics(position, judgement)])
+    text = f"{summary}\n\n{_data(job)}\n"
+    with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
+        _write_files(job, Path(scratch), text)
+        log_files(run, Path(scratch))
+    standing = read_standing(job.recipe.name)
+    note_attempt(job.intake.listing, standing, result, job.selection.newest_date, job.selection.next_label_at)
+    best = job.checkpoints.best(position).name
+    close_run(
+        run.id,
+        "FINISHED",
+        {"outcome": result.outcome, "best_checkpoint": best, "mlflow.note.content": summary},
+    )
+    publish(job.recipe.name, text)
+    raise_alerts(job.intake.listing, standing)
+
+
+def _write_files(job: Job, folder: Path, text: str) -> None:
+    test, target = job.data.rows("test"), job.data.encoder.features.target
+    shown = slice(None, None, -(-len(test) // _MOST_PLOTTED_ROWS))
+    plot_test(
+        folder / "plots",
+        target,
+        job.test_scores()[shown],
+        test.labels[shown],
+        test.weights[shown].astype(np.float64),
+    )
+    if job.intake.drift:
+        plot_drift(folder / "plots", {name: change.drift for name, change in job.intake.drift.items()}, NOTABLE_DRIFT)
+    files = [source.model_dump(include={"path", "side", "digest"}) for source in job.selection.sources]
+    recipe = job.recipe.model_dump(mode="json", exclude_none=True)
+    (folder / "data-files.json").write_text(json.dumps(files, indent=1))
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    (folder / "report.md").write_text(text, encoding="utf-8")
+
+
+def _headline(job: Job, run: Run, result: Result) -> str:
+    return (
+        f"## Version {result.version}: {result.outcome}\n\n"
+        f"{escape(result.reason[0].upper() + result.reason[1:])}. Trained {escape(job.start)}.\n\n"
+        f"[MLflow run]({run.url}) · [Prefect run]({prefect_ui()}/runs/flow-run/{flow_run.id}) · `{result.model_uri}`"
+    )
+
+
+def _figure(value: float, sign: str = "") -> str:
+    return "undefined" if math.isnan(value) else f"{value:{sign}.4f}"
+
+
+def _gate(verdict: Verdict) -> str:
+    rivals = {"A constant": verdict.constant, "The champion": verdict.champion}
+    rivals |= {f"The champion where {name}": comparison for name, comparison in verdict.slices.items()}
+    rows = [
+        [name, _figure(comparison.ours), _figure(comparison.theirs), _figure(comparison.gain, "+")]
+        for name, comparison in rivals.items()
+        if comparison
+    ]
+    return f"### Gate: {verdict.metric} on {verdict.rows:,} test rows\n\n" + table(
+        ["Against", "Ours", "Theirs", "Gain"], rows
+    )
+
+
+def _metrics(position: Position, judgement: Judgement) -> str:
+    rows = [
+        [name, _figure(position.best_metrics[name]), _figure(value)] for name, value in judgement.test_metrics.items()
+    ]
+    return f"### Metrics at update {position.best_updates:,} of {position.updates:,}\n\n" + table(
+        ["Metric", "Validation", "Test"], rows
+    )
+
+
+def _data(job: Job) -> str:
+    contents, features, intake = job.data.contents, job.data.encoder.features, job.intake
+    drifted = {name: change.drift for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT}
+    facts = {
+        "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
+        "Rows": ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items()),
+        "Bad rows skipped": f"{contents.bad_rows:,}" * bool(contents.bad_rows),
+        "Rows without a label": f"{contents.unlabelled_rows:,}" * bool(contents.unlabelled_rows),
+        **{role.replace("_", "-").capitalize(): listing(columns, 40) for role, columns in features.roles.items()},
+        "Left out": listing(f"{column} ({reason})" for column, reason in features.left_out.items()),
+        "Gives away the label": listing(contents.giveaways),
+        "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in intake.set_aside.values()),
+        "Still being written": listing(Path(path).name for path in intake.listing.unsettled),
+        "The champion on the new rows": describe(intake.champion_on_new_rows),
+        "Drifted (stability index)": listing(f"{name} ({drift:.2f})" for name, drift in drifted.items()),
+    }
+    return "### Data\n\n" + "\n".join(f"- **{name}:** {escape(value)}" for name, value in facts.items() if value)

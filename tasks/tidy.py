@@ -1,0 +1,77 @@
+"""Free the disk that no run will need again."""
+
+import logging
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+import psutil
+
+from trainshed.errors import listing
+from trainshed.home import Home, is_held
+from trainshed.result import Result
+from trainshed.storage import PARTIAL, Document, remove
+from trainshed.tasks.job import Job
+from trainshed.tasks.stage import stage
+from trainshed.tracking.registry import read_standing
+from trainshed.tracking.retention import prune_abandoned_checkpoints, prune_versions
+from trainshed.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+class InUse(Document):
+    """The cache entries that a recipe's next run may read."""
+
+    FILE: ClassVar[str] = "in-use.json"
+    entries: set[str]
+
+
+@stage
+def tidy(job: Job, run: Run, result: Result) -> None:
+    name, home = job.recipe.name, Home.current()
+    remove(job.folder)
+    if pruned := prune_versions(name, job.recipe.retention.versions):
+        log.info("Deleted the old versions %s", listing(map(str, pruned)))
+    champion = read_standing(name).champion
+    for other in _jobs(home.jobs(name)):
+        if champion not in (other.intake.listing.standing.champion, other.version):
+            remove(other.folder)  # it can never resume
+    prune_abandoned_checkpoints(run.experiment_id, {other.token for other in _jobs(home.jobs(name))})
+
+    entries = _entries(job)
+    if result.outcome != "promoted" and (live := job.intake.champion):
+        entries |= {file.ingested for file in live.lineage.files}
+    InUse(entries=entries).write(home.jobs(name))
+    _sweep_cache(home, name)
+
+
+def _jobs(folder: Path) -> list[Job]:
+    return [Job.read(file.parent) for file in folder.glob(f"[!.]*/{Job.FILE}")]
+
+
+def _entries(job: Job) -> set[str]:
+    downloaded = job.intake.champion_folder.name if job.intake.champion_folder else ""
+    return {job.prepared.name, downloaded, *(file.ingested for file in job.selection.lineage().files)}
+
+
+def _sweep_cache(home: Home, name: str) -> None:
+    """Recipes share the cache, and one that is running has yet to say what it reads."""
+    recipes = [folder for folder in home.jobs(name).parent.iterdir() if folder.is_dir()]
+    started = time.time()
+    if any(is_held(home.lock(f"run-{folder.name}")) for folder in recipes if folder.name != name):
+        return
+    keep: set[str] = set()
+    for folder in recipes:
+        with suppress(FileNotFoundError):
+            keep |= InUse.read(folder).entries
+        keep = keep.union(*map(_entries, _jobs(folder)))
+    for kind in ("ingested", "prepared", "downloads"):
+        for entry in home.cache(kind).glob("*"):
+            is_draft = entry.name.startswith(PARTIAL)
+            is_idle = (
+                not psutil.pid_exists(int(entry.name.split("-")[1])) if is_draft else entry.stat().st_mtime < started
+            )
+            if is_idle and entry.name not in keep:
+                remove(entry)

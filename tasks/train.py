@@ -1,0 +1,62 @@
+"""Open the MLflow run, and train."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from prefect.runtime import flow_run
+
+from trainshed.home import prefect_ui
+from trainshed.storage import publishing
+from trainshed.tasks.job import Job
+from trainshed.tasks.stage import stage
+from trainshed.tracking.downloads import fetch_run_artifacts
+from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
+from trainshed.tracking.registry import get_version
+from trainshed.tracking.runs import Run, log_setup, open_run
+from trainshed.training.checkpoints import Position, read_state
+from trainshed.training.loop import fit
+
+log = logging.getLogger(__name__)
+
+
+@stage
+def start_run(job: Job) -> Run:
+    url = f"{prefect_ui()}/runs/flow-run/{flow_run.id}"
+    tags = {
+        "prefect.flow_run_id": str(flow_run.id),
+        "prefect.flow_run_url": url,
+        "mlflow.source.name": f"trainshed {job.intake.listing.mode}",
+        "mlflow.note.content": f"[Prefect run]({url})",
+    }
+    run = open_run(job.recipe.name, job.token, str(flow_run.name), tags)
+    features = job.data.encoder.features
+    facts: dict[str, Any] = {
+        "start": job.start,
+        "task": features.target.task,
+        "roles": features.roles,
+        "rows": {side: len(rows) for side, rows in job.data.contents.sides.items()},
+        "vocabulary": len(job.data.encoder.vocabulary),
+    }
+    log_setup(run, job.recipe, facts, job.selection.sources)
+    log.info("Training %s %s; MLflow run %s", job.recipe.model.family, job.start, run.url)
+    return run
+
+
+@stage
+def train(job: Job, run: Run) -> Position:
+    recipe, champion = job.recipe, job.intake.champion
+    learner = recipe.model.learner(job.data, recipe.train)
+    if job.is_warm and champion and job.checkpoints.latest() is None:
+        parent = get_version(recipe.name, job.intake.listing.standing.require_champion())
+        learner.restore(
+            read_state(fetch_run_artifacts(str(parent.run_id), f"{CHECKPOINTS}/{champion.origin.checkpoint}"))
+        )
+    journal = Journal(run, job.folder)
+    journal.record({f"champion_new_{name}": value for name, value in job.intake.champion_on_new_rows.items()}, 0)
+    with Courier(run, journal, job.checkpoints):
+        position = fit(learner, recipe.train, job.checkpoints, journal.record)
+        if not job.test_scores_file.exists():
+            with publishing(job.test_scores_file) as draft:
+                np.save(draft, learner.scores("test"))
+    return position

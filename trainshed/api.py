@@ -1,0 +1,153 @@
+"""Trainshed from Python. Heavy libraries load only once a call needs them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainshed.data.files import list_files
+from trainshed.errors import InputError
+from trainshed.home import Home
+from trainshed.recipe.loading import load_reading, load_recipe, make_recipe
+from trainshed.recipe.schema import NAME_PATTERN
+from trainshed.result import Result
+from trainshed.servers.prefect_api import connected, find_api
+from trainshed.storage import fingerprint, publishing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from trainshed.tracking.status import Status
+
+__all__ = ["InputError", "init", "predict", "promote", "release", "retrain", "rollback", "status", "train"]
+
+RecipeSource = str | Path | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def train(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None) -> Result:
+    """Run the whole pipeline from scratch, or resume an interrupted run of the same recipe and data.
+
+    `recipe` is a file, or a mapping with the same keys. `data` takes the place of its `data.train`.
+    """
+    return _run_pipeline("train", recipe, overrides, data)
+
+
+def retrain(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None) -> Result:
+    """Continue from the champion on the rows that are new, or skip when nothing has changed."""
+    return _run_pipeline("retrain", recipe, overrides, data)
+
+
+def predict(model: str | Path, rows: "pd.DataFrame | str | Path", overrides: Overrides = ()) -> "pd.DataFrame":
+    """One prediction for each row, in order. `model` is a name (its champion), an MLflow URI or a folder.
+
+    `overrides`, such as `data.encoding=cp1252`, say how to read a file.
+    """
+    import pandas as pd
+
+    from trainshed.scoring import open_model
+
+    if not isinstance(rows, pd.DataFrame):
+        return pd.concat(predict_blocks(model, Path(rows), overrides), ignore_index=True)
+    if overrides:
+        raise InputError("overrides say how to read a file, and do not apply to a DataFrame")
+    return open_model(model).predict(rows)
+
+
+def predict_blocks(model: str | Path, file: Path, overrides: Overrides = ()) -> "Iterator[pd.DataFrame]":
+    from trainshed.scoring import open_model, score_file
+
+    opened = open_model(model)
+    return score_file(opened, file, load_reading(opened.features.reading, file, _as_list(overrides)))
+
+
+def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str | Path | None = None) -> Path:
+    """Write a commented recipe for the data, and return its path."""
+    from trainshed.starter import write_recipe
+
+    return write_recipe(str(data), label, Path(output) if output else None, _as_list(overrides))
+
+
+def status(model: str | Path) -> "Status":
+    """`model`, here and below, is a recipe's name or file."""
+    from trainshed.tracking.status import read_status
+
+    return read_status(_name_of(model))
+
+
+def rollback(model: str | Path, reason: str = "") -> str:
+    """Make the previous champion live again, and hold promotions until `promote`."""
+    return str(_run_flow("rollback", model=_name_of(model), reason=reason))
+
+
+def promote(model: str | Path, version: int | None = None, reason: str = "") -> str:
+    """Make a version the champion without the gate, and lift a rollback's hold."""
+    return str(_run_flow("promote", model=_name_of(model), version=version, reason=reason))
+
+
+def release(model: str | Path, file: str | Path) -> str:
+    """Let the next run take in a file that was set aside."""
+    from trainshed.tasks.controls import release_file
+
+    return release_file(_name_of(model), str(file))
+
+
+def _name_of(model: str | Path) -> str:
+    return str(model) if re.fullmatch(NAME_PATTERN, str(model)) else load_recipe(model).name
+
+
+def _as_list(overrides: Overrides) -> list[str]:
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    return [f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in overrides.items()]
+
+
+def _run_pipeline(flow: str, source: RecipeSource, overrides: Overrides, frame: "pd.DataFrame | None") -> Result:
+    settings = _as_list(overrides)
+    if frame is not None:
+        settings.append("data.train=frame")  # for the checks, which come before anything is written
+    if isinstance(source, Mapping):
+        recipe = make_recipe(json.loads(json.dumps(source, default=str)), settings, Path.cwd(), {(): "recipe"})
+    else:
+        recipe = load_recipe(source, settings)
+    home = Home.current()
+    if frame is None:
+        list_files(recipe.data)
+    else:
+        settings[-1:] = _as_list({"data.train": _store_frame(frame, home, recipe.name), "data.format": None})
+    if isinstance(source, Mapping):
+        home.create()
+        source, settings = (
+            home.cache("recipes") / f"{fingerprint(recipe)}.yaml",
+            settings[-2:] * (frame is not None),
+        )
+        with publishing(source) as draft:
+            draft.write_text(recipe.model_dump_json(), encoding="utf-8")
+    warm_up = ["trainshed.flows.training", recipe.model.learner_module]
+    result: Result = _run_flow(flow, warm_up, recipe=str(Path(source).absolute()), overrides=settings)
+    return result
+
+
+def _store_frame(frame: "pd.DataFrame", home: Home, name: str) -> Path:
+    """Always at one path, so that a grown frame counts as a grown file, whose old rows are known."""
+    import pyarrow.parquet
+
+    from trainshed.data.cells import from_frame
+
+    home.create()
+    path = home.root / "frames" / f"{name}.parquet"
+    with publishing(path) as draft:
+        pyarrow.parquet.write_table(from_frame(frame), draft)
+    return path
+
+
+def _run_flow(name: str, warm_up: Sequence[str] = (), **parameters: Any) -> Any:
+    api = find_api()
+    flow = getattr(import_module("trainshed.flows.deployed"), name)
+    if api.child:  # the time that the server takes to start is free
+        for module in warm_up:
+            import_module(module)
+    with connected(api):
+        return flow(**parameters)

@@ -1,0 +1,227 @@
+"""The command line. It imports next to nothing until the arguments have been checked."""
+
+import argparse
+import errno
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainshed.errors import Diverged, InputError, Outage
+
+if TYPE_CHECKING:
+    from trainshed.result import Result
+
+Arguments = argparse.Namespace
+
+_MODEL = "a recipe's name or file"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="trainshed", description="From a recipe and raw files to a model that keeps itself fresh."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Arguments], None], **positionals: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        added.set_defaults(run=run)
+        for name, help_text in positionals.items():
+            if name == "overrides":
+                added.add_argument(name, nargs="*", metavar="key=value", help=help_text)
+            else:
+                added.add_argument(name, metavar=name.upper(), help=help_text)
+        return added
+
+    def with_json(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        added.add_argument("--json", action="store_true", help="print one JSON object on standard output")
+        return added
+
+    settings = "settings for this run, such as train.epochs=5"
+    added = with_json(command(demo, overrides=settings))
+    added.add_argument("--folder", type=Path, default="trainshed-demo", help="for the data and recipes (%(default)s)")
+    added = command(
+        init,
+        file="a data file, folder or quoted glob",
+        overrides="settings to include, such as data.time=day",
+    )
+    added.add_argument("--label", required=True, metavar="COLUMN", help="the column to predict")
+    added.add_argument("-o", "--output", help="the recipe to write; by default named after the data")
+    with_json(command(train, recipe="a YAML file", overrides=settings))
+    with_json(command(retrain, recipe="a YAML file", overrides=settings))
+    added = command(
+        predict,
+        model="a name (its champion), an MLflow URI or a folder",
+        input="a data file",
+        overrides="how to read it, such as data.encoding=cp1252",
+    )
+    added.add_argument(
+        "-o", "--output", type=Path, help=".csv, .tsv, .jsonl or .parquet; by default CSV on standard output"
+    )
+    added = command(up)
+    added.add_argument(
+        "recipes", nargs="*", type=Path, metavar="RECIPE", help="recipes to deploy, with their schedules"
+    )
+    added.add_argument("--host", default="127.0.0.1", help="beyond loopback, set TRAINSHED_LOGIN to user:password")
+    added.add_argument("--prefect-port", type=int, default=4200, metavar="PORT", help="default: %(default)s")
+    added.add_argument("--mlflow-port", type=int, default=5000, metavar="PORT", help="default: %(default)s")
+    with_json(command(status)).add_argument("model", nargs="?", metavar="MODEL", help=f"{_MODEL}; by default all")
+    command(rollback, model=_MODEL).add_argument("--reason", default="", help="shown by `status`")
+    added = command(promote, model=_MODEL)
+    added.add_argument("version", nargs="?", type=int, metavar="VERSION", help="by default the champion stays")
+    added.add_argument("--reason", default="", help="shown by `status`")
+    command(release, model=_MODEL, file="its path or name")
+    return parser
+
+
+def demo(arguments: Arguments) -> None:
+    """train on real flight data"""
+    from trainshed import api
+    from trainshed.servers.prefect_api import find_api
+
+    find_api()  # starts while the data is written
+    from trainshed.demo import write_demo
+
+    recipe = write_demo(arguments.folder)
+    _show(api.train(recipe, arguments.overrides), arguments.json, str(recipe))
+
+
+def init(arguments: Arguments) -> None:
+    """write a commented recipe for a data file"""
+    from trainshed import api
+
+    recipe = api.init(arguments.file, arguments.label, arguments.overrides, output=arguments.output)
+    print(f"Wrote {recipe}. Look it over, then: trainshed train {recipe}")
+
+
+def train(arguments: Arguments) -> None:
+    """run the whole pipeline from scratch, or resume an interrupted run"""
+    from trainshed import api
+
+    _show(api.train(arguments.recipe, arguments.overrides), arguments.json, arguments.recipe)
+
+
+def retrain(arguments: Arguments) -> None:
+    """continue from the champion on new rows; skip when nothing changed"""
+    from trainshed import api
+
+    _show(api.retrain(arguments.recipe, arguments.overrides), arguments.json, arguments.recipe)
+
+
+def predict(arguments: Arguments) -> None:
+    """score a file"""
+    from trainshed import api
+    from trainshed.data.writers import write_rows
+
+    if arguments.output and arguments.output.resolve() == Path(arguments.input).resolve():
+        raise InputError(f"{arguments.output} is the input; name another output file")
+    rows = write_rows(api.predict_blocks(arguments.model, Path(arguments.input), arguments.overrides), arguments.output)
+    if arguments.output:
+        print(f"Wrote {rows:,} predictions to {arguments.output}")
+
+
+def up(arguments: Arguments) -> None:
+    """start both UIs and a worker, and deploy recipes with their schedules"""
+    from trainshed.servers import up
+
+    def on_ready(prefect: str, mlflow: str) -> None:
+        print(f"Prefect: {prefect}\nMLflow:  {mlflow}\nReady. Press Ctrl-C to stop.", flush=True)
+
+    up.up(arguments.recipes, arguments.host, arguments.prefect_port, arguments.mlflow_port, on_ready)
+
+
+def status(arguments: Arguments) -> None:
+    """show what is live, what served when, and why"""
+    from trainshed import api
+    from trainshed.tracking.registry import model_names
+
+    found = [api.status(model) for model in ([arguments.model] if arguments.model else model_names())]
+    if arguments.json:
+        described = [model.model_dump(mode="json") for model in found]
+        print(json.dumps(described[0] if arguments.model else {"models": described}))
+    else:
+        print("\n\n".join(map(str, found)) or "No models yet.")
+
+
+def rollback(arguments: Arguments) -> None:
+    """make the previous champion live again, and hold promotions"""
+    from trainshed import api
+
+    print(api.rollback(arguments.model, arguments.reason))
+
+
+def promote(arguments: Arguments) -> None:
+    """make a version the champion by hand, and lift a rollback's hold"""
+    from trainshed import api
+
+    print(api.promote(arguments.model, arguments.version, arguments.reason))
+
+
+def release(arguments: Arguments) -> None:
+    """take in a file that was set aside"""
+    from trainshed import api
+
+    print(api.release(arguments.model, arguments.file))
+
+
+def _show(result: "Result", as_json: bool, recipe: str) -> None:
+    from trainshed.home import Home
+
+    if as_json:
+        print(result.model_dump_json())
+        return
+    if result.outcome == "skipped":
+        print(f"Skipped: {result.reason}.")
+        return
+    figures = [
+        f"{name} {'undefined' if value is None else f'{value:.4f}'}"
+        for name, value in result.metrics.items()
+        if name.startswith("test_")
+    ]
+    print(f"{result.outcome.capitalize()} {result.model_uri}: {result.reason}.\n{', '.join(figures)}")
+    home = Home.current()
+    first = f"run `trainshed up {recipe}` and open " if home.tracking_uri() == home.mlflow_store else ""
+    print(f"To browse the run, {first or 'open '}{result.run_url}")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looks up stderr each time: the progress bar swaps it, to keep lines above itself.
+        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+def _parse(argv: list[str] | None) -> Arguments:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse stops collecting them at the first option
+        arguments.overrides += rest
+    return arguments
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parse(argv)
+    # Prefect's own lines, tracebacks of bad input among them, go to its UI alone.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    logger = logging.getLogger("trainshed")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Console()]
+    try:
+        arguments.run(arguments)
+    except (InputError, Outage, Diverged) as error:
+        print(f"trainshed: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        advice = "; free some, and run the same command to resume" * (error.errno == errno.ENOSPC)
+        print(f"trainshed: {error}{advice}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("trainshed: interrupted", file=sys.stderr)
+        return 130
+    return 0

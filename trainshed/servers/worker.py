@@ -1,0 +1,97 @@
+"""The worker: `worker.py [QUEUE…]`. Before each poll it clears what would block or repeat a run."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import psutil
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.states import Cancelled, Crashed
+from prefect.workers.process import ProcessWorker
+
+from trainshed.home import Home, is_held
+from trainshed.servers.child import when_parent_ends
+from trainshed.servers.deployments import POOL
+from trainshed.tasks.attendance import close_dead_runs, tickets
+
+log = logging.getLogger(__name__)
+
+_STARTING_TIME = timedelta(seconds=90)
+
+
+class Worker(ProcessWorker):
+    type = "process"
+
+    async def get_and_submit_flow_runs(self) -> list[FlowRun]:
+        try:
+            await asyncio.to_thread(close_dead_runs)
+        except OSError:  # a full disk must not stop the polling
+            log.exception("Could not close dead runs")
+        await self._drop_missed_runs()
+        await self._close_orphans()
+        return await super().get_and_submit_flow_runs()
+
+    async def _runs(self, *states: StateType, **conditions: Any) -> list[FlowRun]:
+        state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(states)))
+        runs = await self.client.read_flow_runs(
+            work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[POOL])),
+            flow_run_filter=filters.FlowRunFilter(state=state, **conditions),
+        )
+        return [run for run in runs if not sys.argv[1:] or run.work_queue_name in sys.argv[1:]]
+
+    async def _drop_missed_runs(self) -> None:
+        """Of a schedule's overdue runs, the newest does the work of all."""
+        overdue = filters.FlowRunFilterNextScheduledStartTime.model_validate({"before_": datetime.now(UTC)})
+        while True:
+            runs = await self._runs(StateType.SCHEDULED, next_scheduled_start_time=overdue)
+            runs = [run for run in runs if run.auto_scheduled and not run.run_count]
+            runs.sort(key=lambda run: str(run.expected_start_time))
+            newest = {run.deployment_id: run for run in runs}
+            if not (missed := [run for run in runs if run is not newest[run.deployment_id]]):
+                return
+            for run in missed:
+                message = "A later run of the schedule does its work."
+                await self.client.set_flow_run_state(run.id, Cancelled(name="Superseded", message=message), force=True)
+
+    async def _close_orphans(self) -> None:
+        """Runs whose worker died: one that never started holds its queue, and a cancelled one never hears of it."""
+        alive = {ticket.flow_run_id: ticket for ticket in tickets() if is_held(ticket.lock)}
+        children = {child.pid for child in psutil.Process().children(recursive=True)}
+        # On a team's server, a running flow without a ticket here may be another machine's.
+        is_alone = Home.current().addresses().serves_prefect
+        for run in await self._runs(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
+            assert run.state
+            if ticket := alive.get(run.id):
+                if run.state.is_cancelling() and ticket.pid not in children:
+                    os.kill(ticket.pid, signal.SIGTERM)
+            elif (is_alone or run.state.is_pending()) and datetime.now(UTC) - run.state.timestamp > _STARTING_TIME:
+                has_ticket = any((known.flow_run_id, known.run_count) == (run.id, run.run_count) for known in tickets())
+                if not has_ticket:  # with one, `close_dead_runs` knows better how it ended
+                    await self.client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)
+
+
+def _stop() -> None:
+    """Interrupt the running flows, which close their runs; the next run resumes from the checkpoint."""
+    flows = psutil.Process().children()
+    for ticket in tickets():
+        if ticket.is_deployed and is_held(ticket.lock):
+            flows.append(psutil.Process(ticket.pid))
+    for flow in set(flows):
+        with suppress(psutil.NoSuchProcess):
+            flow.terminate()
+    for flow in psutil.wait_procs(flows, timeout=15)[1]:
+        flow.kill()
+    with suppress(Exception):
+        close_dead_runs()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    when_parent_ends(_stop)
+    asyncio.run(Worker(POOL, work_queues=sys.argv[1:], prefetch_seconds=0.001).start())

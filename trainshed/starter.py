@@ -1,0 +1,82 @@
+"""`trainshed init`: a commented recipe from a look at the data."""
+
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from trainshed.data.files import identify, list_files
+from trainshed.data.ingest import ingest
+from trainshed.data.prepare import infer_features
+from trainshed.data.selection import select
+from trainshed.errors import InputError
+from trainshed.models.registry import FAMILIES
+from trainshed.recipe.loading import make_recipe
+from trainshed.storage import publishing
+
+_MOST_FILES = 20
+
+
+def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence[str]) -> Path:
+    named = next(part for part in reversed(Path(data).absolute().parts) if re.match(r"[^*?.\[]", part))
+    name = re.sub(r"[^A-Za-z0-9]+", "-", re.split(r"[*?.\[]", named)[0]).strip("-").lower()[:100] or "model"
+    fields = {"name": name, "data": {"train": data, "label": label}, "model": {"family": "dlrm"}}
+    recipe = make_recipe(fields, overrides, Path.cwd(), {(): "init"})
+    output = output or Path(f"{recipe.name}.yaml")
+    if output.exists():
+        raise InputError(f"{output} exists; name another file with -o")
+    with tempfile.TemporaryDirectory() as scratch:
+        files = list(list_files(recipe.data).items())[:_MOST_FILES]
+        sources = [
+            ingest(identify(path, side, Path(scratch)), recipe.data.reading, Path(scratch)) for path, side in files
+        ]
+        features, giveaways = infer_features(select(sources, recipe.data, None, time.time(), 0), recipe.data)
+
+    settings = recipe.model_dump(mode="json", exclude_defaults=True)
+    section = settings["data"]
+    for side in ("train", "valid", "test"):
+        if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(side, [])]:
+            section[side] = paths[0] if len(paths) == 1 else paths
+    roles = {"dates" if role == "date" else role: columns for role, columns in features.roles.items() if columns}
+    section |= {"task": features.target.task, **roles}
+    if ignored := [*section.get("ignore", []), *features.left_out]:
+        section["ignore"] = ignored
+    notes = {
+        "train": "files, folders or globs, relative to this recipe",
+        "task": "binary, multiclass or regression",
+        "ignore": "; ".join(f"{column} {reason}" for column, reason in features.left_out.items()),
+    }
+    lines = [
+        _line("name", recipe.name, "the MLflow experiment, the model and the Prefect deployments"),
+        "data:",
+    ]
+    lines += [f"  {_line(key, section.pop(key), notes.get(key))}" for key in ("train", "label", "task")]
+    if "time" not in section:
+        lines.append(
+            f"  # {_line('time', roles.get('dates', ['COLUMN'])[0], 'hold out the newest rows, not a random share')}"
+        )
+    lines += [f"  {_line(key, value, notes.get(key))}" for key, value in section.items()]
+    lines += [
+        f"  # {json.dumps(column)} alone gives away the label: ignore it unless it is known at prediction time"
+        for column in giveaways
+    ]
+    lines += ["model:", f"  {_line('family', recipe.model.family, ', '.join(FAMILIES))}"]
+    lines += [f"  {_line(key, value)}" for key, value in settings["model"].items()]
+    lines += [_line(key, value) for key, value in settings.items() if key not in ("name", "data", "model")]
+    if "train" not in settings:
+        lines.append("# train: {epochs: 20, early_stopping: {patience: 3}}")
+    if "schedule" not in settings:
+        lines.append('# schedule: {cron: "0 3 * * *", timezone: UTC}  # retrains while `trainshed up` runs')
+    with publishing(output) as draft:
+        draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return output
+
+
+def _line(key: str, value: object, note: str | None = None) -> str:
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=100).strip()[1:-1]
+    return f"{key}: {text.replace(chr(10), chr(10) + '  ')}" + (f"  # {' '.join(note.split())}" if note else "")

@@ -1,0 +1,85 @@
+"""An exported model on local disk, run by the code that it carries."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import yaml
+
+from trainshed.data.encoder import Features
+from trainshed.data.lineage import Lineage
+from trainshed.data.notation import Floats
+from trainshed.errors import CellError, InputError
+from trainshed.recipe.schema import Recipe
+from trainshed.storage import Document
+
+DATA_FOLDER = "data/trainshed"
+
+
+class Origin(Document):
+    """What a later run needs to know about how a model came to be."""
+
+    FILE: ClassVar[str] = "origin.json"
+    recipe: Recipe
+    checkpoint: str  # the run's best, which also holds the optimizer's state
+    rebuilt_at: float  # when its line last trained from scratch
+    skill: float
+
+
+class ExportedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = folder / DATA_FOLDER
+        if not (self.data / Features.FILE).exists():
+            raise InputError(f"{folder} is not a model that Trainshed exported")
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.read(self.data)
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage.read(self.data)
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.read(self.data)
+
+    @cached_property
+    def _predictor(self) -> Any:
+        """As `mlflow.pyfunc` loads it, less the second or so that importing MLflow takes."""
+        flavour = yaml.load((self.folder / "MLmodel").read_bytes(), yaml.CSafeLoader)["flavors"]["python_function"]
+        code = str(self.folder / flavour["code"])
+        sys.path.insert(0, code)
+        try:
+            return importlib.import_module(flavour["loader_module"])._load_pyfunc(str(self.data))
+        finally:
+            sys.path.remove(code)
+
+    def scores(self, rows: pa.Table) -> Floats:
+        with _our_errors():
+            return np.asarray(self._predictor.scores(rows))
+
+    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
+        with _our_errors():
+            return pd.DataFrame(self._predictor.predict(rows))
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    """The model's code has copies of our error classes."""
+    try:
+        yield
+    except ValueError as error:
+        if type(error).__name__ == CellError.__name__:
+            raise CellError(*error.args) from None
+        if type(error).__name__ == InputError.__name__:
+            raise InputError(*error.args) from None
+        raise

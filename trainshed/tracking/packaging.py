@@ -1,0 +1,93 @@
+"""Writing a trained model as a self-contained MLflow model, and checking it as its users will load it."""
+
+import tempfile
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+
+from trainshed.data.cells import Cells, is_list
+from trainshed.data.encoder import Encoder, Features
+from trainshed.data.notation import matches
+from trainshed.models.family import Family
+from trainshed.source_code import bundle
+
+# Never `trainshed`: that name on a public index is not ours. The model carries its own code.
+_REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
+_TOLERANCE = 1e-5
+
+
+class ExportMismatch(RuntimeError):
+    pass
+
+
+def save_model(data: Path, family: Family, example: pa.Table, destination: Path) -> None:
+    """`data` holds what the learner exported."""
+    encoder = Encoder.read(data)
+    rows = plain_frame(example, encoder.features)
+    outputs = encoder.features.target.predictions(encoder.features.target.constant_scores(1))
+    kinds = {"b": "boolean", "i": "long", "f": "double"}
+    signature = ModelSignature(
+        Schema([ColSpec(_input_type(encoder, name), name) for name in encoder.features.columns]),
+        Schema([ColSpec(kinds.get(outputs[name].dtype.kind, "string"), name) for name in outputs.columns]),
+    )
+    # A local version such as 2.13.0+cpu is on no index.
+    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.REQUIREMENTS)]
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        package = bundle(Path(scratch), family.predictor_module)
+        mlflow.pyfunc.save_model(
+            str(destination),
+            loader_module=family.predictor_module.replace("trainshed", package.name, 1),
+            data_path=str(data),
+            code_paths=[str(package)],
+            signature=signature,
+            input_example=rows,
+            pip_requirements=requirements,
+        )
+
+
+def _input_type(encoder: Encoder, column: str) -> AnyType | str:
+    """MLflow refuses an integer where it expects a double or a string, so the encoder does the checking.
+
+    Only ids that would not survive being read as numbers are declared as text.
+    """
+    if column in encoder.features.categorical:
+        entries = encoder.vocabulary.entries
+        ids = entries["text"].filter(np.asarray(entries["field"]) == encoder.features.fields.index(column))
+        if matches(ids, r"^(0\d+|\d+[eE]\d+)$").any():
+            return "string"
+    return AnyType()
+
+
+def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:
+    """The feature columns as a caller would send them, whatever the file's own notation."""
+    cells = Cells(rows)
+    columns: dict[str, object] = {feature.column: cells.numbers(feature.column) for feature in features.numeric}
+    for column in features.categorical + features.multi_valued:
+        if is_list(cells.field(column).type):
+            columns[column] = rows[cells.field(column).name].to_pylist()
+        else:
+            coded = cells.coded(column)
+            columns[column] = coded.texts.take(coded.codes).to_pandas()
+    for column in features.roles["date"]:
+        columns[column] = pd.to_datetime(np.floor(cells.times(column)), unit="s").strftime("%Y-%m-%d %H:%M:%S")
+    return pd.DataFrame(columns)
+
+
+def check_answers(exported: pd.DataFrame, trainers: pd.DataFrame, scale: float) -> None:
+    numbers = [name for name in trainers if trainers[name].dtype.kind == "f"]
+    gap = np.abs(exported[numbers].to_numpy() - trainers[numbers].to_numpy()).max() / scale
+    if not gap <= _TOLERANCE:
+        raise ExportMismatch(f"the exported model's answers differ from the trainer's by up to {gap:.2g}")
+
+
+def predict_through_mlflow(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    answers: pd.DataFrame = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True).predict(rows)
+    return answers

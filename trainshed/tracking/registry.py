@@ -1,0 +1,118 @@
+"""A registered model: its versions, its champion, and what Trainshed notes on it.
+
+The notes are tags, so that every machine that shares the MLflow server sees them.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import Literal
+
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from trainshed.errors import InputError
+from trainshed.storage import publishing
+from trainshed.tracking.client import is_absent, mlflow_client
+from trainshed.tracking.standing import CHAMPION, NOTES, Serving, Standing
+
+_MOST_HISTORY = 200
+
+
+def read_standing(name: str) -> Standing:
+    with mlflow_client() as client:
+        try:
+            model = client.get_registered_model(name)
+        except MlflowException as error:
+            if is_absent(error):
+                return Standing(name=name)
+            raise
+    notes = {key: json.loads(model.tags[tag]) for key in NOTES if (tag := f"trainshed.{key}") in model.tags}
+    return Standing(name=name, exists=True, champion=model.aliases.get(CHAMPION), **notes)
+
+
+def _ensure_model(client: MlflowClient, name: str) -> None:
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def write_notes(standing: Standing, *keys: str) -> None:
+    notes = standing.model_dump(mode="json", include=set(keys))
+    with mlflow_client() as client:
+        if not standing.exists:
+            _ensure_model(client, standing.name)
+        for key in keys:
+            client.set_registered_model_tag(standing.name, f"trainshed.{key}", json.dumps(notes[key]))
+
+
+def make_champion(standing: Standing, version: int, action: Literal["promoted", "rolled back"], reason: str) -> None:
+    """The history comes first: a crash between the two leaves the old champion, and an entry that a repeat reuses."""
+    history = standing.true_history()
+    standing.history = [
+        *history,
+        Serving(version=version, since=time.time(), action=action, reason=reason[:300]),
+    ][-_MOST_HISTORY:]
+    write_notes(standing, "history")
+    with mlflow_client() as client:
+        client.set_registered_model_alias(standing.name, CHAMPION, str(version))
+    standing.champion = version
+
+
+def get_version(name: str, version: int) -> ModelVersion:
+    with mlflow_client() as client:
+        try:
+            return client.get_model_version(name, str(version))
+        except MlflowException as error:
+            if is_absent(error):
+                raise InputError(f"{name} has no version {version}") from None
+            raise
+
+
+def all_versions(name: str) -> list[ModelVersion]:
+    """Newest first."""
+    with mlflow_client() as client:
+        versions = client.search_model_versions(f"name = '{name}'")
+    return sorted(versions, key=lambda version: -int(version.version))
+
+
+def model_names() -> list[str]:
+    with mlflow_client() as client:
+        models = client.search_registered_models(max_results=1_000)
+    return [model.name for model in models if any(tag.startswith("trainshed.") for tag in model.tags)]
+
+
+def logged_model_of(client: MlflowClient, run_id: str) -> str | None:
+    outputs = client.get_run(run_id).outputs
+    return outputs.model_outputs[0].model_id if outputs and outputs.model_outputs else None
+
+
+def register(name: str, folder: Path, run_id: str, experiment_id: str, step: int) -> int:
+    """Upload the run's model and give it a version, unless it has one."""
+    with mlflow_client() as client:
+        _ensure_model(client, name)
+        if found := client.search_model_versions(f"name = '{name}' and run_id = '{run_id}'"):
+            return int(found[0].version)
+        earlier = client.search_logged_models([experiment_id], f"source_run_id = '{run_id}'")
+        logged = earlier[0] if earlier else client.create_logged_model(experiment_id, name, run_id)
+        description = Model.load(folder)
+        description.run_id, description.model_id = run_id, logged.model_id
+        with publishing(folder / "MLmodel") as draft:
+            description.save(draft)
+        client.log_model_artifacts(logged.model_id, str(folder))
+        client.finalize_logged_model(logged.model_id, "READY")
+        if not (earlier and logged_model_of(client, run_id)):
+            client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step)])
+        created = client.create_model_version(name, logged.artifact_location, run_id, model_id=logged.model_id)
+        return int(created.version)
+
+
+def note_verdict(name: str, version: int, outcome: str, reason: str) -> None:
+    with mlflow_client() as client:
+        client.set_model_version_tag(name, str(version), "outcome", outcome)
+        client.update_model_version(name, str(version), reason)

@@ -1,0 +1,103 @@
+"""An MLflow run's life. Every call here is safe to repeat."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
+
+from trainshed.data.files import SIDES
+from trainshed.data.source import Source
+from trainshed.errors import InputError
+from trainshed.home import Home
+from trainshed.recipe.schema import Recipe
+from trainshed.storage import Record, fingerprint
+from trainshed.tracking.client import mlflow_client
+
+JOB_TAG = "trainshed.job"
+# Without it, MLflow's UI opens an experiment on its views for generative AI.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+
+
+class Run(Record):
+    id: str
+    experiment_id: str
+    artifact_uri: str
+
+    @property
+    def url(self) -> str:
+        return f"{Home.current().mlflow_ui()}/#/experiments/{self.experiment_id}/runs/{self.id}"
+
+
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    home = Home.current()
+    if (experiment := client.get_experiment_by_name(name)) is None:
+        is_local = home.uses_own_mlflow() or home.tracking_uri().startswith("sqlite:")
+        location = (home.root / "artifacts" / name).as_uri() if is_local else None
+        return str(client.create_experiment(name, location, _EXPERIMENT_TAGS))
+    if experiment.lifecycle_stage != "active":
+        raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or give the recipe a new name")
+    return str(experiment.experiment_id)
+
+
+def open_run(name: str, job: str, title: str, tags: Mapping[str, str]) -> Run:
+    """Start the job's run, or reopen the one that it had."""
+    with mlflow_client() as client:
+        experiment = _experiment_id(client, name)
+        if found := client.search_runs([experiment], f"tags.`{JOB_TAG}` = '{job}'", max_results=1):
+            info = found[0].info
+            client.update_run(info.run_id, status="RUNNING")
+            client.log_batch(info.run_id, tags=[RunTag(*tag) for tag in tags.items()])
+        else:
+            info = client.create_run(experiment, tags={**tags, JOB_TAG: job}, run_name=title).info
+    return Run(id=info.run_id, experiment_id=experiment, artifact_uri=info.artifact_uri)
+
+
+def close_run(run_id: str, status: str, tags: Mapping[str, str] | None = None) -> None:
+    with mlflow_client() as client:
+        if tags:
+            client.log_batch(run_id, tags=[RunTag(key, value[:5_000]) for key, value in tags.items()])
+        client.set_terminated(run_id, status)
+
+
+def close_abandoned_run(name: str, job: str, status: str) -> None:
+    with mlflow_client() as client:
+        if experiment := client.get_experiment_by_name(name):
+            query = f"tags.`{JOB_TAG}` = '{job}' and attributes.status = 'RUNNING'"
+            for run in client.search_runs([experiment.experiment_id], query):
+                client.set_terminated(run.info.run_id, status)
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            yield Param(f"{prefix}{key}", (value if isinstance(value, str) else json.dumps(value))[:6_000])
+
+
+def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[Source]) -> None:
+    """Parameters and data digests. Only what a resumed run cannot change: MLflow refuses to."""
+    settings = recipe.model_dump(mode="json", include={"data", "model", "train", "gate", "retrain"})
+    del settings["train"]["device"], settings["train"]["checkpoint"]
+    inputs = []
+    for side in SIDES:
+        if files := [source for source in sources if source.side == side]:
+            dataset = Dataset(
+                name=f"{recipe.name}-{side}",
+                digest=fingerprint([file.digest for file in files]),  # MLflow's own reads only 10,000 rows
+                source_type="local",
+                source=json.dumps({"uri": getattr(recipe.data, side)[0]}),
+                profile=json.dumps({"files": len(files), "num_rows": sum(file.manifest.rows for file in files)}),
+            )
+            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", side)]))
+    with mlflow_client() as client:
+        client.log_batch(run.id, params=list(_flattened({**settings, **facts})))
+        client.log_inputs(run.id, inputs)
+
+
+def log_files(run: Run, folder: Path) -> None:
+    with mlflow_client() as client:
+        client.log_artifacts(run.id, str(folder))

@@ -1,0 +1,22 @@
+"""MLflow's server as one lean process, on the home's store."""
+
+import os
+from typing import Any
+
+from trainshed.home import Home
+
+
+def application() -> Any:
+    home = Home.current()
+    os.environ.update(
+        _MLFLOW_SERVER_FILE_STORE=home.mlflow_store,
+        _MLFLOW_SERVER_ARTIFACT_ROOT=(home.root / "artifacts").as_uri(),
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+        MLFLOW_SERVER_DISABLE_SECURITY_MIDDLEWARE="true",  # the guard is stricter: this admits any local port's pages
+    )
+    from mlflow.server.asgi import app  # reads the environment as it is imported
+    from mlflow.server.handlers import initialize_backend_stores
+
+    with home.lock("mlflow-schema"):
+        initialize_backend_stores(home.mlflow_store, home.mlflow_store, os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"])
+    return app

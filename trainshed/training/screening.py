@@ -1,0 +1,94 @@
+"""Checking a new file against what the champion saw, before any of it is trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.encoder import Encoder
+from trainshed.data.lineage import Lineage
+from trainshed.data.notation import Floats
+from trainshed.data.profile import Change, Profile
+from trainshed.data.rows import Rows
+from trainshed.data.selection import Selection
+from trainshed.data.source import Source
+from trainshed.data.target import Target
+from trainshed.errors import listing
+from trainshed.training.comparison import skill
+
+_MOST_ROWS = 20_000
+_ENOUGH_ROWS = 30
+# In standard errors: noise all but never reaches the first, and a signal of the second all but never misses it.
+NOISE = 3.5
+_PLAIN_SIGNAL = 8
+
+
+@dataclass
+class Arrival:
+    """A sample of a file's new rows, as the champion encodes and scores them."""
+
+    rows: Rows
+    scores: Floats
+    offered: int  # with those that lack a label
+
+
+def sample_arrival(
+    source: Source,
+    selection: Selection,
+    lineage: Lineage,
+    encoder: Encoder,
+    score: Callable[[pa.Table], Floats],
+    most: int = _MOST_ROWS,
+) -> Arrival | None:
+    """None where the file has no new row that is ready."""
+    is_new = ~lineage.known_rows(source)
+    if selection.split.time:
+        times = source.times(selection.split.time)
+        is_new = (is_new | (times > lineage.split.newest)) & (times <= selection.split.newest)
+    if not (count := np.count_nonzero(is_new)):
+        return None
+    random = np.random.default_rng(0)
+    blocks, scores, offered = [], [], 0
+    for part in source.parts():
+        chosen = np.flatnonzero(is_new[part.span])
+        if len(chosen := chosen[random.random(len(chosen)) * count < most]):
+            with part.cells(chosen) as cells:
+                rows, usable = encoder.encode_labelled(cells)
+            blocks.append(rows)
+            scores.append(score(cells.table.take(usable)))
+            offered += len(chosen)
+    return Arrival(Rows.joined(blocks), np.concatenate(scores), offered) if blocks else None
+
+
+def emptied_columns(changes: dict[str, Change], arrival: Arrival) -> str | None:
+    if len(arrival.rows) < _ENOUGH_ROWS:
+        return None
+    emptied = [name for name, change in changes.items() if change.missing_before < 0.5 and change.missing_now > 0.99]
+    return f"{listing(emptied)} is empty, which was filled for the champion" if emptied else None
+
+
+def odd_labels(arrival: Arrival, target: Target, profile: Profile) -> str | None:
+    labels = arrival.rows.labels
+    if not len(labels):
+        return "no row has a label"
+    if len(labels) < _ENOUGH_ROWS:
+        return None
+    if target.task == "regression":
+        if abs(labels.mean() - profile.label_mean) > 10 * target.scale:
+            return f"the mean label is {labels.mean():.4g}, and was {profile.label_mean:.4g} for the champion"
+    elif target.task == "binary":
+        for index, before in enumerate([1 - profile.label_mean, profile.label_mean]):
+            now, expected = int(np.count_nonzero(labels == index)), before * len(labels)
+            if max(now, expected) >= _ENOUGH_ROWS and not expected / 10 <= now <= expected * 10:
+                share = now / len(labels)
+                return f"{share:.1%} of the labels are {target.classes[index]}, against {before:.1%} for the champion"
+    if np.ptp(labels) == 0 and (not target.classes or (1 - target.prior[int(labels[0])]) * len(labels) >= _ENOUGH_ROWS):
+        return "every row has the same label"
+    return None
+
+
+def defeats_champion(arrival: Arrival, usual_skill: float) -> bool:
+    """Whether the champion does no better than chance, on enough rows that it plainly should."""
+    root = np.sqrt(len(arrival.rows))
+    return bool(usual_skill * root > _PLAIN_SIGNAL and skill(arrival.scores, arrival.rows.labels) * root < NOISE)
