@@ -53,7 +53,10 @@ def check(intake: Intake) -> Intake:
         scores = np.concatenate([arrival.scores for arrival in arrivals])
         task = champion.features.target.task
         intake.champion_on_new_rows = evaluate(task, scores, rows.labels, rows.weights.astype(np.float64))
-        intake.drift = screen.profile.changes(rows, champion.features)
+        changes = screen.profile.changes(rows, champion.features)
+        # A new day always differs in its weekday.
+        calendar = {feature.name for feature in champion.features.calendar}
+        intake.drift = {name: change for name, change in changes.items() if name not in calendar}
         log.info("The champion on the new rows: %s", describe(intake.champion_on_new_rows))
         if drifted := [name for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT]:
             log.info("Drifted since the champion: %s", listing(drifted))

@@ -1,6 +1,7 @@
 """Open the MLflow run, and train."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
 from trainshed.tracking.registry import get_version
 from trainshed.tracking.runs import Run, log_setup, open_run
 from trainshed.training.checkpoints import Position, read_state
+from trainshed.training.learner import State
 from trainshed.training.loop import fit
 
 log = logging.getLogger(__name__)
@@ -45,18 +47,28 @@ def start_run(job: Job) -> Run:
 
 @stage
 def train(job: Job, run: Run) -> Position:
-    recipe, champion = job.recipe, job.intake.champion
+    recipe = job.recipe
     learner = recipe.model.learner(job.data, recipe.train)
-    if job.is_warm and champion and job.checkpoints.latest() is None:
-        parent = get_version(recipe.name, job.intake.listing.standing.require_champion())
-        learner.restore(
-            read_state(fetch_run_artifacts(str(parent.run_id), f"{CHECKPOINTS}/{champion.origin.checkpoint}"))
-        )
     journal = Journal(run, job.folder)
     journal.record({f"champion_new_{name}": value for name, value in job.intake.champion_on_new_rows.items()}, 0)
     with Courier(run, journal, job.checkpoints):
-        position = fit(learner, recipe.train, job.checkpoints, journal.record)
+        position = fit(
+            learner,
+            recipe.train,
+            job.checkpoints,
+            journal.record,
+            partial(_parents_state, job) if job.is_warm else None,
+        )
         if not job.test_scores_file.exists():
             with publishing(job.test_scores_file) as draft:
                 np.save(draft, learner.scores("test"))
     return position
+
+
+def _parents_state(job: Job) -> State:
+    """From its best checkpoint, which has the optimizer's state as well as the exported weights."""
+    assert job.intake.champion
+    version = get_version(job.recipe.name, job.intake.listing.standing.require_champion())
+    return read_state(
+        fetch_run_artifacts(str(version.run_id), f"{CHECKPOINTS}/{job.intake.champion.origin.checkpoint}")
+    )

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from trainshed.data.files import identify, list_files
-from trainshed.data.ingest import ingest
+from trainshed.data.ingest import ingest_all
 from trainshed.data.prepare import infer_features
 from trainshed.data.selection import select
 from trainshed.errors import InputError
@@ -31,10 +30,7 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     if output.exists():
         raise InputError(f"{output} exists; name another file with -o")
     with tempfile.TemporaryDirectory() as scratch:
-        files = list(list_files(recipe.data).items())[:_MOST_FILES]
-        sources = [
-            ingest(identify(path, side, Path(scratch)), recipe.data.reading, Path(scratch)) for path, side in files
-        ]
+        sources = ingest_all(recipe.data, Path(scratch), _MOST_FILES)
         features, giveaways = infer_features(select(sources, recipe.data, None, time.time(), 0), recipe.data)
 
     settings = recipe.model_dump(mode="json", exclude_defaults=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,8 @@ def as_text(values: pa.Array) -> pa.Array:
     if not is_text(values.type):
         return values.cast(pa.string())
     texts = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if pc.all(pc.string_is_ascii(texts)).as_py() is False:
+        texts = pa.array([text and normalize("NFC", text) for text in texts.to_pylist()], pa.string())
     if (respell := matches(texts, r"(?i)^(-?\d+\.0|true|false)$")).any():
         respelt = pc.replace_substring(pc.utf8_lower(texts.filter(respell)), ".0", "")
         texts = pc.replace_with_mask(texts, respell, respelt)

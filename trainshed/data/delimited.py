@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import IO
@@ -38,7 +38,7 @@ def text_lines(opener: Opener, encoding: str) -> Iterator[str]:
             if len(line) == BLOCK_BYTES:
                 raise LineError(number, f"the line is longer than the limit of {BLOCK_BYTES >> 20} MiB")
             if _UNDECODED.search(line):
-                raise LineError(number, "the text is in another encoding; set data.encoding (cp1252, utf-16)")
+                raise LineError(number, f"not {encoding.removesuffix('-sig')} text; set data.encoding (cp1252, utf-16)")
             yield line
 
 
@@ -49,13 +49,21 @@ class Layout:
     lines_before_rows: int
 
 
-def _records(lines: Iterator[str], delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+def _records(lines: Iterable[str], delimiter: str, is_whole_file: bool = True) -> Iterator[tuple[int, int, list[str]]]:
     """Each non-empty record, after its first line and the line that follows it."""
-    reader = csv.reader(lines, delimiter=delimiter)
-    start = 0
+    start, ran_out = 0, False
+
+    def watched() -> Iterator[str]:
+        nonlocal ran_out
+        yield from lines
+        ran_out = is_whole_file
+
+    reader = csv.reader(watched(), delimiter=delimiter)
     try:
         for fields in reader:
             if fields:
+                if ran_out and fields[-1].endswith("\n"):
+                    raise csv.Error
                 yield start, reader.line_num, fields
             start = reader.line_num
     except csv.Error:
@@ -71,7 +79,7 @@ def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
     lines = list(islice(text_lines(opener, settings.encoding), _SAMPLE_ROWS))
     candidates = []
     for delimiter in settings.delimiter or dict.fromkeys(usual + _DELIMITERS):
-        records = [record for record in _records(iter(lines), delimiter) if _filled(record[2])]
+        records = [record for record in _records(lines, delimiter, is_whole_file=False) if _filled(record[2])]
         if not records:
             raise InputError("the file is empty")
         widths = Counter(len(fields) for _, _, fields in records)
@@ -133,10 +141,16 @@ class DelimitedFile:
                 pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader,
             ):
                 for batch in reader:
+                    if batch.num_rows and (batch.columns[-1][-1].as_py() or "").endswith("\n"):
+                        self._check_lines()  # a quote that never closes swallows the rest of the file
                     yield pa.Table.from_batches([batch])
         except (pa.ArrowInvalid, UnicodeError):
-            if sum(1 for _ in self._row_lines()):  # raises the same fault, with its line
+            if self._check_lines():
                 raise
+
+    def _check_lines(self) -> int:
+        """Raise the first fault with its line, or else return the number of rows."""
+        return sum(1 for _ in self._row_lines())
 
     def _on_uneven_row(self, row: pyarrow.csv.InvalidRow) -> str:
         if not row.text.replace(self.layout.delimiter, "").strip():

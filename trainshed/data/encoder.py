@@ -56,6 +56,10 @@ class Calendar(Record):
     column: str
     part: CalendarPart
 
+    @property
+    def name(self) -> str:
+        return f"{self.column}.{self.part}"
+
     def coded(self, times: Floats) -> Coded:
         whole = np.floor(np.nan_to_num(times)).astype(np.int64)
         days = whole // 86_400
@@ -86,8 +90,7 @@ class Features(Document):
     @property
     def fields(self) -> list[str]:
         """The names of the vocabulary's fields, in order."""
-        calendar = [f"{feature.column}.{feature.part}" for feature in self.calendar]
-        return self.categorical + calendar + self.multi_valued
+        return [*self.categorical, *(feature.name for feature in self.calendar), *self.multi_valued]
 
     @property
     def roles(self) -> dict[str, list[str]]:

@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from trainshed.data.arrow_files import write_arrow
 from trainshed.data.cells import is_text
 from trainshed.data.delimited import DelimitedFile, LineError
-from trainshed.data.files import DataFile, file_state, format_of
+from trainshed.data.files import DataFile, file_state, format_of, identify, list_files
 from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import JsonLinesFile, members, open_table
-from trainshed.data.settings import ReadSettings
+from trainshed.data.settings import DataSettings, ReadSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
 from trainshed.errors import FileError, InputError
 from trainshed.source_code import code_digest
@@ -48,6 +48,12 @@ def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
                 if file_state(Path(file.path)) != file.state:
                     raise ChangedWhileRead(file.path, "the file changed while it was being read")
     return Source(**file.model_dump(), folder=folder)
+
+
+def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> list[Source]:
+    """Every file that the settings name, for use outside a flow."""
+    files = list(list_files(settings).items())[:most]
+    return [ingest(identify(path, side, cache / "digests"), settings.reading, cache) for path, side in files]
 
 
 def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:

@@ -14,7 +14,7 @@ from trainshed.data.lineage import TRAIN, UNUSED, Lineage, SeenFile, Split
 from trainshed.data.notation import EARLIEST_DATE, Floats
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
-from trainshed.errors import InputError
+from trainshed.errors import FileError, InputError
 from trainshed.storage import Record, fingerprint
 
 _CHUNK_ROWS = 4_000_000
@@ -147,8 +147,10 @@ class _Timeline:
         self.oldest = self.oldest_waiting = inf
         self._keep = 2 * settings.split.max_rows + 1
         self._times, self._counts = np.zeros(0), np.zeros(0)
+        counted = None
         for source in sources:
             all_times = source.times(settings.time)
+            counted = source if 0 < np.nanmax(all_times[:100], initial=0) < 1e6 else counted
             known = champion.known_rows(source) if champion else np.broadcast_to(False, len(all_times))
             for start in range(0, len(all_times), _CHUNK_ROWS):
                 times = all_times[start : start + _CHUNK_ROWS]
@@ -164,6 +166,8 @@ class _Timeline:
             cause = "every row is younger than data.label_delay" if settings.label_delay else "no row has a time"
             raise InputError(f"data.time: {cause}")
         self.newest = float(self._times[-1])
+        if counted and self.newest > EARLIEST_DATE:  # a spreadsheet's day numbers, say
+            raise FileError(counted.path, f"column {settings.time!r} holds plain numbers, where other files have dates")
         if self.newest < EARLIEST_DATE and (settings.label_delay or settings.window):
             raise InputError(f"data.time: label_delay and window need dates, and {settings.time!r} holds numbers")
 

@@ -8,6 +8,7 @@ Key = tuple[str | int, ...]
 
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
+_TOO_DEEP = f"nested past the limit of {MAX_DEPTH} levels"
 
 
 class YamlError(ValueError):
@@ -42,6 +43,8 @@ def parse(text: str) -> tuple[Any, dict[Key, int]]:
         root = yaml.compose(text, yaml.CBaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
+        if "nesting" in str(error.problem):  # the scanner reads ahead, and meets a limit of its own
+            raise YamlError(line + 1, _TOO_DEEP) from None
         has_tab = "\t" in "".join(text.splitlines()[line : line + 1])
         hint = "; indent with spaces, not tabs" if has_tab else "; quote a value that has * or : in it"
         raise YamlError(line + 1, f"not valid YAML: {error.problem}{hint}") from None
@@ -56,6 +59,4 @@ def _refuse_deep_nesting(text: str) -> None:
     for event in yaml.parse(text, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise YamlError(
-                event.start_mark.line + 1 if event.start_mark else 1, f"nested past the limit of {MAX_DEPTH} levels"
-            )
+            raise YamlError(event.start_mark.line + 1 if event.start_mark else 1, _TOO_DEEP)

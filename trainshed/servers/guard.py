@@ -18,7 +18,7 @@ class Guard:
         self._authorization = login and b"Basic " + base64.b64encode(login.encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["type"] == "lifespan" else self._refusal(Headers(scope=scope))
+        refusal = None if scope["type"] == "lifespan" else self._refusal(scope["path"], Headers(scope=scope))
         if refusal is None:
             await self._app(scope, receive, send)
         elif scope["type"] == "websocket":
@@ -26,13 +26,15 @@ class Guard:
         else:
             await refusal(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> PlainTextResponse | None:
+    def _refusal(self, path: str, headers: Headers) -> PlainTextResponse | None:
         host = headers.get("host", "")
         # A page can point a name of its own at 127.0.0.1, and would then count as the same origin.
         if self._is_loopback and urlsplit(f"//{host}").hostname not in LOOPBACK_NAMES:
             return PlainTextResponse("This server answers on loopback only.", 403)
         if "origin" in headers and urlsplit(headers["origin"]).netloc != host:
             return PlainTextResponse("Requests from other origins are refused.", 403)
+        if "/mlflow/assistant" in path:  # it can run shell commands on this machine
+            return PlainTextResponse("MLflow's assistant is off.", 403)
         given = headers.get("authorization", "").encode()
         if self._authorization and not secrets.compare_digest(given, self._authorization):
             return PlainTextResponse("A login is needed.", 401, {"WWW-Authenticate": 'Basic realm="Trainshed"'})

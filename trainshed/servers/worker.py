@@ -26,7 +26,9 @@ _STARTING_TIME = timedelta(seconds=90)
 
 
 class Worker(ProcessWorker):
-    type = "process"
+    @classmethod
+    def __dispatch_key__(cls) -> None:
+        """Serves process pools without replacing Prefect's own worker in its registry."""
 
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
         try:

@@ -20,7 +20,7 @@ from trainshed.models.family import Family
 from trainshed.source_code import bundle
 
 # Never `trainshed`: that name on a public index is not ours. The model carries its own code.
-_REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
+_REQUIREMENTS = ("mlflow-skinny", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
 _TOLERANCE = 1e-5
 
 

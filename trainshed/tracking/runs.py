@@ -28,7 +28,8 @@ class Run(Record):
 
     @property
     def url(self) -> str:
-        return f"{Home.current().mlflow_ui()}/#/experiments/{self.experiment_id}/runs/{self.id}"
+        page = f"experiments/{self.experiment_id}/runs/{self.id}"
+        return f"{Home.current().mlflow_ui()}/#/{page}?workflowType=machine_learning"
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:

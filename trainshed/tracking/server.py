@@ -12,6 +12,7 @@ def application() -> Any:
         _MLFLOW_SERVER_FILE_STORE=home.mlflow_store,
         _MLFLOW_SERVER_ARTIFACT_ROOT=(home.root / "artifacts").as_uri(),
         MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+        MLFLOW_ENABLE_AI_GATEWAY="false",
         MLFLOW_SERVER_DISABLE_SECURITY_MIDDLEWARE="true",  # the guard is stricter: this admits any local port's pages
     )
     from mlflow.server.asgi import app  # reads the environment as it is imported

@@ -113,7 +113,7 @@ class GradientLearner(TabularLearner):
             self._moments["exp_avg_sq"],
             [],
             self._moments["step"],
-            fused=self.device.type != "meta",
+            fused=True,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

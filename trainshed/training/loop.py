@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.errors import Diverged, InputError
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
-from trainshed.training.learner import Learner
+from trainshed.training.learner import Learner, State
 from trainshed.training.metrics import describe
 from trainshed.training.progress import Progress
 from trainshed.training.settings import Period, TrainSettings
@@ -22,12 +22,18 @@ _MOST_UPDATES_PER_REPORT = 500
 _SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
 
-def fit(learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report) -> Position:
-    """Train from the latest checkpoint, if there is one, and leave the learner at its best state.
+def fit(
+    learner: Learner,
+    settings: TrainSettings,
+    checkpoints: Checkpoints,
+    report: Report,
+    parent: Callable[[], State] | None = None,
+) -> Position:
+    """Train from the latest checkpoint, or else from `parent`'s state, and leave the learner at its best.
 
     An interruption is any exception: it passes through, and the last checkpoint stands.
     """
-    position = _Loop(learner, settings, checkpoints, report).run()
+    position = _Loop(learner, settings, checkpoints, report).run(parent)
     if position.best_updates is None:
         raise InputError(
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
@@ -52,12 +58,13 @@ class _Loop:
         self._batch_examples = 0
         self._saved_at = time.monotonic()
 
-    def run(self) -> Position:
+    def run(self, parent: Callable[[], State] | None) -> Position:
         if latest := self._checkpoints.latest():
             self._position = Position.read(latest)
             self._learner.restore(read_state(latest))
             log.info("Resuming from the checkpoint at update %d", self._position.updates)
-        else:
+        elif parent:
+            self._learner.restore(parent())
             self._validate()  # a fine-tuned model has to beat the one that it started from
             self._save()
         position = self._position

@@ -1,0 +1,48 @@
+"""Running and timing whole commands."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+TRAINSHED = [sys.executable, "-m", "trainshed"]
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float  # peak resident memory
+    output: str
+
+
+def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, str] | None = None) -> Timing:
+    started = time.perf_counter()
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | (environment or {})
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=errors, text=True)
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - started, status
+        if status:
+            errors.seek(0)
+            raise RuntimeError(f"{command} failed:\n{errors.read().decode()[-3000:]}")
+    return Timing(seconds, usage.ru_maxrss / 1024, output)
+
+
+@contextmanager
+def servers_up(folder: Path) -> Iterator[None]:
+    """An empty home with both servers and a worker up."""
+    os.environ.update(TRAINSHED_HOME=str(folder / "home"), PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="ERROR")
+    command = [*TRAINSHED, "up", "--prefect-port", "0", "--mlflow-port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as servers:
+        try:
+            assert any(line.startswith("Ready") for line in servers.stdout)
+            time.sleep(5)  # the worker is still importing
+            yield
+        finally:
+            servers.terminate()

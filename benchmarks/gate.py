@@ -1,0 +1,47 @@
+"""How often the gate promotes a model that is truly better or worse by 0.01 AUC (simulated scores)."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from trainshed.training.gate import Evidence, judge
+from trainshed.training.metrics import METRICS
+from trainshed.training.settings import GateSettings
+
+CHAMPIONS_AUC = 0.75
+POSITIVE_RATE = 0.25
+CORRELATION = 0.9
+
+
+def evidence_for(rows: int, gain: float, is_newer: bool, random: np.random.Generator) -> Evidence:
+    """Each model's score is the label times a distance, plus unit normal noise."""
+    labels = (random.random(rows) < POSITIVE_RATE).astype(float)
+    distances = np.array([2**0.5 * NormalDist().inv_cdf(auc) for auc in (CHAMPIONS_AUC, CHAMPIONS_AUC + gain)])
+    # The label already ties the two together; the noise supplies the rest of the correlation.
+    spread = POSITIVE_RATE * (1 - POSITIVE_RATE)
+    shared = CORRELATION * np.sqrt(np.prod(1 + spread * distances**2)) - spread * np.prod(distances)
+    raw = labels[:, None] * distances + random.multivariate_normal([0, 0], [[1, shared], [shared, 1]], rows)
+    log_odds = distances * raw - distances**2 / 2 + np.log(POSITIVE_RATE / (1 - POSITIVE_RATE))
+    champion, challenger = (1 / (1 + np.exp(-log_odds))).T
+    constant = np.full(rows, POSITIVE_RATE)
+    return Evidence(labels, np.ones(rows), challenger, constant, champion, has_newer_data=is_newer)
+
+
+def promotions(rows: int, gain: float, is_newer: bool, trials: int = 100) -> int:
+    random = np.random.default_rng(0)
+    verdicts = (
+        judge(evidence_for(rows, gain, is_newer, random), METRICS["auc"], GateSettings()) for _ in range(trials)
+    )
+    return sum(verdict.passed for verdict in verdicts)
+
+
+def main() -> None:
+    print("| Test rows | Newer data | Worse by 0.01 | Equal | Better by 0.01 |\n|---|---|---|---|---|")
+    for rows in (20_000, 500):
+        for is_newer in (True, False):
+            counts = " | ".join(str(promotions(rows, gain, is_newer)) for gain in (-0.01, 0, 0.01))
+            print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {counts} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "TRAINSHED_LOGIN", "TRAINSHED_HOME"):
+    os.environ.pop(name, None)
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+
+import trainshed  # noqa: E402, F401 (turns telemetry off)
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """One home and one real Prefect server for all tests, which keep apart by their recipes' names."""
+    from trainshed.servers.prefect_api import find_api, wait_until_serving
+
+    root = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRAINSHED_HOME", str(root))
+        api = find_api()
+    wait_until_serving(api.url, api.child)
+    yield {
+        "TRAINSHED_HOME": str(root),
+        "PREFECT_HOME": str(root / "client"),
+        "PREFECT_API_URL": api.url,
+        "PREFECT_API_AUTH_STRING": api.login,
+    }
+    api.child.stop()
+
+
+@pytest.fixture
+def project(shared_home, tmp_path, monkeypatch):
+    from tests.project import Project
+
+    for name, value in shared_home.items():
+        monkeypatch.setenv(name, value)
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def outside_data():
+    from pathlib import Path
+
+    if not (folder := os.environ.get("TRAINSHED_TEST_DATA")) or not Path(folder).is_dir():
+        pytest.skip("TRAINSHED_TEST_DATA is not set")
+    return Path(folder).resolve()

@@ -1,0 +1,204 @@
+import gzip
+import zipfile
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import assert_same_arrays, planted, prepared, saved
+from trainshed.data import delimited, readers
+from trainshed.data.cells import Cells
+from trainshed.data.files import identify, still_being_written
+from trainshed.data.ingest import ChangedWhileRead, ingest, ingest_all
+from trainshed.data.settings import DataSettings, ReadSettings
+from trainshed.errors import InputError
+
+CLEAN = planted(400)
+TEXT = CLEAN.to_csv(index=False)
+
+
+def table_of(folder, content, name="data.csv", **reading):
+    file = identify(saved(folder, content, name), "train", folder / ".digests")
+    return ingest(file, ReadSettings(**reading), folder / ".cache").parts()[0].table()
+
+
+def respelt(column, spelling):
+    return CLEAN.assign(**{column: pd.to_datetime(CLEAN["at"]).dt.strftime(spelling)}).to_csv(index=False)
+
+
+def zipped(folder):
+    with zipfile.ZipFile(folder / "data.zip", "w") as archive:
+        archive.writestr("a.csv", CLEAN[:150].to_csv(index=False))
+        archive.writestr("b.csv", CLEAN[150:].to_csv(index=False))
+        archive.writestr("__MACOSX/._a.csv", "\0")
+
+
+FORMS = {
+    "tsv": lambda folder: CLEAN.to_csv(folder / "data.tsv", sep="\t", index=False),
+    "parquet": lambda folder: (
+        CLEAN.set_axis(range(0, 800, 2)).iloc[list(range(400))].to_parquet(folder / "data.parquet")
+    ),
+    "jsonl": lambda folder: CLEAN.to_json(folder / "data.jsonl", orient="records", lines=True),
+    "gzip": lambda folder: saved(folder, gzip.compress(TEXT.encode()), "data.csv.gz"),
+    "zip": zipped,
+    "semicolons and decimal commas": lambda folder: saved(
+        folder, CLEAN.to_csv(sep=";", decimal=",", index=False).replace(",0;", ";")
+    ),
+    "byte-order mark and CRLF": lambda folder: saved(folder, "\ufeff" + TEXT.replace("\n", "\r\n")),
+    "title and empty rows": lambda folder: saved(
+        folder, "Sales, by shop\nMarch,,,,,\n\n" + TEXT.replace("\n", "\n,,,,,\n\n", 3)
+    ),
+    "header in another case": lambda folder: saved(folder, CLEAN.rename(columns=lambda name: f" {name.upper()}")),
+    "columns in another order": lambda folder: saved(folder, CLEAN[CLEAN.columns[::-1]]),
+}
+
+
+@pytest.mark.parametrize("time", [None, "at"])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, form, time):
+    (tmp_path / "other").mkdir()
+    FORMS[form](tmp_path / "other")
+    clean, other = prepared(tmp_path, TEXT, time=time), prepared(tmp_path, train=str(tmp_path / "other"), time=time)
+    for side in ("train", "valid", "test"):
+        assert_same_arrays(other.rows(side).arrays(), clean.rows(side).arrays())
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        (TEXT.encode("utf-16"), {"encoding": "utf-16"}),
+        (TEXT.replace("s1,", "sé,").encode("cp1252"), {"encoding": "cp1252"}),
+        (TEXT.split("\n", 1)[1], {"columns": list(CLEAN)}),
+        (respelt("at", "%d.%m.%Y %H:%M:%S"), {}),
+        (respelt("at", "%b %d, %Y %I:%M:%S %p"), {}),
+        (respelt("at", "%Y-%m-%dT%H:%M:%SZ"), {}),
+        (CLEAN.assign(y=CLEAN.y.map({0: "No", 1: "YES"})).to_csv(index=False), {}),
+    ],
+    ids=["utf-16", "cp1252", "headerless", "dotted dates", "named months", "zoned", "yes and no"],
+)
+def test_other_spellings_give_the_same_numbers_and_labels(tmp_path, content, settings):
+    clean, other = prepared(tmp_path / "a", TEXT, time="at"), prepared(tmp_path / "b", content, time="at", **settings)
+    assert (other.rows("test").numbers == clean.rows("test").numbers).all()
+    assert (other.rows("test").labels == clean.rows("test").labels).all()
+    assert len(other.encoder.vocabulary) == len(clean.encoder.vocabulary)
+
+
+def with_line(number, line, text=TEXT):
+    lines = text.splitlines()
+    lines[number - 1] = line
+    return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (with_line(3, "z,2024-01-01,s1,0.5,1,"), r"data.csv, line 3: column 'y' holds 'z'"),
+        (with_line(3, "1,2024-01-01,s1"), r"data.csv, line 3: 3 fields where 6 are expected"),
+        (with_line(2, "1,2024-01-01,s1,0,1,,extra"), r"line 2: 7 fields where 6"),
+        (with_line(300, "1,2024-01-01,s1,big,1,"), r"line 300: column 'size' holds 'big', which is not a number"),
+        (with_line(9, "z,2024-01-01,s1,0,1,", with_line(4, '1,2024-01-01,"two\nlines",0,1,\n')), r"line 9: .*'z'"),
+        (with_line(5, '1,2024-01-01,s1,0,1,"t1'), r"line 5: a quote opens here and never closes"),
+        (with_line(7, "1,2024-13-45,s1,0,1,"), r"line 7: column 'at' holds '2024-13-45'"),
+        (with_line(200, "1,2024-01-01,sé,0,1,").encode("cp1252"), r"line 200: not utf-8 text; set data.encoding"),
+        (TEXT.encode("utf-16"), r"line 1: .*set data.encoding"),
+        (TEXT.split("\n", 1)[1], r"line 1: this looks like data, not a header"),
+        (with_line(1, "y,at,shop,size,size,tags"), r"line 1: the header names 'size' twice"),
+        (respelt("at", "01/02/%Y %H:%M"), r"line 2: .*set data.day_first"),
+        ("", "the file is empty"),
+        ("y,at\n", "has no rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 70 else "",
+)
+def test_a_fault_is_named_with_its_line_and_nothing_is_left_half_written(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        prepared(tmp_path, content)
+    assert not list(tmp_path.rglob(".partial*"))
+    assert not list(tmp_path.rglob("prepared.json"))
+
+
+def test_bad_rows_can_be_skipped_and_are_counted(tmp_path):
+    content = with_line(3, "z,2024-01-01,s1,0,1,", with_line(4, "1,2", with_line(5, "1,never,s1,0,1,")))
+    data = prepared(tmp_path, with_line(6, ",2024-01-01,s1,0,1,", content), bad_rows="skip", time="at")
+    assert (data.contents.bad_rows, data.contents.unlabelled_rows) == (3, 1)
+    assert sum(map(len, data.contents.sides.values())) == 396
+
+
+def test_json_lines_may_mix_types_and_omit_keys_but_not_be_broken(tmp_path):
+    table = table_of(tmp_path, '{"id": 7, "day": "2024-01-01"}\n\n{"id": "x7", "more": true}\n', "a.jsonl")
+    assert table["id"].to_pylist() == ["7", "x7"]
+    assert table["day"].to_pylist() == ["2024-01-01", None]
+    with pytest.raises(InputError, match=r"b.jsonl, line 3: not one JSON object"):
+        table_of(tmp_path, '{"id": 7}\n\n{"id": \n', "b.jsonl")
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.zip", "a.parquet"])
+def test_a_truncated_file_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match=rf"{name}: damaged"):
+        table_of(tmp_path, gzip.compress(TEXT.encode())[:-200], name)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "expected"),
+    [
+        (["1.234,5", "2,5", "1.000"], {}, [1234.5, 2.5, 1000]),
+        (["1,234.5", "$2", "1.000", "5%"], {}, [1234.5, 2, 1, 0.05]),
+        (["1.234", "2.345"], {"decimal": ","}, [1234, 2345]),
+        (["1.234", "2.345"], {}, None),
+    ],
+)
+def test_a_decimal_mark_is_worked_out_or_asked_for(tmp_path, cells, settings, expected):
+    read = Cells(table_of(tmp_path, "id;x\n" + "".join(f"a;{cell}\n" for cell in cells), **settings))
+    numbers = read.numbers("x")
+    if expected:
+        assert numbers.tolist() == expected
+    else:
+        with pytest.raises(InputError, match=r"data\.decimal"):
+            read.check()
+
+
+def test_large_files_stream_in_parts_and_a_late_block_settles_the_date_order(tmp_path, monkeypatch):
+    for module in (delimited, readers):
+        monkeypatch.setattr(module, "BLOCK_BYTES", 2_000)
+    saved(tmp_path, "y,at\n" + "0,01/02/2024\n" * 900 + "1,13/02/2024\n")
+    (source,) = ingest_all(DataSettings(train=str(tmp_path / "data.csv"), label="y"), tmp_path / ".cache")
+    assert len(source.parts()) > 4
+    assert pd.to_datetime(source.times("at")[0], unit="s") == pd.Timestamp("2024-02-01")
+
+
+def test_finished_files_survive_a_failure_and_only_changed_ones_are_parsed(tmp_path):
+    settings, cache = DataSettings(train=str(tmp_path / "*.csv"), label="y"), tmp_path / ".cache"
+    for day in range(30):
+        saved(tmp_path, f"y,x\n1,{day}\n", f"{day:02}.csv")
+    saved(tmp_path, "y,x\n1,2\n1\n1,2\n", "30.csv")
+    with pytest.raises(InputError):
+        ingest_all(settings, cache)
+    finished = {path: path.stat().st_mtime_ns for path in cache.glob("*/0.arrow")}
+    saved(tmp_path, "y,x\n1,99\n", "30.csv")
+    assert len(ingest_all(settings, cache)) == 31
+    assert len(finished) == 30
+    assert finished.items() < {path: path.stat().st_mtime_ns for path in cache.glob("*/0.arrow")}.items()
+
+
+def test_a_file_that_changes_under_the_reader_is_not_cached(tmp_path):
+    file = identify(saved(tmp_path, "y,x\n1,2\n"), "train", tmp_path / ".digests")
+    saved(tmp_path, "y,x\n1,2\n0,3\n")
+    with pytest.raises(ChangedWhileRead):
+        ingest(file, ReadSettings(), tmp_path / ".cache")
+    assert not list((tmp_path / ".cache").iterdir())
+
+
+def test_a_fresh_file_at_rest_is_not_taken_for_one_being_written(tmp_path):
+    assert still_being_written([saved(tmp_path, TEXT)], 0.05) == []
+
+
+def test_too_many_columns_are_refused(tmp_path):
+    with pytest.raises(InputError, match="limit of 20,000"):
+        table_of(tmp_path, ",".join(f"c{index}" for index in range(20_001)) + "\n")
+
+
+@given(st.lists(st.tuples(*[st.text(' ab,;"\n\té7', min_size=1).filter(str.strip)] * 2), min_size=1, max_size=8))
+def test_any_quoted_text_comes_back_as_written(tmp_path_factory, rows):
+    frame = pd.DataFrame(rows, columns=["left", "right"])
+    table = table_of(tmp_path_factory.mktemp("csv"), frame.to_csv(index=False, quoting=1))
+    assert list(zip(*table.to_pydict().values(), strict=True)) == rows

@@ -1,0 +1,107 @@
+"""What every family owes its users, checked through the command line and MLflow."""
+
+import json
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import trainshed
+from tests.project import Project, until
+from tests.support import assert_same_arrays, planted
+from trainshed import source_code
+from trainshed.models.registry import FAMILIES
+from trainshed.scoring import open_model
+from trainshed.training.checkpoints import Position
+
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
+
+SCORE_ELSEWHERE = """
+import json, sys
+sys.modules["trainshed"] = sys.modules["prefect"] = sys.modules["numba"] = None
+import mlflow.pyfunc, pandas
+rows = pandas.read_json(sys.argv[1], convert_dates=False)
+models = [mlflow.pyfunc.load_model(folder) for folder in sys.argv[2:]]
+assert all(len(model.predict(model.input_example)) for model in models)
+print(json.dumps([model.predict(rows)["probability"].tolist() for model in models]))
+"""
+
+
+def awkward_rows():
+    rows = planted(50, day=9)
+    rows.loc[:4, ["shop", "visits", "at"]] = None
+    rows.loc[5:9, "shop"] = "never seen"
+    return rows[rows.columns[::-1]]
+
+
+def scores_elsewhere(python, folder, *models):
+    awkward_rows().to_json(folder / "rows.json")
+    done = subprocess.run(
+        [python, "-c", SCORE_ELSEWHERE, "rows.json", *models], cwd=folder, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_two_models_with_different_code_load_in_one_process_without_trainshed(family, project, monkeypatch):
+    project.write_recipe(family, train={"epochs": 1})
+    data = project.add_day(0)
+    old = open_model(project.train().model_uri)
+    sources = source_code._sources
+
+    def with_a_class_renamed(*modules):
+        return {name: text.replace("Vocabulary", "Lexicon") for name, text in sources(*modules).items()}
+
+    monkeypatch.setattr(source_code, "_sources", with_a_class_renamed)
+    new = open_model(project.train("train.seed=1").model_uri)
+    data.unlink()
+    assert len({package.name for model in (old, new) for package in (model.folder / "code").iterdir()}) == 2
+    assert "trainshed" not in (new.folder / "requirements.txt").read_text()
+    assert not [path for path in new.folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
+    expected = [model.predict(awkward_rows())["probability"] for model in (old, new)]
+    np.testing.assert_allclose(
+        scores_elsewhere(sys.executable, project.folder, old.folder, new.folder), expected, atol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_a_model_runs_with_only_its_listed_requirements(family, project):
+    project.write_recipe(family)
+    project.add_day(0)
+    model = open_model(project.train().model_uri)
+    venv.create(project.folder / "fresh", with_pip=True)
+    python = project.folder / "fresh/bin/python"
+    subprocess.run(
+        [python, "-m", "pip", "install", "-q", "--no-compile", "-r", model.folder / "requirements.txt"], check=True
+    )
+    expected = trainshed.predict(project.name, awkward_rows())["probability"]
+    np.testing.assert_allclose(scores_elsewhere(python, project.folder, model.folder)[0], expected, atol=1e-5)
+
+
+def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(family, project, tmp_path_factory):
+    twin = Project(tmp_path_factory.mktemp("twin"))
+    for each in (project, twin):
+        train = {"epochs": 12, "checkpoint": {"every": "3 updates"}, "early_stopping": {"patience": 6}}
+        each.write_recipe(family, train=train)
+        each.add_day(0)
+    with project.started("train", project.recipe) as process:
+        until(lambda: any(int(path.name[5:]) > 30 for path in project.checkpoints()))
+        process.kill()
+    (killed,) = project.runs()
+    assert not Position.read(project.checkpoints()[-1]).is_finished
+    project.add_day(1)  # waits for the next run
+
+    resumed, unbroken = project.train(), twin.train()
+    assert [(run.info.run_id, run.info.status) for run in project.runs()] == [(killed.info.run_id, "FINISHED")]
+    assert project.prefect(f"/flow_runs/{killed.data.tags['prefect.flow_run_id']}")["state_type"] == "CRASHED"
+    assert_same_arrays(
+        *(load_file(Path(open_model(run.model_uri).data / "weights.safetensors")) for run in (resumed, unbroken))
+    )
+    assert project.curve(resumed.run_id, "valid_logloss") == twin.curve(unbroken.run_id, "valid_logloss")
+    np.testing.assert_allclose(
+        project.curve(resumed.run_id, "train_loss"), twin.curve(unbroken.run_id, "train_loss"), rtol=1e-5
+    )

@@ -1,0 +1,216 @@
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trainshed
+from tests.project import until
+from tests.support import planted
+from trainshed.home import Home
+
+
+@pytest.fixture
+def live(project):
+    """With a champion that has seen day 0."""
+    project.add_day(0)
+    assert project.retrain().outcome == "promoted"
+    return project
+
+
+def shuffled(day):
+    rows = planted(day=day)
+    return rows.assign(y=np.random.default_rng(0).permutation(rows.y))
+
+
+@pytest.mark.parametrize("family", ["linear", "dlrm"])
+def test_it_skips_then_continues_from_the_champion_on_the_new_file_alone(project, family, caplog):
+    project.write_recipe(family)
+    project.add_day(0)
+    assert project.params(project.retrain())["start"] == "from scratch: there is no champion"
+    assert "unchanged" in project.retrain().reason
+    project.add_day(1, shops=range(10, 40), seed=len(family))  # not yet in the shared cache
+    result = project.retrain("gate.slices=[shop]", "gate.min_rows=5")
+    params, metrics = project.params(result), project.mlflow.get_run(result.run_id).data.metrics
+    assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", "from version 1", "3000")
+    assert "Parsing 1 of 2 files" in caplog.messages and "Drifted since the champion: shop" in caplog.messages
+    assert metrics["test_logloss"] < metrics["champion_test_logloss"] and metrics["champion_new_auc"] > 0.7
+    assert project.curve(result.run_id, "valid_logloss")[0][0] == 0
+    assert "plots/drift.png" in project.artifacts(result.run_id, "plots")
+
+
+def test_it_skips_after_a_rejection_and_the_rejected_rows_train_next_time(live):
+    live.write_recipe(gate={"floors": {"auc": 0.999}})
+    live.add_day(1)
+    assert [live.retrain().outcome for _ in range(2)] == ["rejected", "skipped"]
+    live.write_recipe()
+    live.add_day(2)
+    assert live.params(live.retrain())["rows.train"] == str(600 + 6000 - 1200)
+
+
+def test_too_few_new_rows_wait_for_more(live):
+    live.add_day(1, planted(600, day=1))
+    assert "600 new rows are too few" in live.retrain().reason
+    live.add_day(2, planted(600, day=2))
+    assert live.retrain().version == 2
+
+
+def test_a_file_that_is_still_being_written_waits(live):
+    path, done = live.add_day(1), threading.Event()
+
+    def keep_writing():
+        while not done.wait(0.05):
+            with path.open("a") as stream:
+                stream.write("1,2024-01-02 12:00:00,s1,0.5,1,t1\n")
+
+    writer = threading.Thread(target=keep_writing)
+    writer.start()
+    try:
+        assert live.retrain("retrain.quiet_period=1 second").outcome == "skipped"
+    finally:
+        done.set()
+        writer.join()
+    assert live.retrain("retrain.quiet_period=1 second").version == 2
+
+
+def test_rows_train_once_their_labels_are_old_enough_though_no_file_changes(project):
+    project.write_recipe(data={"label_delay": "1 hour"})
+    project.add_day(0)
+    project.retrain()
+    ready_at = time.time() + 6
+    moments = pd.to_datetime(ready_at - 3600 + np.linspace(-0.5, 0, 3000), unit="s").astype(str)
+    project.add_day(1, planted(day=1).assign(at=moments))
+    assert "label_delay" in project.retrain().reason
+    time.sleep(max(ready_at - time.time(), 0))
+    assert project.retrain().version == 2
+
+
+def test_broken_files_are_set_aside_and_block_nothing(live):
+    broken = {
+        1: (shuffled(1), "beats a constant"),
+        2: (planted(day=2).assign(shop=None), "shop is empty"),
+        3: (planted(day=3).drop(columns="size"), "no column 'size'"),
+        4: (planted(day=4).assign(size=["big", *range(2999)]), "line 2: column 'size' holds 'big'"),
+        5: (planted(day=5).assign(y=0), "of the labels are"),
+        6: (planted(day=6).to_csv(index=False) + "1,2\n", "line 3002: 2 fields"),
+        7: (planted(day=7).assign(at="soon"), "not a clear date"),
+        8: (planted(day=8).assign(y=None), "no row has a label"),
+    }
+    for day, (rows, _) in broken.items():
+        live.add_day(day, rows)
+    assert live.retrain().outcome == "skipped"
+    notes = sorted(live.status().set_aside, key=lambda note: note.path)
+    assert [cause in note.reason for note, (_, cause) in zip(notes, broken.values(), strict=True)] == [True] * 8
+    assert "day-01.csv" in str(live.status())
+    until(lambda: live.events().count("trainshed.file.set-aside") == 8)
+
+    live.add_day(9)
+    result = live.retrain()
+    assert (result.outcome, result.version, live.params(result)["rows.train"]) == ("promoted", 2, "3000")
+    live.add_day(3)
+    trainshed.release(live.name, "day-02.csv")
+    assert int(live.params(live.retrain())["rows.train"]) == 6000
+    assert len(live.status().set_aside) == 6
+
+
+def test_a_changed_world_is_learnt_and_not_set_aside(live):
+    rows = planted(day=1)
+    live.add_day(1, rows.assign(y=1 - rows.y))
+    assert live.retrain("train.learning_rate=0.5").outcome == "promoted"
+
+
+def test_a_fault_in_the_recipe_sets_no_file_aside(live):
+    live.add_day(1)
+    with pytest.raises(trainshed.InputError, match="no column 'when'"):
+        live.retrain("data.time=when")
+    assert not live.status().set_aside
+
+
+def test_a_first_retrain_goes_on_without_a_broken_file(project):
+    project.add_day(0, planted().assign(size=["big", *range(2999)]))
+    project.add_day(1)
+    assert project.retrain().outcome == "promoted"
+    assert len(project.status().set_aside) == 1
+
+
+@pytest.mark.parametrize(
+    ("override", "start"),
+    [
+        ("data.ignore=[visits]", "from scratch: data.ignore changed"),
+        ("model.family=dlrm", "from scratch: model.family changed"),
+        ("retrain.rebuild_every=0.1 seconds", "from scratch: the last rebuild is over 0.1 seconds old"),
+        ("train.learning_rate=0.02", "from version 1"),
+    ],
+)
+def test_it_says_how_it_starts_and_why(live, override, start):
+    live.add_day(1)
+    assert live.params(live.retrain(override))["start"] == start
+
+
+def test_a_new_class_calls_for_a_rebuild(project):
+    project.add_day(0, task="multiclass")
+    project.retrain()
+    rows = planted(day=1, task="multiclass")
+    project.add_day(1, rows.assign(y=rows.y.where(rows["size"] < 1.5, "huge")))
+    result = project.retrain()
+    assert (result.outcome, project.params(result)["start"]) == (
+        "promoted",
+        "from scratch: the label has the new class huge",
+    )
+
+
+def test_a_rollback_holds_until_a_person_promotes(live):
+    with pytest.raises(trainshed.InputError, match=r"no version of .* was live before"):
+        trainshed.rollback(live.name)
+    assert live.train().outcome == "rejected"
+    live.add_day(1)
+    assert live.retrain().version == 3
+    trainshed.rollback(live.recipe, "odd scores")
+    live.add_day(2)
+    assert "on hold" in live.retrain().reason
+    status = live.status()
+    assert [(entry.version, entry.action) for entry in status.history] == [
+        (1, "promoted"),
+        (3, "promoted"),
+        (1, "rolled back"),
+    ]
+    assert (status.champion, status.history[-1].reason) == (1, "odd scores")
+    trainshed.promote(live.name)
+    assert (live.retrain().outcome, live.status().champion, live.status().rollback_target) == ("promoted", 5, 1)
+
+
+def test_retention_frees_the_disk_and_spares_the_champion_and_its_rollback_target(live):
+    live.write_recipe(retention={"versions": 1})
+    for day in (1, 2):
+        live.add_day(day)
+        trainshed.promote(live.name, live.retrain().version)
+    for seed in range(3):
+        live.train(f"train.seed={seed}", "gate.floors.auc=0.999")
+    assert [version.version for version in live.status().versions] == [6, 3, 2]
+    artifacts = Home.current().root / "artifacts" / live.name
+    assert (
+        len(list(artifacts.rglob("weights.safetensors"))) == len(list(artifacts.glob("*/artifacts/checkpoints"))) == 3
+    )
+    assert len(list(artifacts.rglob("report.md"))) == 6
+    trainshed.rollback(live.name)
+    assert len(trainshed.predict(live.name, planted(5))) == 5
+
+
+def test_the_cache_does_not_grow_with_replaced_files(project):
+    project.add_day(0, seed=77)  # rows that no other recipe keeps in the cache
+    project.retrain()
+
+    def entries():
+        return [len(list(Home.current().cache(kind).iterdir())) for kind in ("ingested", "prepared")]
+
+    before = entries()
+    for days in (2, 3):
+        project.add_day(0, pd.concat([planted(day=day, seed=77) for day in range(days)]))
+        assert project.params(project.retrain())["rows.train"] == "3000"
+    assert entries() <= before
+
+
+def test_old_data_and_an_old_champion_raise_events_even_on_a_skip(live):
+    assert live.retrain("alerts.data_older_than=30 days", "alerts.champion_older_than=0.1 seconds").outcome == "skipped"
+    until(lambda: {"trainshed.data.stale", "trainshed.champion.stale"} <= set(live.events()))

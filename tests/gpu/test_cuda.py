@@ -1,0 +1,47 @@
+"""Needs torch and the data libraries, but neither Prefect nor MLflow."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import learner_for, planted, predictor_of, prepared, trained
+from trainshed.data.cells import from_frame
+from trainshed.models.registry import FAMILIES
+from trainshed.training.settings import GradientSettings
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
+    pytest.mark.parametrize("family", [name for name, kind in FAMILIES.items() if issubclass(kind, GradientSettings)]),
+]
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_a_model_trained_on_the_gpu_learns_as_on_the_cpu_and_scores_the_same_there(family, task, tmp_path):
+    frame = planted(6000, task=task)
+    data = prepared(tmp_path, frame, time="at")
+    learner, on_gpu = trained(family, data, tmp_path / "gpu")
+    _, on_cpu = trained(family, data, tmp_path / "cpu", device="cpu")
+    metric, expected = learner.stopping_metric.name, learner.scores("test")
+    assert learner.device.type == "cuda"
+    assert on_gpu.best_metrics[metric] == pytest.approx(on_cpu.best_metrics[metric], rel=0.15)
+    scores = predictor_of(family, learner, tmp_path / "model").scores(from_frame(frame[-len(expected) :]))
+    np.testing.assert_allclose(scores, expected, atol=1e-5 * learner.target.scale)
+
+
+def test_steps_never_wait_for_the_gpu(family, tmp_path):
+    learner, _ = learner_for(family, prepared(tmp_path, planted()), {"clip_norm": 1.0})
+    learner.step(learner.batch(0, 0, 0), 0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = sum(learner.step(learner.batch(0, 0, step), step) for step in range(1, 10))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.isfinite(loss)
+
+
+def test_a_gpu_checkpoint_continues_on_the_cpu(family, tmp_path):
+    data = prepared(tmp_path, planted())
+    on_gpu, on_cpu = trained(family, data, tmp_path / "run", epochs=1)[0], learner_for(family, data, device="cpu")[0]
+    on_cpu.restore(on_gpu.state())
+    assert on_cpu.validate() == pytest.approx(on_gpu.validate(), abs=1e-3)

@@ -1,0 +1,122 @@
+"""What every family owes the pipeline, checked without Prefect or MLflow."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, trained
+from trainshed.data.cells import from_frame
+from trainshed.models.registry import FAMILIES
+from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.loop import fit
+from trainshed.training.metrics import evaluate
+
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return prepared(tmp_path_factory.mktemp("data"), planted(), time="at")
+
+
+@pytest.mark.parametrize(
+    ("task", "metric", "share"),
+    [("binary", "logloss", 0.7), ("multiclass", "logloss", 0.8), ("regression", "rmse", 0.3)],
+)
+def test_it_learns_a_planted_signal(family, tmp_path, task, metric, share):
+    data = prepared(tmp_path, planted(6000, task=task))
+    learner, _ = trained(family, data, tmp_path / "run")
+    labels = data.rows("test").labels
+    ours, constant = (
+        evaluate(task, scores, labels, np.ones(len(labels)))[metric]
+        for scores in (learner.scores("test"), learner.target.constant_scores(len(labels)))
+    )
+    assert learner.target.task == task
+    assert ours < share * constant
+
+
+@pytest.mark.parametrize("column", ["size", "shop", "tags"])
+def test_one_column_of_any_role_is_enough(family, tmp_path, column):
+    _, position = trained(
+        family, prepared(tmp_path, planted(6000)[["y", column]].assign(row=range(6000))), tmp_path / "run", epochs=2
+    )
+    assert position.best_metrics["auc"] > 0.55
+
+
+def test_the_same_seed_gives_the_same_weights(family, data, tmp_path):
+    first, again, other = (
+        trained(family, data, tmp_path / str(run), epochs=2, seed=seed)[0].weights()
+        for run, seed in enumerate([1, 1, 2])
+    )
+    assert_same_arrays(first, again)
+    assert any((first[name] != other[name]).any() for name in first)
+
+
+def test_a_run_resumed_in_mid_epoch_ends_exactly_as_an_unbroken_one(family, data, tmp_path):
+    model = {"dropout": 0.2, "warmup_updates": 150} if "dropout" in FAMILIES[family].model_fields else {}
+    options = {"epochs": 3, "checkpoint": {"every": "7 updates"}}
+    unbroken, position = trained(family, data, tmp_path / "unbroken", model, **options)
+
+    def die_in_mid_epoch(figures, update):
+        if update > 1.4 * unbroken.steps_per_epoch:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(*learner_for(family, data, model, **options), Checkpoints(tmp_path / "broken", 2), die_in_mid_epoch)
+    resumed, resumed_position = trained(family, data, tmp_path / "broken", model, **options)
+    assert resumed_position == position
+    assert_same_arrays(resumed.state(), unbroken.state())
+
+
+def test_validation_leaves_the_state_alone(family, data):
+    learner, _ = learner_for(family, data)
+    learner.step(learner.batch(0, 0, 0), 0)
+    before = {name: array.copy() for name, array in learner.state().items()}
+    learner.validate()
+    assert_same_arrays(learner.state(), before)
+
+
+def test_row_weights_count(family, tmp_path):
+    frame = planted(8000).assign(y=np.arange(8000) % 2, weight=1 + 3 * (np.arange(8000) % 2))
+    learner, _ = trained(family, prepared(tmp_path, frame, weight="weight"), tmp_path / "run", epochs=2)
+    assert learner.scores("test").mean() == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+def test_the_export_scores_raw_rows_as_the_trainer_did(family, tmp_path, task):
+    frame = planted(task=task)
+    learner, _ = trained(family, prepared(tmp_path, frame, time="at"), tmp_path / "run", epochs=1)
+    predictor, expected = predictor_of(family, learner, tmp_path / "model"), learner.scores("test")
+    rows = frame[-len(expected) :]
+    np.testing.assert_allclose(predictor.scores(from_frame(rows[rows.columns[::-1]])), expected, rtol=1e-6, atol=1e-6)
+    assert predictor.predict(rows).index.equals(rows.index)
+    assert predictor.predict(rows[:0]).columns.equals(predictor.predict(rows).columns)
+    odd = rows[:3].assign(
+        shop=["new", None, 7], visits=[None, 1, 2], tags=np.nan, at=[None, pd.Timestamp(0), "2024-03-01"]
+    )
+    assert predictor.predict(odd).notna().all(axis=None)
+
+
+def test_a_warm_start_scores_as_its_parent_and_keeps_its_optimizer_state(family, data, tmp_path):
+    parent, _ = trained(family, data, tmp_path / "run", epochs=2)
+    later = planted(day=1, shops=range(10, 40)).assign(size=lambda rows: rows["size"] * 2)
+    child, _ = learner_for(family, prepared(tmp_path, later, parent=data.folder, time="at"), seed=5)
+    child.restore(parent.state())
+    assert len(child.encoder.vocabulary) > len(parent.encoder.vocabulary)
+    for name, array in parent.state().items():
+        np.testing.assert_array_equal(child.state()[name][: len(array)] if array.ndim else child.state()[name], array)
+    scores = [
+        predictor_of(family, learner, tmp_path / name).scores(from_frame(later))
+        for name, learner in (("a", parent), ("b", child))
+    ]
+    np.testing.assert_array_equal(*scores)
+
+
+def test_it_learns_from_real_criteo_rows(family, outside_data, tmp_path):
+    data = prepared(
+        tmp_path, train=str(outside_data / "criteo/kaggle_head_10k.tsv.gz"), label="label", columns=CRITEO_COLUMNS
+    )
+    assert trained(family, data, tmp_path / "run")[1].best_metrics["auc"] > 0.68
+
+
+CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]

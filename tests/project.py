@@ -1,0 +1,121 @@
+"""A user's folder: a recipe, its files, and the commands run on them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+
+import httpx
+import yaml
+from mlflow import MlflowClient
+
+import trainshed
+from tests.support import planted, saved
+from trainshed.home import Home
+
+COMMAND = [sys.executable, "-m", "trainshed"]
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.1)
+    return value
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.name = f"m{uuid.uuid4().hex[:8]}"
+        self.recipe = folder / "recipe.yaml"
+        self.write_recipe()
+
+    def write_recipe(self, family="linear", data=None, **sections):
+        recipe = {
+            "name": self.name,
+            "data": {"train": "data/*.csv", "label": "y", "time": "at", **(data or {})},
+            "model": {"family": family},
+            "train": {"epochs": 4},
+            "retrain": {"quiet_period": "0 seconds"},
+            # Generated days differ by chance alone, and hold out few rows.
+            "gate": {"margin": 0.05},
+        }
+        for key, section in sections.items():
+            recipe[key] = {**recipe.get(key, {}), **section}
+        self.recipe.write_text(yaml.safe_dump(recipe))
+
+    def add_day(self, day, rows=None, **options):
+        return saved(self.folder, planted(day=day, **options) if rows is None else rows, f"data/day-{day:02}.csv")
+
+    def train(self, *overrides):
+        return trainshed.train(self.recipe, overrides)
+
+    def retrain(self, *overrides):
+        return trainshed.retrain(self.recipe, overrides)
+
+    def status(self):
+        return trainshed.status(self.name)
+
+    def command(self, *arguments):
+        return subprocess.run([*COMMAND, *map(str, arguments)], cwd=self.folder, capture_output=True, text=True)
+
+    def outcome_of(self, *arguments):
+        done = self.command(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    @contextmanager
+    def started(self, *arguments):
+        with (self.folder / f"{arguments[0]}.log").open("ab") as log:
+            process = subprocess.Popen([*COMMAND, *map(str, arguments)], cwd=self.folder, stdout=log, stderr=log)
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.wait(60)
+
+    @property
+    def mlflow(self):
+        uri = Home.current().tracking_uri()
+        return MlflowClient(uri, uri)
+
+    def runs(self):
+        """MLflow's, oldest first."""
+        experiment = self.mlflow.get_experiment_by_name(self.name)
+        return self.mlflow.search_runs([experiment.experiment_id], order_by=["start_time ASC"]) if experiment else []
+
+    def params(self, result):
+        return self.mlflow.get_run(result.run_id).data.params
+
+    def curve(self, run_id, name):
+        return sorted((point.step, point.value) for point in self.mlflow.get_metric_history(run_id, name))
+
+    def artifacts(self, run_id, folder=None):
+        return sorted(entry.path for entry in self.mlflow.list_artifacts(run_id, folder))
+
+    def checkpoints(self):
+        """Those of the run that is under way."""
+        return sorted(Home.current().jobs(self.name).glob("*/checkpoints/step-*"))
+
+    def prefect(self, path, body=None):
+        url = os.environ.get("PREFECT_API_URL") or f"{Home.current().addresses().prefect}/api"
+        login = os.environ.get("PREFECT_API_AUTH_STRING") or os.environ.get("TRAINSHED_LOGIN")
+        for _ in range(20):  # SQLite's locks come back as 503
+            response = httpx.request(
+                "GET" if body is None else "POST",
+                url + path,
+                json=body,
+                auth=login and tuple(login.split(":")),
+                timeout=60,
+            )
+            if response.status_code != 503:
+                break
+        return response.raise_for_status().json()
+
+    def events(self):
+        query = {"event": {"prefix": ["trainshed."]}, "resource": {"id": [f"trainshed.model.{self.name}"]}}
+        return [event["event"] for event in self.prefect("/events/filter", {"filter": query})["events"]]

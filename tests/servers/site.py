@@ -1,0 +1,100 @@
+"""Real servers, a worker, and what a person does with them."""
+
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import psutil
+import pytest
+
+from tests.project import Project, until
+from trainshed.home import Home
+
+FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+# About a quarter of a minute of training, whatever its validation says.
+LONG = [
+    "model.family=dlrm",
+    "train.epochs=100",
+    "train.early_stopping.patience=100",
+    "train.checkpoint.every=0.5 seconds",
+]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def answers(url):
+    try:
+        return httpx.get(url).is_success
+    except httpx.TransportError:
+        return False
+
+
+class Site(Project):
+    """A project under `trainshed up`."""
+
+    @contextmanager
+    def up(self, *options):
+        (self.folder / "up.log").write_text("")
+        with self.started("up", self.recipe, "--prefect-port", 0, "--mlflow-port", 0, *options) as self.supervisor:
+            until(lambda: "Ready" in (self.folder / "up.log").read_text() or self.supervisor.poll() is not None)
+            assert self.supervisor.poll() is None, (self.folder / "up.log").read_text()
+            yield Home.current().addresses()
+
+    def child(self, word):
+        (found,) = [child for child in psutil.Process(self.supervisor.pid).children() if word in child.cmdline()]
+        return found
+
+    def deployment(self, flow):
+        return self.prefect(f"/deployments/name/{flow}/{self.name}")
+
+    def press_run(self, flow, **parameters):
+        return self.prefect(f"/deployments/{self.deployment(flow)['id']}/create_flow_run", {"parameters": parameters})[
+            "id"
+        ]
+
+    def flow_runs(self, *names):
+        query = {"deployments": {"name": {"any_": [self.name]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        return [run for run in self.prefect("/flow_runs/filter", query) if not names or run["state_name"] in names]
+
+    def ending(self, flow_run, seconds=150):
+        until(lambda: self.prefect(f"/flow_runs/{flow_run}")["state_type"] in FINAL, seconds)
+        return self.prefect(f"/flow_runs/{flow_run}")["state_name"]
+
+    def start_long_run(self):
+        """Returns the flow run and its process, once it has a checkpoint from mid-run."""
+        from trainshed.tasks.attendance import tickets
+
+        flow_run = self.press_run("train", overrides=LONG)
+        until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()))
+        return flow_run, next(psutil.Process(ticket.pid) for ticket in tickets() if str(ticket.flow_run_id) == flow_run)
+
+    def assert_one_whole_run(self):
+        (run,) = self.runs()
+        assert run.info.status == "FINISHED"
+        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(range(75, 7501, 75))
+        losses = [step for step, _ in self.curve(run.info.run_id, "train_loss")]
+        assert losses == sorted({*range(4, 7501, 4), *range(75, 7501, 75)})
+        assert "checkpoints/step-000007500" in self.artifacts(run.info.run_id, "checkpoints")
+        assert [version.version for version in self.status().versions] == [1]
+
+    @contextmanager
+    def team_mlflow(self, port):
+        store = self.folder / "team"
+        store.mkdir(exist_ok=True)
+        command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+            patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+            server = subprocess.Popen([*command, "--backend-store-uri", f"sqlite:///{store}/team.db"], cwd=store)
+        try:
+            until(lambda: answers(f"http://127.0.0.1:{port}/health"))
+            yield
+        finally:
+            for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+                process.kill()
+            server.wait()

@@ -1,0 +1,132 @@
+"""After each fault: the true state in both UIs, one MLflow run, and every metric exactly once."""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.project import until
+from tests.servers.site import LONG, free_port
+from trainshed.home import Home
+
+pytestmark = pytest.mark.slow
+
+WORKER = "trainshed.servers.worker"
+
+
+def cancel(site, flow_run, process):
+    site.prefect(f"/flow_runs/{flow_run}/set_state", {"state": {"type": "CANCELLING"}, "force": True})
+
+
+def kill_worker_and_flow(site, flow_run, process):
+    site.child(WORKER).kill()
+    process.kill()
+
+
+def cancel_an_orphan(site, flow_run, process):
+    site.child(WORKER).kill()
+    cancel(site, flow_run, process)
+
+
+@pytest.mark.parametrize(
+    ("fault", "endings"),
+    [
+        (cancel, ["Cancelled"]),
+        (lambda site, flow_run, process: process.terminate(), ["Crashed"]),
+        (lambda site, flow_run, process: process.kill(), ["Crashed"]),
+        (kill_worker_and_flow, ["Crashed"]),
+        (cancel_an_orphan, ["Cancelled"]),
+    ],
+    ids=["cancel", "sigterm", "kill flow", "kill worker and flow", "cancel an orphan"],
+)
+def test_an_interrupted_run_is_closed_and_the_next_one_resumes_it(site, fault, endings):
+    with site.up():
+        flow_run, process = site.start_long_run()
+        waiting = site.press_run("retrain", overrides=["model.family=none"])  # queued behind it, and fails at once
+        fault(site, flow_run, process)
+        assert site.ending(flow_run) in endings
+        until(lambda: site.runs()[0].info.status == "KILLED")
+        assert site.ending(waiting) == "Failed"
+        if fault is cancel:  # as the UI's Retry button does
+            site.prefect(
+                f"/flow_runs/{flow_run}/set_state",
+                {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}, "force": True},
+            )
+        else:
+            flow_run = site.press_run("retrain", overrides=LONG)
+        assert site.ending(flow_run) == "Promoted"
+        site.assert_one_whole_run()
+        logs = site.prefect(
+            "/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}, "text": {"query": "Resuming"}}}
+        )
+        assert len(logs) == 1
+
+
+def test_training_goes_on_when_the_worker_and_both_servers_are_killed(site):
+    with site.up():
+        flow_run, _ = site.start_long_run()
+        for word in (WORKER, "prefect", "mlflow"):
+            site.child(word).kill()
+        assert site.ending(flow_run) == "Promoted"
+        site.assert_one_whole_run()
+        assert site.ending(site.press_run("retrain", overrides=LONG)) == "Skipped"
+
+
+@pytest.mark.parametrize("stop", ["terminate", "kill"])
+def test_stopping_up_in_mid_run_loses_nothing(site, stop):
+    with site.up():
+        flow_run, process = site.start_long_run()
+        processes = psutil.Process(site.supervisor.pid).children(recursive=True)
+        getattr(site.supervisor, stop)()
+        assert not psutil.wait_procs([*processes, process], timeout=60)[1]
+    with site.up():
+        assert site.ending(flow_run) == "Crashed"
+        until(lambda: site.runs()[0].info.status == "KILLED")
+        assert site.ending(site.press_run("train", overrides=LONG)) == "Promoted"
+        site.assert_one_whole_run()
+
+
+def test_mlflow_down_for_two_minutes_loses_and_doubles_nothing(site, monkeypatch):
+    port = free_port()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    with site.up():
+        with site.team_mlflow(port):
+            flow_run, _ = site.start_long_run()
+        assert "does not answer" in site.command("status").stderr
+        time.sleep(120)
+        assert site.checkpoints()[-1].name == "step-000007500"
+        with site.team_mlflow(port):
+            assert site.ending(flow_run) == "Promoted"
+            site.assert_one_whole_run()
+        assert site.prefect(
+            "/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}, "text": {"query": '"training goes on"'}}}
+        )
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_after_a_full_disk_the_run_resumes_from_its_checkpoint(site, small_disk, monkeypatch):
+    monkeypatch.setenv("TRAINSHED_HOME", str(small_disk))
+    with site.up():
+        flow_run, process = site.start_long_run()
+        with (small_disk / "filler").open("wb", buffering=0) as filler:
+            deadline = time.monotonic() + 8
+            while time.monotonic() < deadline:  # also takes what pruning frees
+                with suppress(OSError):
+                    filler.write(os.urandom(1 << 16))
+        (small_disk / "filler").unlink()
+        assert site.ending(flow_run) in ("Failed", "Crashed")
+        until(lambda: site.runs()[0].info.status in ("FAILED", "KILLED"))
+        assert site.checkpoints() and not list(Home.current().jobs(site.name).rglob(".partial*"))
+        assert site.ending(site.press_run("retrain", overrides=LONG)) == "Promoted"
+        site.assert_one_whole_run()

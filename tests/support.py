@@ -1,0 +1,85 @@
+"""Generated tables, and the library's stages without Prefect or MLflow."""
+
+import time
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+
+from trainshed.data.ingest import ingest_all
+from trainshed.data.prepare import prepare
+from trainshed.data.selection import select
+from trainshed.data.settings import DataSettings
+from trainshed.models.registry import FAMILIES
+from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.loop import fit
+from trainshed.training.settings import TrainSettings
+
+
+def planted(rows=3000, seed=0, task="binary", day=0, shops=range(20)):
+    """One day's rows, whose label depends on a number, an id, a list and the hour."""
+    random = np.random.default_rng([seed, day])
+    shop, size = random.choice(list(shops), rows), random.normal(size=rows).round(3)
+    tags = random.random((rows, 4)) < 0.3
+    seconds = np.sort(random.integers(86_400, size=rows))
+    signal = 1.5 * size + 1.5 * np.sin(shop * 2.0) + 1.5 * tags[:, 0] + 1.0 * (seconds > 43_200) - 1
+    noisy = signal + random.logistic(size=rows)
+    labels = {
+        "binary": (noisy > 0).astype(int),
+        "multiclass": np.array(["low", "mid", "high"])[np.digitize(noisy, [-1.5, 1.5])],
+        "regression": (1000 + 50 * (signal + 0.3 * random.normal(size=rows))).round(2),
+    }
+    return pd.DataFrame(
+        {
+            "y": labels[task],
+            "at": (pd.Timestamp("2024-01-01") + pd.to_timedelta(day * 86_400 + seconds, "s")).astype(str),
+            "shop": [f"s{value}" for value in shop],
+            "size": size,
+            "visits": random.poisson(3, rows),
+            "tags": ["|".join(f"t{index}" for index in np.flatnonzero(row)) or None for row in tags],
+        }
+    )
+
+
+def saved(folder, content, name="data.csv"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, pd.DataFrame):
+        content.to_csv(path, index=False)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def selected(folder, champion=None, now=None, enough=100, **settings):
+    settings = DataSettings(**{"train": str(folder / "*.csv"), "label": "y", **settings})
+    sources = ingest_all(settings, folder / ".cache")
+    return select(sources, settings, champion, now or time.time(), enough), settings
+
+
+def prepared(folder, content=None, parent=None, **settings):
+    if content is not None:
+        saved(folder, content)
+    return prepare(*selected(folder, **settings), folder / ".cache", parent)
+
+
+def learner_for(family, data, model=None, **train):
+    settings = TrainSettings(**{"epochs": 6, **train})
+    return FAMILIES[family](**(model or {})).learner(data, settings), settings
+
+
+def trained(family, data, folder, model=None, **train):
+    learner, settings = learner_for(family, data, model, **train)
+    return learner, fit(learner, settings, Checkpoints(folder, 2), lambda figures, update: None)
+
+
+def predictor_of(family, learner, folder):
+    folder.mkdir()
+    learner.export(folder)
+    return import_module(FAMILIES[family]().predictor_module)._load_pyfunc(str(folder))
+
+
+def assert_same_arrays(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
