@@ -42,7 +42,6 @@ def servers_up(folder: Path) -> Iterator[None]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as servers:
         try:
             assert any(line.startswith("Ready") for line in servers.stdout)
-            time.sleep(5)  # the worker is still importing
             yield
         finally:
             servers.terminate()

@@ -118,7 +118,7 @@ def small_disk(tmp_path):
 def test_after_a_full_disk_the_run_resumes_from_its_checkpoint(site, small_disk, monkeypatch):
     monkeypatch.setenv("TRAINSHED_HOME", str(small_disk))
     with site.up():
-        flow_run, process = site.start_long_run()
+        flow_run, _ = site.start_long_run()
         with (small_disk / "filler").open("wb", buffering=0) as filler:
             deadline = time.monotonic() + 8
             while time.monotonic() < deadline:  # also takes what pruning frees

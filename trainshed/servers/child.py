@@ -5,8 +5,10 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 
+from trainshed.errors import Outage
 from trainshed.home import Home
 
 _MOST_LOG_BYTES = 20 << 20
@@ -40,6 +42,7 @@ class Child:
     def _spawn(self) -> subprocess.Popen[bytes]:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as output:
+            self._log_start = output.tell()
             return subprocess.Popen(
                 self._command,
                 stdin=subprocess.PIPE,
@@ -49,6 +52,12 @@ class Child:
                 pass_fds=self._descriptors,
                 start_new_session=True,  # Ctrl-C reaches the parent alone, which stops its children in order
             )
+
+    def wait_for_line(self, ending: str) -> None:
+        while f"{ending}\n".encode() not in self.log.read_bytes()[self._log_start :]:
+            if self.process.poll() is not None:
+                raise Outage(f"the {self.name} did not start; see {self.log}")
+            time.sleep(0.1)
 
     def restart(self) -> None:
         self.stop()

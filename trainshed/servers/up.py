@@ -67,6 +67,7 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
         )
         children.append(Child("worker", ["worker", *queues], _worker_environment(api.url, api.login)))
         stack.callback(children[-1].stop)
+        children[-1].wait_for_line("started!")
         on_ready(prefect_ui(), home.mlflow_ui())
         while not stopping.wait(1):
             _keep_running(children)

@@ -7,6 +7,7 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import psutil
@@ -27,8 +28,8 @@ _STARTING_TIME = timedelta(seconds=90)
 
 class Worker(ProcessWorker):
     @classmethod
-    def __dispatch_key__(cls) -> None:
-        """Serves process pools without replacing Prefect's own worker in its registry."""
+    def __dispatch_key__(cls) -> str:
+        return POOL  # leaves Prefect's own process worker in its registry
 
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
         try:
@@ -96,4 +97,5 @@ def _stop() -> None:
 
 if __name__ == "__main__":
     when_parent_ends(_stop)
-    asyncio.run(Worker(POOL, work_queues=sys.argv[1:], prefetch_seconds=0.001).start())
+    worker = Worker(POOL, work_queues=sys.argv[1:], prefetch_seconds=0.001)
+    asyncio.run(worker.start(printer=partial(print, flush=True)))
