@@ -34,9 +34,7 @@ def main() -> None:
         for (name, timing), command in zip(timings.items(), ("retrain", "train"), strict=True):
             auc = roc_auc_score(labels, trainshed.predict(name, unseen)["probability"])
             print(f"| `{command}` | {timing.seconds:.1f} | {timing.megabytes:.0f} | {auc:.4f} |")
-        print(
-            f"{timings['cold'].seconds / timings['warm'].seconds:.1f} times as fast. {timings['warm'].output.splitlines()[0]}"
-        )
+        print(f"{timings['cold'].seconds / timings['warm'].seconds:.1f} times as fast")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ from prefect.states import Completed
 from pydantic import Field
 
 from trainshed.flows.pipeline import run_pipeline
+from trainshed.loadtest.settings import load_settings
+from trainshed.recipe.loading import apply_overrides
 from trainshed.tasks.attendance import attending
 from trainshed.tasks.controls import promote_by_hand, roll_back
 from trainshed.tasks.listing import Mode
@@ -61,3 +63,17 @@ def promote(
         message = promote_by_hand(model, version, reason)
     announce("model.promoted", model, message)
     return Completed(message=message, data=message)
+
+
+@flow(persist_result=False)
+def loadtest(
+    model: Annotated[str, Field(description="A name (its champion), an MLflow URI or a folder.")],
+    overrides: Annotated[list[str], Field(description="Settings, such as scenario=Server or duration=60000.")] = [],  # noqa: B006
+) -> State[Any]:
+    """Measure a model's latency and throughput with MLPerf's LoadGen."""
+    from trainshed.flows.loadtest import run_load_test  # LoadGen is an extra
+
+    given: dict[str, Any] = {}
+    apply_overrides(given, overrides)
+    result = run_load_test(model, load_settings(given))
+    return Completed(name={True: "Valid", False: "Invalid", None: "Completed"}[result.valid], data=result)

@@ -2,13 +2,13 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from os import cpu_count
 
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import cache_folder
 from trainshed.data.ingest import ingest as ingest_file
 from trainshed.errors import FileError
 from trainshed.home import Home
+from trainshed.parallel import cores
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.stage import stage
@@ -34,7 +34,7 @@ def ingest(listing: Listing) -> Intake:
     cache, reading = Home.current().cache("ingested"), recipe.data.reading
     unparsed = sum(not cache_folder(file, reading, cache).exists() for file in files.values())
     log.info("Parsing %d of %d files", unparsed, len(files))
-    pool = ThreadPoolExecutor(min(cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(cores())
     try:
         for parsing in [pool.submit(ingest_file, file, reading, cache) for file in files.values()]:
             try:

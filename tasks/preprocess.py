@@ -93,6 +93,8 @@ def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
         return f": {listing(changes)} changed"
     if selection.new_rows < recipe.retrain.min_new_rows or recipe.data.split.valid_from:
         return ": the recipe changed, and there are too few new rows to continue with"
+    if recipe.data.split.days:
+        return ": a split by days has no warm start"
     every = recipe.retrain.rebuild_every
     if every is not None and time.time() - champion.origin.rebuilt_at >= every.total_seconds():
         return f": the last rebuild is over {spell_duration(every)} old"

@@ -7,16 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from prefect.runtime import flow_run
 
 from trainshed.data.profile import NOTABLE_DRIFT
 from trainshed.errors import listing
-from trainshed.home import prefect_ui
 from trainshed.result import Result
 from trainshed.tasks.conclude import note_attempt, raise_alerts
 from trainshed.tasks.job import Job
 from trainshed.tasks.markdown import escape, publish, table
-from trainshed.tasks.stage import stage
+from trainshed.tasks.stage import flow_run_url, stage
 from trainshed.tasks.validate import Judgement
 from trainshed.tracking.journal import Journal
 from trainshed.tracking.plots import plot_drift, plot_test
@@ -39,6 +37,8 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     for rival, comparison in (("constant", verdict.constant), ("champion", verdict.champion)):
         if comparison:
             figures[f"{rival}_test_{verdict.metric}"] = comparison.theirs
+    if verdict.latency_ms is not None:
+        figures["latency_ms"] = verdict.latency_ms
     journal.record(figures, position.best_updates or 0)
     journal.deliver()
 
@@ -82,7 +82,7 @@ def _headline(job: Job, run: Run, result: Result) -> str:
     return (
         f"## Version {result.version}: {result.outcome}\n\n"
         f"{escape(result.reason[0].upper() + result.reason[1:])}. Trained {escape(job.start)}.\n\n"
-        f"[MLflow run]({run.url}) · [Prefect run]({prefect_ui()}/runs/flow-run/{flow_run.id}) · `{result.model_uri}`"
+        f"[MLflow run]({run.url}) · [Prefect run]({flow_run_url()}) · `{result.model_uri}`"
     )
 
 

@@ -8,8 +8,10 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.events import emit_event
+from prefect.runtime import flow_run
 
 from trainshed.errors import Outage
+from trainshed.home import prefect_ui
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,20 @@ def stage(function: Callable[Arguments, Value]) -> Task[Arguments, Value]:
         retry_delay_seconds=_DELAYS,
         retry_condition_fn=_is_outage,
     )(function)
+
+
+def flow_run_url() -> str:
+    return f"{prefect_ui()}/runs/flow-run/{flow_run.id}"
+
+
+def prefect_tags(command: str) -> dict[str, str]:
+    """What links an MLflow run to this flow run."""
+    return {
+        "prefect.flow_run_id": str(flow_run.id),
+        "prefect.flow_run_url": flow_run_url(),
+        "mlflow.source.name": f"trainshed {command}",
+        "mlflow.note.content": f"[Prefect run]({flow_run_url()})",
+    }
 
 
 def announce(event: str, name: str, message: str, **details: Any) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from prefect.runtime import flow_run
 
-from trainshed.home import prefect_ui
 from trainshed.storage import publishing
 from trainshed.tasks.job import Job
-from trainshed.tasks.stage import stage
+from trainshed.tasks.stage import prefect_tags, stage
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
 from trainshed.tracking.registry import get_version
@@ -24,14 +23,7 @@ log = logging.getLogger(__name__)
 
 @stage
 def start_run(job: Job) -> Run:
-    url = f"{prefect_ui()}/runs/flow-run/{flow_run.id}"
-    tags = {
-        "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": url,
-        "mlflow.source.name": f"trainshed {job.intake.listing.mode}",
-        "mlflow.note.content": f"[Prefect run]({url})",
-    }
-    run = open_run(job.recipe.name, job.token, str(flow_run.name), tags)
+    run = open_run(job.recipe.name, job.token, str(flow_run.name), prefect_tags(job.intake.listing.mode))
     features = job.data.encoder.features
     facts: dict[str, Any] = {
         "start": job.start,

@@ -1,6 +1,8 @@
 """Reload the export, hold its answers to the trainer's, and put it before the gate."""
 
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,11 +21,15 @@ from trainshed.tracking.packaging import check_answers, plain_frame, predict_thr
 from trainshed.training.checkpoints import Position
 from trainshed.training.gate import Evidence, Verdict, judge
 from trainshed.training.metrics import choose_metric, evaluate
+from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
+from trainshed.training.settings import LatencyBound
 
 _GATE_ROWS = 100_000
 _CHECKED_ROWS = 5_000
 _CHECKED_THROUGH_MLFLOW = 100
 _SLICES_PER_COLUMN = 20
+_WARM_UP_REQUESTS = 20
+_TIMED_REQUESTS = 500
 
 
 class Judgement(Record):
@@ -35,7 +41,8 @@ class Judgement(Record):
 def validate(job: Job, folder: Path, position: Position) -> Judgement:
     recipe, data = job.recipe, job.data
     target, test, scores = data.encoder.features.target, data.rows("test"), job.test_scores()
-    _check_export(job, ExportedModel(folder), scores)
+    model = ExportedModel(folder)
+    _check_export(job, model, scores)
 
     chosen, pieces = data.raw_test_rows(job.selection, _GATE_ROWS)
     weights = test.weights.astype(np.float64)
@@ -47,6 +54,8 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
         has_newer_data=job.selection.new_rows >= recipe.retrain.min_new_rows,
         slices=_slices(pieces, recipe.gate.slices),
     )
+    if recipe.gate.latency:
+        evidence.latency_ms = _latency_ms(model, pieces[0], recipe.gate.latency)
     if champion := job.intake.champion:
         evidence.champion, evidence.champion_fault = _champions_scores(champion, pieces, target)
     verdict = judge(evidence, choose_metric(target.task, recipe.train.early_stopping.metric), recipe.gate)
@@ -64,6 +73,23 @@ def _check_export(job: Job, model: ExportedModel, scores: Floats) -> None:
     part, rows = pieces[0]
     frame = plain_frame(part.table(rows[:_CHECKED_THROUGH_MLFLOW]), model.features)
     check_answers(predict_through_mlflow(model.folder, frame), expected[: len(frame)], target.scale)
+    if (model.data / ONNX_FILE).exists():
+        onnx_scores = OnnxScorer(model.data)(job.data.rows("test")[chosen])
+        check_answers(target.predictions(onnx_scores), expected, target.scale, "ONNX")
+
+
+def _latency_ms(model: ExportedModel, piece: Piece, bound: LatencyBound) -> float:
+    """From raw rows to predictions, in this process: what `serve` does for a request."""
+    part, rows = piece
+    frame = plain_frame(part.table(rows[:_CHECKED_ROWS]), model.features)
+    records: list[Any] = frame.to_dict("records")
+    random, times = np.random.default_rng(0), []
+    for _ in range(_WARM_UP_REQUESTS + _TIMED_REQUESTS):
+        request = [records[row] for row in random.integers(len(records), size=bound.rows)]
+        started = time.perf_counter()
+        model.predict(request)
+        times.append(1_000 * (time.perf_counter() - started))
+    return float(np.percentile(times[_WARM_UP_REQUESTS:], bound.percentile))
 
 
 def _champions_scores(champion: ExportedModel, pieces: list[Piece], target: Target) -> tuple[Floats | None, str | None]:

@@ -53,7 +53,7 @@ def saved(folder, content, name="data.csv"):
 
 def selected(folder, champion=None, now=None, enough=100, **settings):
     settings = DataSettings(**{"train": str(folder / "*.csv"), "label": "y", **settings})
-    sources = ingest_all(settings, folder / ".cache")
+    sources = ingest_all(settings, folder / ".cache/ingested")
     return select(sources, settings, champion, now or time.time(), enough), settings
 
 

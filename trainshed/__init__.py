@@ -5,10 +5,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainshed.api import init, predict, promote, release, retrain, rollback, status, train
+    from trainshed.api import convert, init, load, loadtest, predict, promote, release, retrain, rollback, status, train
     from trainshed.errors import InputError
 
-__all__ = ["InputError", "init", "predict", "promote", "release", "retrain", "rollback", "status", "train"]
+__all__ = [
+    "InputError",
+    "convert",
+    "init",
+    "load",
+    "loadtest",
+    "predict",
+    "promote",
+    "release",
+    "retrain",
+    "rollback",
+    "status",
+    "train",
+]
 
 # Prefect and MLflow read these as they are imported. A user's own value wins.
 for _name, _value in {

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -10,18 +11,33 @@ from typing import TYPE_CHECKING, Any
 from trainshed.data.files import list_files
 from trainshed.errors import InputError
 from trainshed.home import Home
+from trainshed.loadtest.settings import load_settings
 from trainshed.recipe.loading import load_reading, load_recipe, make_recipe
 from trainshed.recipe.schema import NAME_PATTERN
-from trainshed.result import Result
+from trainshed.result import LoadResult, Result
 from trainshed.servers.prefect_api import connected, find_api
 from trainshed.storage import fingerprint, publishing
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from trainshed.tracking.exported import ExportedModel
     from trainshed.tracking.status import Status
 
-__all__ = ["InputError", "init", "predict", "promote", "release", "retrain", "rollback", "status", "train"]
+__all__ = [
+    "InputError",
+    "convert",
+    "init",
+    "load",
+    "loadtest",
+    "predict",
+    "promote",
+    "release",
+    "retrain",
+    "rollback",
+    "status",
+    "train",
+]
 
 RecipeSource = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -70,31 +86,58 @@ def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str
     return write_recipe(str(data), label, Path(output) if output else None, _as_list(overrides))
 
 
+def load(model: str | Path) -> "ExportedModel":
+    """The model in memory, for many calls of its `predict`, which takes a DataFrame or a list of dicts."""
+    from trainshed.scoring import open_model
+
+    return open_model(model)
+
+
+def loadtest(model: str | Path, **settings: Any) -> LoadResult:
+    """Run MLPerf's LoadGen. The settings are the command's flags, with underscores."""
+    load_settings(settings)
+    result: LoadResult = _run_flow("loadtest", model=str(model), overrides=_as_list(settings))
+    return result
+
+
+def convert(recipe: str | Path, folder: str | Path, overrides: Overrides = ()) -> None:
+    """Write a Criteo recipe's rows in MLPerf's binary layout."""
+    settings, home = load_recipe(recipe, _as_list(overrides)).data, Home.current()
+    from trainshed.data.ingest import ingest_all
+    from trainshed.data.mlperf import write_mlperf
+    from trainshed.data.prepare import prepare
+    from trainshed.data.selection import select
+
+    home.create()
+    selection = select(ingest_all(settings, home.cache("ingested")), settings, None, time.time(), 0)
+    write_mlperf(prepare(selection, settings, home.cache("prepared")), selection, settings, Path(folder))
+
+
 def status(model: str | Path) -> "Status":
     """`model`, here and below, is a recipe's name or file."""
     from trainshed.tracking.status import read_status
 
-    return read_status(_name_of(model))
+    return read_status(name_of(model))
 
 
 def rollback(model: str | Path, reason: str = "") -> str:
     """Make the previous champion live again, and hold promotions until `promote`."""
-    return str(_run_flow("rollback", model=_name_of(model), reason=reason))
+    return str(_run_flow("rollback", model=name_of(model), reason=reason))
 
 
 def promote(model: str | Path, version: int | None = None, reason: str = "") -> str:
     """Make a version the champion without the gate, and lift a rollback's hold."""
-    return str(_run_flow("promote", model=_name_of(model), version=version, reason=reason))
+    return str(_run_flow("promote", model=name_of(model), version=version, reason=reason))
 
 
 def release(model: str | Path, file: str | Path) -> str:
     """Let the next run take in a file that was set aside."""
     from trainshed.tasks.controls import release_file
 
-    return release_file(_name_of(model), str(file))
+    return release_file(name_of(model), str(file))
 
 
-def _name_of(model: str | Path) -> str:
+def name_of(model: str | Path) -> str:
     return str(model) if re.fullmatch(NAME_PATTERN, str(model)) else load_recipe(model).name
 
 

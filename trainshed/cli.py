@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainshed.errors import Diverged, InputError, Outage
 
@@ -20,7 +20,7 @@ Arguments = argparse.Namespace
 _MODEL = "a recipe's name or file"
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(argv: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="trainshed", description="From a recipe and raw files to a model that keeps itself fresh."
     )
@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--json", action="store_true", help="print one JSON object on standard output")
         return added
 
+    beyond_loopback = "beyond loopback, set TRAINSHED_LOGIN to user:password"
     settings = "settings for this run, such as train.epochs=5"
     added = with_json(command(demo, overrides=settings))
     added.add_argument("--folder", type=Path, default="trainshed-demo", help="for the data and recipes (%(default)s)")
@@ -65,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     added.add_argument(
         "recipes", nargs="*", type=Path, metavar="RECIPE", help="recipes to deploy, with their schedules"
     )
-    added.add_argument("--host", default="127.0.0.1", help="beyond loopback, set TRAINSHED_LOGIN to user:password")
+    added.add_argument("--host", default="127.0.0.1", help=beyond_loopback)
     added.add_argument("--prefect-port", type=int, default=4200, metavar="PORT", help="default: %(default)s")
     added.add_argument("--mlflow-port", type=int, default=5000, metavar="PORT", help="default: %(default)s")
     with_json(command(status)).add_argument("model", nargs="?", metavar="MODEL", help=f"{_MODEL}; by default all")
@@ -74,7 +75,24 @@ def _parser() -> argparse.ArgumentParser:
     added.add_argument("version", nargs="?", type=int, metavar="VERSION", help="by default the champion stays")
     added.add_argument("--reason", default="", help="shown by `status`")
     command(release, model=_MODEL, file="its path or name")
+    added = command(serve, model=_MODEL)
+    added.add_argument("--host", default="127.0.0.1", help=beyond_loopback)
+    added.add_argument("--port", type=int, default=8080, help="default: %(default)s")
+    added = with_json(command(loadtest, model="a name (its champion), an MLflow URI or a folder"))
+    if "loadtest" in argv[:1]:
+        _add_loadtest_flags(added)
+    added = command(convert, recipe="a YAML file for Criteo's columns", overrides=settings)
+    added.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new folder")
     return parser
+
+
+def _add_loadtest_flags(parser: argparse.ArgumentParser) -> None:
+    from trainshed.loadtest.settings import LoadSettings
+
+    for name, field in LoadSettings.model_fields.items():
+        flags = [f"--{name.replace('_', '-')}", *["--count"] * (name == "count_samples")]
+        kind: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else {"metavar": "VALUE"}
+        parser.add_argument(*flags, dest=f"setting_{name}", default=argparse.SUPPRESS, help=field.description, **kind)
 
 
 def demo(arguments: Arguments) -> None:
@@ -167,6 +185,43 @@ def release(arguments: Arguments) -> None:
     print(api.release(arguments.model, arguments.file))
 
 
+def serve(arguments: Arguments) -> None:
+    """answer requests with the champion, and follow promotions and rollbacks"""
+    from trainshed.api import name_of
+
+    name = name_of(arguments.model)
+    from trainshed.servers import serve
+
+    serve.serve(name, arguments.host, arguments.port, lambda url: print(f"Ready: POST to {url}", flush=True))
+
+
+def loadtest(arguments: Arguments) -> None:
+    """measure latency and throughput with MLPerf's LoadGen"""
+    from trainshed import api
+
+    given = {
+        key.removeprefix("setting_"): value for key, value in vars(arguments).items() if key.startswith("setting_")
+    }
+    result = api.loadtest(arguments.model, **given)
+    if arguments.json:
+        print(result.model_dump_json())
+        return
+    print(f"{result.scenario}: { {True: 'VALID', False: 'INVALID', None: 'accuracy'}[result.valid] }")
+    print(
+        *(f"{name} {value:,.4f}" for name, value in result.metrics.items()),
+        f"LoadGen's logs: {result.run_url}",
+        sep="\n",
+    )
+
+
+def convert(arguments: Arguments) -> None:
+    """write a recipe's rows in MLPerf's binary layout"""
+    from trainshed import api
+
+    api.convert(arguments.recipe, arguments.output, arguments.overrides)
+    print(f"Wrote {arguments.output}")
+
+
 def _show(result: "Result", as_json: bool, recipe: str) -> None:
     from trainshed.home import Home
 
@@ -193,8 +248,8 @@ class _Console(logging.Handler):
         print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
 
 
-def _parse(argv: list[str] | None) -> Arguments:
-    parser = _parser()
+def _parse(argv: list[str]) -> Arguments:
+    parser = _parser(argv)
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -204,7 +259,7 @@ def _parse(argv: list[str] | None) -> Arguments:
 
 
 def main(argv: list[str] | None = None) -> int:
-    arguments = _parse(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     # Prefect's own lines, tracebacks of bad input among them, go to its UI alone.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logger = logging.getLogger("trainshed")

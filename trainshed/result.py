@@ -13,3 +13,11 @@ class Result(Record):
     version: int | None = None
     metrics: dict[str, float | None] = {}  # None where a metric is undefined
     run_url: str | None = None
+
+
+class LoadResult(Record):
+    scenario: str
+    valid: bool | None  # LoadGen's verdict; it gives none in accuracy mode
+    metrics: dict[str, float]
+    run_id: str
+    run_url: str

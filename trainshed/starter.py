@@ -30,7 +30,7 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     if output.exists():
         raise InputError(f"{output} exists; name another file with -o")
     with tempfile.TemporaryDirectory() as scratch:
-        sources = ingest_all(recipe.data, Path(scratch), _MOST_FILES)
+        sources = ingest_all(recipe.data, Path(scratch) / "ingested", _MOST_FILES)
         features, giveaways = infer_features(select(sources, recipe.data, None, time.time(), 0), recipe.data)
 
     settings = recipe.model_dump(mode="json", exclude_defaults=True)

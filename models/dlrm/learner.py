@@ -1,10 +1,94 @@
+"""On the CPU, autograd and torch's gathers cost more than DLRM's matrix products, so its gradient is written out."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+
 from trainshed.data.prepare import Prepared
+from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.models.dlrm.settings import DlrmSettings
-from trainshed.training.gradient import GradientLearner
+from trainshed.training.vectors import constant
+from trainshed.training.gradient import GradientLearner, Gradients
 from trainshed.training.settings import TrainSettings
+from trainshed.training.tensors import TensorRows
 
 
-def make_learner(data: Prepared, settings: TrainSettings, model: DlrmSettings) -> GradientLearner:
-    arguments = model.model_dump(include={*model.SHAPE, "dropout"})
-    return GradientLearner(data, settings, model, Dlrm, arguments)
+class _Layer:
+    """A linear layer's passes over buffers that are allocated once."""
+
+    def __init__(self, layer: nn.Linear, rows: int, has_relu: bool) -> None:
+        self.weight, self.bias, self.has_relu = layer.weight.detach(), layer.bias.detach(), has_relu
+        self.output, self.slopes = torch.empty(2, rows, layer.out_features)
+        self.gradients = [torch.empty_like(self.weight), torch.empty_like(self.bias)]
+        self._transposed, self._slopes_transposed = self.weight.t(), self.slopes.t()
+        self._arrays = self.slopes.numpy(), self.output.numpy(), self.gradients[1].numpy()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        self._inputs = inputs
+        torch.addmm(self.bias, inputs, self._transposed, out=self.output)
+        return self.output.relu_() if self.has_relu else self.output
+
+    def backward(self, input_slopes: Tensor | None) -> None:
+        if self.has_relu:
+            through_relu(*self._arrays)
+        else:
+            torch.sum(self.slopes, 0, out=self.gradients[1])
+        torch.mm(self._slopes_transposed, self._inputs, out=self.gradients[0])
+        if input_slopes is not None:
+            torch.mm(self.slopes, self.weight, out=input_slopes)
+
+
+class _Workspace:
+    def __init__(self, network: Dlrm, rows: int, fields: int, width: int) -> None:
+        def layers(modules: list[nn.Module], has_relu: bool = True) -> list[_Layer]:
+            return [_Layer(module, rows, has_relu) for module in modules if isinstance(module, nn.Linear)]
+
+        self.bottom = layers(list(network.bottom))
+        self.top = layers(list(network.top)) + layers([network.output], has_relu=False)
+        self.interactions, self.interaction_slopes = torch.empty(2, rows, self.top[0].weight.shape[1])
+        self.vectors = torch.empty(rows, fields + 1, width).numpy()
+        self.field_slopes = torch.empty(rows, fields, width)
+        self.gradients = [gradient for layer in self.bottom + self.top for gradient in layer.gradients]
+
+
+def _forward(layers: list[_Layer], values: Tensor) -> Tensor:
+    for layer in layers:
+        values = layer.forward(values)
+    return values
+
+
+def _backward(layers: list[_Layer], input_slopes: Tensor | None) -> None:
+    for index in reversed(range(len(layers))):
+        layers[index].backward(layers[index - 1].slopes if index else input_slopes)
+
+
+class DlrmLearner(GradientLearner):
+    network: Dlrm
+
+    def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
+        super().__init__(data, settings, model, Dlrm, model.network_arguments())
+        fields, has_lists = len(self.encoder.features.fields), self.encoder.features.multi_valued
+        self.is_written_out = self.device.type == "cpu" and not (self.uses_bf16 or model.dropout or has_lists)
+        self._width = constant(model.embedding_dim)
+        network = self.network
+        self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))
+
+    def gradients(self, batch: TensorRows, seed: int) -> Gradients:
+        if not self.is_written_out:
+            return super().gradients(batch, seed)
+        space = self._workspace(len(batch))
+        dense = _forward(space.bottom, self.network.bottom_input(batch.numbers, batch.bins))
+        interact(dense.numpy(), self.table.numpy(), batch.ids.numpy(), space.vectors, space.interactions.numpy(), self._width)
+        margins = _forward(space.top, space.interactions).detach().requires_grad_()
+        loss = self.loss(margins, batch)
+        space.top[-1].slopes.copy_(torch.autograd.grad(loss, margins)[0])
+        _backward(space.top, space.interaction_slopes)
+        slopes = space.bottom[-1].slopes.numpy(), space.field_slopes.numpy()
+        interact_backwards(space.interaction_slopes.numpy(), space.vectors, *slopes, self._width)
+        _backward(space.bottom, None)
+        return Gradients(loss.detach(), space.field_slopes.flatten(0, 1), space.gradients)
+
+
+make_learner = DlrmLearner

@@ -1,16 +1,7 @@
-from typing import ClassVar, Literal
+from typing import Literal
 
-from pydantic import Field, PositiveInt
-
-from trainshed.models.family import Family
-from trainshed.training.settings import GradientSettings
+from trainshed.models.click_settings import ClickSettings
 
 
-class DlrmSettings(GradientSettings, Family):
+class DlrmSettings(ClickSettings):
     family: Literal["dlrm"] = "dlrm"
-    bottom: list[PositiveInt] = Field([64], description="Hidden layers from the numbers to one such vector.")
-    top: list[PositiveInt] = Field([128, 64], description="Hidden layers from the interactions to the output.")
-    dropout: float = Field(0.0, ge=0, lt=1, description="After each hidden layer of the top.")
-
-    REQUIREMENTS: ClassVar = ("torch",)
-    SHAPE: ClassVar = ("embedding_dim", "bottom", "top")

@@ -1,14 +1,15 @@
 """AdaGrad over one run of rows, compiled by numba."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from trainshed.compiled import kernel
 
 TASK_CODES = {"binary": 0, "multiclass": 1, "regression": 2}
 Float32s = NDArray[np.float32]
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def _loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> float:
     """Turns the margins into the loss's derivatives, in place."""
     if task == 2:
@@ -27,7 +28,7 @@ def _loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> f
     return float(np.log(total) + highest - own)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel
 def adagrad_pass(
     table: Float32s,  # [features, outputs, 2]: each weight beside its sum of squared gradients
     numbers: Float32s,

@@ -29,7 +29,7 @@ class LinearLearner(TabularLearner):
         self.table[0, :, 0] = self.target.constant_margins()
         self.table[:, :, 1] = 1  # so that a rare id's first gradient is not a full step
         round_rows = min(-(-len(self.training_rows) // _ROUNDS_PER_EPOCH), _MOST_ROUND_ROWS)
-        self._shuffler = Shuffler(self.training_rows, round_rows, self.for_training)
+        self._shuffler = Shuffler(self.training_rows, round_rows, self.for_training, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
 
     def batch(self, seed: int, epoch: int, position: int) -> Rows:

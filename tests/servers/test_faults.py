@@ -68,8 +68,8 @@ def test_an_interrupted_run_is_closed_and_the_next_one_resumes_it(site, fault, e
 def test_training_goes_on_when_the_worker_and_both_servers_are_killed(site):
     with site.up():
         flow_run, _ = site.start_long_run()
-        for word in (WORKER, "prefect", "mlflow"):
-            site.child(word).kill()
+        for child in [site.child(word) for word in (WORKER, "prefect", "mlflow")]:
+            child.kill()
         assert site.ending(flow_run) == "Promoted"
         site.assert_one_whole_run()
         assert site.ending(site.press_run("retrain", overrides=LONG)) == "Skipped"
@@ -97,7 +97,7 @@ def test_mlflow_down_for_two_minutes_loses_and_doubles_nothing(site, monkeypatch
             flow_run, _ = site.start_long_run()
         assert "does not answer" in site.command("status").stderr
         time.sleep(120)
-        assert site.checkpoints()[-1].name == "step-000007500"
+        assert site.checkpoints()[-1].name == "step-000004500"
         with site.team_mlflow(port):
             assert site.ending(flow_run) == "Promoted"
             site.assert_one_whole_run()

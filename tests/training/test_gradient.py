@@ -4,8 +4,8 @@ import torch
 
 from tests.support import learner_for, planted, prepared, trained
 from trainshed.errors import InputError
-from trainshed.training import gradient
-from trainshed.training.sparse import RowWiseAdaGrad
+from trainshed.training import dense, gradient
+from trainshed.training.sparse import SparseOptimizer
 
 
 @pytest.fixture(scope="module")
@@ -16,12 +16,12 @@ def data(tmp_path_factory):
 def test_the_sparse_update_is_row_wise_adagrad_on_the_summed_gradient():
     torch.manual_seed(0)
     table, squares = torch.randn(9, 4), torch.zeros(9)
-    optimizer = RowWiseAdaGrad(table.clone())
+    optimizer = SparseOptimizer(table.clone())
     for _ in range(3):
         ids, gradients = torch.randint(6, (20,), dtype=torch.int32), torch.randn(20, 4)
-        dense = torch.zeros(9, 4).index_add(0, ids, gradients)
-        squares += dense.square().mean(dim=1)
-        table -= 0.1 * dense / (squares.sqrt() + 1e-8)[:, None]
+        summed = torch.zeros(9, 4).index_add(0, ids, gradients)
+        squares += summed.square().mean(dim=1)
+        table -= 0.1 * summed / (squares.sqrt() + 1e-8)[:, None]
         optimizer.step(ids, gradients, 0.1)
     torch.testing.assert_close(optimizer.table, table)
 
@@ -39,7 +39,7 @@ def test_a_step_makes_nothing_of_the_tables_size(tmp_path):
 def test_a_step_never_reads_a_value_back_from_the_device(data, monkeypatch):
     """Tensors on the meta device have no values, so any wait for one raises."""
     monkeypatch.setattr(gradient, "choose_device", lambda name: torch.device("meta"))
-    monkeypatch.setattr(gradient, "adamw", lambda *arguments, **options: None)  # its fused form has no meta kernel
+    monkeypatch.setattr(dense, "adamw", lambda *arguments, **options: None)  # its fused form has no meta kernel
     learner, _ = learner_for("dlrm", data, {"clip_norm": 1.0})
     assert learner.step(learner.batch(0, 0, 3), 0).device.type == "meta"
 

@@ -130,7 +130,10 @@ def test_an_epoch_has_each_row_once_and_any_batch_can_be_drawn_alone(count, batc
     rows = Rows(empty, empty, empty, empty, np.zeros(count), np.zeros(0), np.arange(count), np.ones(count))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shuffle, "_WINDOW_BYTES", window_bytes)
-        unbroken, resumed = (shuffle.Shuffler(rows, batch_size, lambda window: window.labels) for _ in range(2))
+        unbroken, resumed = (
+            shuffle.Shuffler(rows, batch_size, lambda window: window.labels, sorted({count // 3, count} - {0}))
+            for _ in range(2)
+        )
     batches = [
         np.take(window, range(at.start, at.stop))
         for step in range(unbroken.steps_per_epoch)

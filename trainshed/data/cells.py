@@ -28,6 +28,9 @@ from trainshed.errors import CellError, InputError, listing, suggestion
 # Only where a number or date is expected: as ids, these words are values like any other.
 NO_VALUE = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|\?|-|[+-]?inf|[+-]?infinity)$"
 
+# Marks a column whose reader vouches for its spelling.
+CLEAN_IDS = {b"kind": b"clean ids"}
+
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
@@ -62,20 +65,26 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
+def _codes(coded: pa.DictionaryArray) -> NDArray[np.integer]:
+    """A missing value gets the code after the dictionary's last."""
+    indices = coded.indices if coded.indices.type.bit_width > 8 else coded.indices.cast(pa.int32())
+    return np.asarray(indices.fill_null(len(coded.dictionary)) if indices.null_count else indices)
+
+
 @dataclass
 class Coded:
     """A column as its distinct texts, the last of them null, and each cell's index into them."""
 
     texts: pa.Array
-    codes: NDArray[np.int32]
+    codes: NDArray[np.integer]
 
     @classmethod
-    def of(cls, values: pa.Array) -> "Coded":
+    def of(cls, values: pa.Array, is_clean: bool = False) -> "Coded":
         if pa.types.is_null(values.type):
             values = values.cast(pa.string())
         coded = values if pa.types.is_dictionary(values.type) else values.dictionary_encode()
-        texts = pa.concat_arrays([as_text(coded.dictionary), pa.nulls(1, pa.string())])
-        return cls(texts, np.asarray(coded.indices.cast(pa.int32()).fill_null(len(texts) - 1)))
+        texts = coded.dictionary if is_clean else as_text(coded.dictionary)
+        return cls(pa.concat_arrays([texts, pa.nulls(1, pa.string())]), _codes(coded))
 
     @property
     def is_null(self) -> NDArray[np.bool_]:
@@ -119,7 +128,7 @@ class Cells:
         values = self._column(name)
         if pa.types.is_nested(values.type):
             raise InputError(f"column {name!r} holds lists or objects: list it under data.multi_valued or ignore")
-        return Coded.of(values)
+        return Coded.of(values, self.field(name).metadata == CLEAN_IDS)
 
     def lists(self, name: str, separator: str) -> tuple[Coded, NDArray[np.int64]]:
         """All values of all cells in one run, and the row of each."""
@@ -134,15 +143,26 @@ class Cells:
 
     def numbers(self, name: str) -> Floats:
         """NaN stands for a missing value."""
-        if _is_number(self.field(name).type):
-            numbers = np.array(self._column(name).cast(pa.float64(), safe=False), np.float64)
+        values, codes = self.distinct_numbers(name)
+        return values if codes is None else values.take(codes)
+
+    def distinct_numbers(self, name: str) -> tuple[Floats, NDArray[np.integer] | None]:
+        """The column's distinct values and each cell's index into them, or simply its values."""
+        column = self._column(name)
+        codes: NDArray[np.integer] | None = None
+        if _is_number(column.type):
+            numbers = np.array(column.cast(pa.float64(), safe=False), np.float64)
+        elif pa.types.is_dictionary(column.type) and _is_number(column.type.value_type):
+            numbers, codes = np.append(column.dictionary.cast(pa.float64(), safe=False), np.nan), _codes(column)
         else:
             advice = "correct it, or set data.decimal or the column's role"
-            numbers = self._parse(name, lambda texts: self._read_numbers(name, texts), f"a number; {advice}")
+            numbers, codes = self._parse(name, lambda texts: self._read_numbers(name, texts), f"a number; {advice}")
         numbers[np.isinf(numbers)] = np.nan
-        return numbers
+        return numbers, codes
 
     def _read_numbers(self, name: str, texts: pa.Array) -> Floats:
+        if self.field(name).metadata == CLEAN_IDS:
+            return np.full(len(texts), np.nan)
         return read_numbers(texts, self.notation(name, "decimal"))
 
     def times(self, name: str) -> Floats:
@@ -159,20 +179,23 @@ class Cells:
             orders = {told == "True"} if (told := self.notation(name, "day_first")) else day_orders(texts)
             return read_times(texts, orders.pop() if len(orders) == 1 else self._day_first)
 
-        return self._parse(name, read, "a clear date; correct it, or set data.day_first to true or false")
+        times, codes = self._parse(name, read, "a clear date; correct it, or set data.day_first to true or false")
+        return times.take(codes)
 
     def notation(self, name: str, key: str) -> str | None:
         """What ingest learnt from the whole file."""
         value = (self.field(name).metadata or {}).get(key.encode())
         return value.decode() if value else None
 
-    def _parse(self, name: str, read: Callable[[pa.Array], Floats], expected: str) -> Floats:
+    def _parse(
+        self, name: str, read: Callable[[pa.Array], Floats], expected: str
+    ) -> tuple[Floats, NDArray[np.integer]]:
         coded = self.coded(name)
         values = read(coded.texts)
         if (unread := np.isnan(values) & ~coded.is_null).any():
             unread &= ~matches(coded.texts, NO_VALUE)
             self.reject(unread[coded.codes], name, f"which is not {expected}")
-        return values[coded.codes]
+        return values, coded.codes
 
     def reject(self, rows: NDArray[np.bool_], name: str, cause: str) -> None:
         if rows.any():
@@ -197,7 +220,7 @@ class Cells:
                 numbers = self._read_numbers(name, coded.texts) + 0.0  # makes -0.0 positive
                 keys = numbers.view(np.uint64).copy()
                 keys[np.isnan(numbers)] = hash_texts(coded.texts.filter(np.isnan(numbers)))
-                total += np.where(coded.is_null, np.uint64(0), mix(keys + salt))[coded.codes]
+                total += np.where(coded.is_null, np.uint64(0), mix(keys + salt)).take(coded.codes)
         return mix(total)
 
 

@@ -1,14 +1,17 @@
 """Raw rows to arrays. Training and the exported model both use this one encoder."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from math import inf
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, Coded
+from trainshed.data.cells import Cells, Coded, as_text
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.settings import ReadSettings
@@ -24,32 +27,41 @@ CalendarPart = Literal["hour", "weekday", "day", "month"]
 _CALENDAR_TEXTS = pa.array([*map(str, range(32)), None], pa.string())
 
 
-def _signed_log(values: Floats) -> Floats:
-    return np.copysign(np.log1p(np.abs(values)), values)
+def scaled(values: Floats, mean: Any, scale: Any, is_logged: Any, floor: Any) -> Floats:
+    """The parameters are one column's, or arrays with those of each. A gap stays NaN."""
+    values = np.maximum(values, floor)
+    if np.any(is_logged):
+        values = np.where(is_logged, np.copysign(np.log1p(np.abs(values)), values), values)
+    return np.asarray(((values - mean) / scale).clip(-_LIMIT, _LIMIT))
 
 
 class Numeric(Record):
     column: str
     is_logged: bool = False
+    floor: float = -inf
     mean: float = 0.0
     scale: float = 1.0
     edges: list[float] = [0.0]  # distinct quantiles, from the minimum to the maximum
 
     @classmethod
-    def fit(cls, column: str, values: Floats) -> "Numeric":
+    def fit(cls, column: str, values: Floats, scaling: str = "auto") -> "Numeric":
         values = values[~np.isnan(values)]
         if not len(values):
             return cls(column=column)
-        edges = np.unique(np.quantile(values, np.linspace(0, 1, QUANTILES + 1), method="nearest"))
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, QUANTILES + 1), method="nearest")).tolist()
+        if scaling == "log":
+            return cls(column=column, is_logged=True, floor=0, edges=edges)
         with np.errstate(all="ignore"):
             is_logged = len(edges) > 2 and not abs(np.mean(((values - values.mean()) / values.std()) ** 3)) < 2
-        values = _signed_log(values) if is_logged else values
-        scale = float(values.std()) or 1.0
-        return cls(column=column, is_logged=is_logged, mean=values.mean(), scale=scale, edges=edges.tolist())
+        values = np.copysign(np.log1p(np.abs(values)), values) if is_logged else values
+        return cls(column=column, is_logged=is_logged, mean=values.mean(), scale=values.std() or 1.0, edges=edges)
+
+    @property
+    def parameters(self) -> tuple[float, float, bool, float]:
+        return self.mean, self.scale, self.is_logged, self.floor
 
     def scaled(self, values: Floats) -> Floats:
-        values = _signed_log(values) if self.is_logged else values
-        return ((values - self.mean) / self.scale).clip(-_LIMIT, _LIMIT)
+        return scaled(values, *self.parameters)
 
 
 class Calendar(Record):
@@ -84,6 +96,7 @@ class Features(Document):
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
     value_separator: str = "|"
+    buckets: int | None = None
     day_first: bool | None = None
     reading: ReadSettings = ReadSettings()
 
@@ -105,11 +118,11 @@ class Features(Document):
     def columns(self) -> list[str]:
         return [column for columns in self.roles.values() for column in columns]
 
-    def coded_fields(self, cells: Cells) -> tuple[list[Coded], list[NDArray[np.int64]]]:
-        """Every field's values, and for the multi-valued ones the row of each value."""
-        times = {column: cells.times(column) for column in self.roles["date"]}
+    def coded_fields(self, cells: Cells, first: int = 0) -> tuple[list[Coded], list[NDArray[np.int64]]]:
+        """Every field's values from the `first` on, and for the multi-valued ones the row of each value."""
+        times = {column: cells.times(column) for column in {feature.column: 0 for feature in self.calendar}}
         bags = [cells.lists(column, self.value_separator) for column in self.multi_valued]
-        columns = [cells.coded(column) for column in self.categorical]
+        columns = [cells.coded(column) for column in self.categorical[first:]]
         columns += [feature.coded(times[feature.column]) for feature in self.calendar]
         return columns + [values for values, _ in bags], [rows for _, rows in bags]
 
@@ -129,24 +142,74 @@ class Encoder:
 
     def encode(self, cells: Cells) -> Rows:
         """The rows' features; labels are left at 0 and weights at 1."""
-        count = len(cells)
-        numbers = np.empty((len(self.features.numeric), count), np.float32)
+        numbers = np.empty((len(self.features.numeric), len(cells)), np.float32)
         bins = np.empty(numbers.shape, np.uint8)
         for index, feature in enumerate(self.features.numeric):
-            values = cells.numbers(feature.column)
+            values, codes = cells.distinct_numbers(feature.column)
             is_missing = np.isnan(values)
-            numbers[index] = np.where(is_missing, 0, feature.scaled(values))
-            bins[index] = np.where(is_missing, 0, 1 + np.searchsorted(feature.edges[1:], values, "right"))
-        columns, bag_rows = self.features.coded_fields(cells)
-        indices = self.vocabulary.lookup(columns)
-        single = len(columns) - len(bag_rows)
+            distinct_numbers = np.where(is_missing, 0, feature.scaled(values)).astype(np.float32)
+            distinct_bins = np.where(is_missing, 0, 1 + np.searchsorted(feature.edges[1:], values, "right")).astype(
+                np.uint8
+            )
+            numbers[index] = distinct_numbers if codes is None else distinct_numbers.take(codes)
+            bins[index] = distinct_bins if codes is None else distinct_bins.take(codes)
+        return self._rows(_transposed(numbers), _transposed(bins), [], cells)
+
+    def encode_few(self, columns: Mapping[str, Sequence[Any]]) -> Rows | None:
+        """As `encode`, but across all columns at once, which for a few rows is many times as fast.
+
+        None unless every cell is plainly of its column's kind; `encode` then parses it, or says what is wrong.
+        """
+        features = self.features
+        try:
+            numeric = [columns[feature.column] for feature in features.numeric]
+            texts = [_plain_text(cell) for column in features.categorical for cell in columns[column]]
+            others = {name: pa.array(columns[name], from_pandas=True) for name in self._parsed_columns}
+        except (KeyError, TypeError, pa.ArrowException):
+            return None
+        count = len(columns[features.columns[0]])
+        if not {type(cell) for column in numeric for cell in column} <= {int, float, bool, type(None)}:
+            return None
+        values = np.array(numeric, np.float64).reshape(len(numeric), count).T
+        is_missing = ~np.isfinite(values)
+        *parameters, edges = self._numeric_parameters
+        numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
+        bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
+        fields = np.repeat(np.arange(len(features.categorical), dtype=np.int32), count)
+        ids = self.vocabulary.indices(as_text(pa.array(texts, pa.string())), fields).reshape(
+            len(features.categorical), count
+        )
+        cells = Cells(pa.table(others), features.day_first) if others else None
+        rows = self._rows(numbers, bins, list(ids), cells)
+        return None if cells and cells.bad.any() else rows
+
+    @cached_property
+    def _parsed_columns(self) -> list[str]:
+        return self.features.roles["date"] + self.features.multi_valued
+
+    @cached_property
+    def _numeric_parameters(self) -> list[Floats]:
+        numeric = self.features.numeric
+        edges = np.full((len(numeric), QUANTILES), inf)
+        for index, feature in enumerate(numeric):
+            edges[index, : len(feature.edges) - 1] = feature.edges[1:]
+        return [*np.array([feature.parameters for feature in numeric], np.float64).reshape(-1, 4).T, edges]
+
+    def _rows(
+        self, numbers: NDArray[np.float32], bins: NDArray[np.uint8], ids: list[NDArray[np.int32]], cells: Cells | None
+    ) -> Rows:
+        """`ids` has the leading fields' indices, and `cells` the other fields' values."""
+        count = len(numbers)
+        columns, bag_rows = self.features.coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
+        indices = ids + self.vocabulary.lookup(columns, first_field=len(ids))
+        single = len(indices) - len(bag_rows)
         bag_sizes, bag_ids = _bags(indices[single:], bag_rows, count, first_field=single)
         return Rows(
-            numbers=np.ascontiguousarray(numbers.T),
-            bins=np.ascontiguousarray(bins.T),
-            ids=np.ascontiguousarray(np.array(indices[:single], np.int32).reshape(single, count).T),
+            numbers=numbers,
+            bins=bins,
+            ids=_transposed(np.array(indices[:single], np.int32).reshape(single, count)),
             bag_sizes=bag_sizes,
-            bag_ends=np.cumsum(bag_sizes.sum(axis=1)),
+            bag_ends=np.cumsum(bag_sizes.sum(axis=1)) if bag_rows else np.zeros(count, np.int64),
             bag_ids=bag_ids,
             labels=np.zeros(count),
             weights=np.ones(count, np.float32),
@@ -167,7 +230,25 @@ class Encoder:
     @classmethod
     def read(cls, folder: Path) -> "Encoder":
         features = Features.read(folder)
-        return cls(features, Vocabulary.read(folder, len(features.fields)))
+        return cls(features, Vocabulary.read(folder, len(features.fields), features.buckets))
+
+
+def _plain_text(cell: Any) -> str | None:
+    if cell is None or type(cell) is str:
+        return cell
+    if type(cell) is int:
+        return str(cell)
+    if type(cell) is float and cell != cell:
+        return None
+    raise TypeError
+
+
+def _transposed(columns: NDArray[Any]) -> NDArray[Any]:
+    """In tiles that stay in the cache, which is several times as fast as all at once."""
+    rows = np.empty(columns.shape[::-1], columns.dtype)
+    for start in range(0, len(rows), 2_000):
+        rows[start : start + 2_000] = columns[:, start : start + 2_000].T
+    return rows
 
 
 def _bags(
@@ -177,6 +258,8 @@ def _bags(
     sizes = np.zeros((count, len(rows)), np.int32)
     for field, owners in enumerate(rows):
         sizes[:, field] = np.bincount(owners, minlength=count)
+    if not rows:
+        return sizes, np.zeros(0, np.int32)
     slots = np.maximum(sizes, 1)
     starts = (np.cumsum(slots) - slots.ravel()).reshape(slots.shape)
     ids = np.empty(slots.sum(), np.int32)

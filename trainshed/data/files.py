@@ -2,10 +2,13 @@
 
 import glob
 import hashlib
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
+
+import xxhash
 
 from trainshed.data.settings import DataSettings, Format
 from trainshed.errors import FileError, InputError
@@ -48,8 +51,13 @@ def expand(pattern: str) -> list[Path]:
         return [path]
     if path.is_dir():
         pattern = f"{glob.escape(pattern)}/**/*"
-    found = map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207 (the pattern is absolute)
+    found = map(Path, sorted(glob.glob(pattern, recursive=True), key=_in_counting_order))  # noqa: PTH207 (the pattern is absolute)
     return [file for file in found if file.is_file() and not _is_litter(file.name)]
+
+
+def _in_counting_order(name: str) -> list[str | int]:
+    """day_9 before day_10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _is_litter(name: str) -> bool:
@@ -87,7 +95,7 @@ def identify(path: Path, side: Side, memory: Path) -> DataFile:
                 return DataFile(path=str(path), side=side, digest=digest, state=state)
         is_at_rest = time.time() - path.stat().st_ctime > _CLOCK_SECONDS
         with path.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+            digest = hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
     except OSError as error:
         raise FileError(str(path), str(error.strerror)) from None
     if is_at_rest:

@@ -32,6 +32,9 @@ def hash_texts(texts: pa.Array) -> Keys:
     word_at_byte: Keys = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
 
     lengths = np.diff(offsets)
+    if lengths.max() <= 8:  # the usual ids: the same sum, of one term
+        words = word_at_byte[offsets[:-1] - offsets[0]] & _LOW_BYTES.take(lengths)
+        return mix(mix(words + _GOLDEN) + lengths.astype(np.uint64))
     word_counts = np.maximum((lengths + 7) >> 3, 1)
     first_word = np.cumsum(word_counts) - word_counts
     position = np.arange(word_counts.sum()) - np.repeat(first_word, word_counts)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.arrow_files import write_arrow
-from trainshed.data.cells import is_text
+from trainshed.data.cells import CLEAN_IDS, is_text
 from trainshed.data.delimited import DelimitedFile, LineError
 from trainshed.data.files import DataFile, file_state, format_of, identify, list_files
 from trainshed.data.notation import day_orders, decimal_marks
@@ -53,7 +53,7 @@ def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
 def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> list[Source]:
     """Every file that the settings name, for use outside a flow."""
     files = list(list_files(settings).items())[:most]
-    return [ingest(identify(path, side, cache / "digests"), settings.reading, cache) for path, side in files]
+    return [ingest(identify(path, side, cache.with_name("digests")), settings.reading, cache) for path, side in files]
 
 
 def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
@@ -67,6 +67,8 @@ def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             position = 0
             for block in file.blocks():
+                if reading.max_rows:
+                    block = block[: reading.max_rows - manifest.rows]
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
                 evidence.gather(block)
                 numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
@@ -76,6 +78,8 @@ def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
                 if numbered.num_rows:
                     write_arrow(numbered, folder / f"{len(manifest.parts)}.arrow")
                     manifest.parts.append(PartInfo(member=member, rows=numbered.num_rows))
+                if manifest.rows == reading.max_rows:
+                    break
             manifest.skipped += file.skipped
     except LineError as fault:
         raise FileError(str(path), fault.cause, f"{member} line {fault.row + 1}".strip()) from None
@@ -103,8 +107,9 @@ class _Evidence:
         self._orders: dict[str, set[bool]] = defaultdict(set)
 
     def gather(self, block: pa.Table) -> None:
-        for name, column in zip(block.column_names, block.columns, strict=True):
-            for chunk in column.chunks:
+        for field, column in zip(block.schema, block.columns, strict=True):
+            name = field.name
+            for chunk in column.chunks if field.metadata != CLEAN_IDS else []:
                 values = chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk
                 if is_text(values.type):
                     texts = pc.utf8_trim_whitespace(values.cast(pa.string()))

@@ -25,16 +25,26 @@ class Split(Record):
     test_from: float = inf
     oldest: float = -inf  # the rolling window's start
     newest: float = inf  # later rows wait for their labels
+    # A split by days goes by each row's place in all the files, and has its test before its validation.
+    first_rows: dict[str, int] = {}  # by digest
+    day_starts: list[int] = []
 
     def positions(self, source: Source, span: slice = slice(None)) -> NDArray[np.float64]:
         if self.time is not None:
             return source.times(self.time)[span]
+        if self.day_starts:
+            start, stop, _ = span.indices(source.manifest.rows)
+            return np.arange(start, stop, dtype=np.float64) + self.first_rows[source.digest]
         if self.valid_from == inf:
             return np.zeros(source.manifest.rows)[span]
         return unit_interval(source.row_keys(self.id)[span])
 
     def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
         sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
+        if self.day_starts:
+            return np.select([positions >= self.valid_from, positions >= self.test_from], [VALID, TEST], TRAIN).astype(
+                np.int8
+            )
         is_used = (positions <= self.newest) & ((sides != TRAIN) | (positions >= self.oldest))
         return np.where(is_used, sides, np.int8(UNUSED))
 
@@ -79,7 +89,9 @@ class Lineage(Document):
             return np.full(count, seen.side == "test")
         if seen is None and source.side == "test":
             return np.full(count, True)
-        if self.split.time is None and self.split.test_from == inf:
+        if self.split.day_starts and seen and seen.digest == source.digest:
+            return np.asarray(self.split.sides(self.split.positions(source, span)) == TEST)
+        if self.split.day_starts or (self.split.time is None and self.split.test_from == inf):
             return np.full(count, seen is None)
         try:
             positions = self.split.positions(source, span)

@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells
@@ -20,9 +22,11 @@ from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
 from trainshed.data.settings import DataSettings, plain_name
+from trainshed.data.source import Part
 from trainshed.data.target import MAX_CLASSES, Target, infer_target
 from trainshed.data.vocabulary import Tally, Vocabulary
 from trainshed.errors import InputError, listing, suggestion
+from trainshed.parallel import ordered_map
 from trainshed.source_code import code_digest
 from trainshed.storage import Document, fingerprint, publishing
 
@@ -35,6 +39,8 @@ class Contents(Document):
     bad_rows: int = 0
     unlabelled_rows: int = 0  # or of weight zero
     giveaways: list[str] = []
+    # The training rows are shuffled within each of these stretches; without any, they keep their order.
+    shuffle_ends: list[int] = []
 
 
 @dataclass
@@ -88,19 +94,17 @@ def _build(selection: Selection, settings: DataSettings, inherited: Encoder | No
         features.reading = settings.reading
     else:
         features, contents.giveaways = infer_features(selection, settings)
-        vocabulary = Vocabulary(len(features.fields))
-    tally = Tally()
-    for part, rows in selection.pieces(TRAIN):
-        with part.blamed(rows):
-            tally.add(features.coded_fields(Cells(part.table(rows)))[0])
-    encoder = Encoder(features, vocabulary.grown(tally, settings.min_count))
-    _encode(selection, encoder, contents, folder)
+        vocabulary = Vocabulary(len(features.fields), features.buckets)
+    if settings.sub_sample_rate and features.target.task != "binary":
+        raise InputError("data.sub_sample_rate: only a binary task has negative rows to drop")
+    encoder = Encoder(features, _grow(vocabulary, selection, features, settings))
+    _encode(selection, encoder, settings, contents, folder)
     for side, stored in contents.sides.items():
         if not len(stored):
             raise InputError(_no_rows(side, settings))
     training = contents.sides["train"].open(folder)
     _describe_labels(features.target, training, keep_scaling=inherited is not None)
-    Profile.of(training, features).write(folder)
+    Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, features).write(folder)
     encoder.write(folder)
     contents.write(folder)
 
@@ -157,25 +161,86 @@ def new_classes(selection: Selection, settings: DataSettings, target: Target) ->
     return target.lacks(infer_target(counts, settings.model_copy(update={"task": target.task})).classes)
 
 
-def _encode(selection: Selection, encoder: Encoder, contents: Contents, folder: Path) -> None:
-    contents.bad_rows = sum(source.manifest.skipped for source in selection.sources)
-    for number, part in enumerate(selection.parts()):
-        sides = selection.sides(part)
-        if selection.split.time and part.source.side == "train":
-            contents.bad_rows += int(np.isnan(selection.split.positions(part.source, part.span)).sum())
+def _sides(selection: Selection, part: Part, target: Target, settings: DataSettings) -> NDArray[np.int8]:
+    """The selection's sides, less the negative training rows that sub-sampling drops."""
+    sides = selection.sides(part)
+    if settings.sub_sample_rate and (sides == TRAIN).any():
+        draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
+        with part.blamed():
+            is_negative = target.read(Cells(part.table())) == 0
+        sides[(sides == TRAIN) & is_negative & (draws < settings.sub_sample_rate)] = UNUSED
+    return sides
+
+
+def _grow(vocabulary: Vocabulary, selection: Selection, features: Features, settings: DataSettings) -> Vocabulary:
+    def count(part: Part) -> pa.Table:
+        rows = np.flatnonzero(_sides(selection, part, features.target, settings) == TRAIN)
+        with part.blamed(rows):
+            return vocabulary.count(features.coded_fields(Cells(part.table(rows)))[0] if len(rows) else [])
+
+    tally = Tally()
+    for counted in ordered_map(count, selection.parts()):
+        tally.add(counted)
+    return vocabulary.grown(tally, settings.min_count)
+
+
+@dataclass
+class EncodedPart:
+    number: int  # among the selection's parts
+    part: Part
+    rows: Rows
+    origins: NDArray[np.int64]  # each row's place in the part
+    sides: NDArray[np.int8]
+    bad_rows: int
+    unlabelled_rows: int
+
+
+def encoded_parts(selection: Selection, encoder: Encoder, settings: DataSettings) -> Iterator[EncodedPart]:
+    """The usable rows of each part that has any selected, in order."""
+
+    def encode(numbered: tuple[int, Part]) -> EncodedPart | None:
+        number, part = numbered
+        sides = _sides(selection, part, encoder.features.target, settings)
         if not len(used := np.flatnonzero(sides != UNUSED)):
-            continue
+            return None
         with part.cells(used) as cells:
             rows, usable = encoder.encode_labelled(cells)
-        contents.bad_rows += int(cells.bad.sum())
-        contents.unlabelled_rows += len(used) - len(usable) - int(cells.bad.sum())
-        origins = used[usable]
+        origins, bad_rows = used[usable], int(cells.bad.sum())
+        if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
+            rows.weights[(sides[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
+        return EncodedPart(number, part, rows, origins, sides[origins], bad_rows, len(used) - len(usable) - bad_rows)
+
+    return filter(None, ordered_map(encode, enumerate(selection.parts())))
+
+
+def _encode(selection: Selection, encoder: Encoder, settings: DataSettings, contents: Contents, folder: Path) -> None:
+    split = selection.split
+    for source in selection.sources:
+        contents.bad_rows += source.manifest.skipped
+        if split.time and source.side == "train":
+            contents.bad_rows += int(np.isnan(split.positions(source)).sum())
+    day_sizes: Counter[str | int] = Counter()
+    for block in encoded_parts(selection, encoder, settings):
+        contents.bad_rows += block.bad_rows
+        contents.unlabelled_rows += block.unlabelled_rows
         for code, side in enumerate(SIDES):
-            if len(chosen := np.flatnonzero(sides[origins] == code)):
-                contents.sides[side].append(folder, rows if len(chosen) == len(rows) else rows[chosen])
+            if len(chosen := np.flatnonzero(block.sides == code)):
+                contents.sides[side].append(
+                    folder, block.rows if len(chosen) == len(block.rows) else block.rows[chosen]
+                )
         with (folder / _TEST_ORIGINS).open("ab") as stream:
-            tested = origins[sides[origins] == TEST]
-            stream.write(np.column_stack([np.full(len(tested), number), tested]).tobytes())
+            tested = block.origins[block.sides == TEST]
+            stream.write(np.column_stack([np.full(len(tested), block.number), tested]).tobytes())
+        trained = block.origins[block.sides == TRAIN]
+        if split.day_starts:
+            days = np.searchsorted(
+                split.day_starts, split.positions(block.part.source, block.part.span)[trained], "right"
+            )
+            day_sizes.update(dict(enumerate(np.bincount(days).tolist())))
+        else:
+            day_sizes[block.part.source.path] += len(trained)
+    ends = np.unique(np.cumsum([0, *day_sizes.values()]))[1:].tolist()
+    contents.shuffle_ends = {"total": ends[-1:], "day": ends, "none": []}[settings.randomize]
 
 
 def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:

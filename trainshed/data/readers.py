@@ -139,4 +139,8 @@ def open_table(path: Path, member: str, settings: ReadSettings) -> TableFile:
             return JsonLinesFile(opener, settings)
         case "parquet":
             return ParquetFile(opener)
-    raise InputError("the name does not tell the format; set data.format to csv, tsv, parquet or jsonl")
+        case "criteo" | "mlperf" as kind:
+            from trainshed.data.criteo import CriteoFile, MlperfFile  # numba takes half a second to load
+
+            return CriteoFile(opener, settings) if kind == "criteo" else MlperfFile(opener)
+    raise InputError("the name does not tell the format; set data.format to csv, tsv, parquet, jsonl or criteo")

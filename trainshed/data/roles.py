@@ -42,13 +42,14 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
 
     features = Features(
         target=target,
-        numeric=[Numeric.fit(column, sample.numbers(column)) for column in having("numeric")],
+        numeric=[Numeric.fit(column, sample.numbers(column), settings.scaling) for column in having("numeric")],
         categorical=having("categorical"),
         calendar=[feature for column in having("date") for feature in _calendar(column, sample.times(column))],
         multi_valued=having("multi_valued"),
         left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
         weight=settings.weight,
         value_separator=settings.value_separator,
+        buckets=settings.max_ind_range,
         day_first=_day_first(sample, having("date")),
         reading=settings.reading,
     )
@@ -59,8 +60,7 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
 
 
 def _is_empty(sample: Sample, column: str) -> bool:
-    coded = sample.coded(column)
-    return len(sample) == sample.total and bool(coded.is_null[coded.codes].all())
+    return len(sample) == sample.total and bool((coded := sample.coded(column)).is_null[coded.codes].all())
 
 
 def _infer_role(sample: Sample, column: str, times: Floats | None, settings: DataSettings) -> str:
@@ -156,7 +156,7 @@ def giveaways(sample: Sample, features: Features) -> list[str]:
     return [name for name, codes in groups.items() if _explained(codes[known], labels[known], is_regression) > 0.95]
 
 
-def _explained(groups: NDArray[np.int32], labels: Floats, is_regression: bool) -> float:
+def _explained(groups: NDArray[np.integer], labels: Floats, is_regression: bool) -> float:
     """The share of a constant's error that goes away when each group gets a prediction of its own."""
     seen_groups, seen, unseen = groups[::2], labels[::2], labels[1::2]
     size = groups.max() + 1

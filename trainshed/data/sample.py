@@ -12,7 +12,7 @@ from trainshed.data.notation import Floats
 from trainshed.data.source import Part
 
 _MOST_ROWS = 100_000
-_MOST_CELLS = 10_000_000
+_MOST_CELLS = 2_000_000
 
 Piece = tuple[Part, NDArray[np.int64]]
 
@@ -22,7 +22,7 @@ class Sample:
 
     def __init__(self, pieces: Iterable[Piece], total: int, columns: list[str]) -> None:
         self.total = total
-        stride = -(-total // min(_MOST_ROWS, max(_MOST_CELLS // len(columns), 1_000)))
+        stride = -(-total // min(_MOST_ROWS, max(_MOST_CELLS // len(columns), 5_000)))
         alike: dict[bytes, list[pa.Table]] = defaultdict(list)
         position = 0
         for part, rows in pieces:
@@ -50,7 +50,7 @@ class Sample:
 
     def coded(self, column: str) -> Coded:
         blocks = [cells.coded(column) for cells in self.blocks]
-        return Coded.of(pa.concat_arrays([coded.texts.take(coded.codes) for coded in blocks]))
+        return Coded.of(pa.concat_arrays([coded.texts.take(coded.codes) for coded in blocks]), is_clean=True)
 
     def types(self, column: str) -> list[pa.DataType]:
         return [cells.field(column).type for cells in self.blocks]

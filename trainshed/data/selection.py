@@ -103,7 +103,9 @@ def select(
         raise InputError(f"data.train: {training[0].path} has no rows")
     if settings.time is None:
         split = Split(id=settings.id)
-        if valid_share or test_share:
+        if settings.split.days:
+            split = _split_by_days(training, settings.split.days)
+        elif valid_share or test_share:
             split.test_from = 1 - test_share if test_share else inf
             split.valid_from = 1 - test_share - valid_share
         known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
@@ -130,6 +132,19 @@ def select(
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
     return Selection(sources=sources, rule=rule, split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+
+
+def _split_by_days(sources: list[Source], days: int | str) -> Split:
+    """Of equal days the earliest take the remainder. The last day's first half, rounded up, is the test."""
+    *starts, total = np.cumsum([0] + [source.manifest.rows for source in sources]).tolist()
+    first_rows = {source.digest: start for source, start in zip(sources, starts, strict=True)}
+    if isinstance(days, int):
+        starts = [day * (total // days) + min(day, total % days) for day in range(days)]
+    elif len(sources) < 2:
+        raise InputError("data.split.days: with a day a file, it takes two files or more")
+    return Split(
+        first_rows=first_rows, day_starts=starts, test_from=starts[-1], valid_from=(starts[-1] + total + 1) // 2
+    )
 
 
 def _seconds(moment: datetime) -> float:

@@ -3,14 +3,15 @@
 import codecs
 import re
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from trainshed.settings import Duration, Names, Settings
 
 Task = Literal["binary", "multiclass", "regression"]
-Format = Literal["csv", "tsv", "parquet", "jsonl"]
+Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf"]
+CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 Separator = Annotated[
     str,
     BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
@@ -34,6 +35,16 @@ class ReadSettings(Settings):
     day_first: bool | None = Field(None, description="Whether 01/02/2024 is in February; detected by default.")
     bad_rows: Literal["fail", "skip"] = Field("fail", description="Stop at a bad row, or skip and count it.")
 
+    max_rows: int | None = Field(None, gt=0, description="Read no more than so many rows of each file.")
+
+    @model_validator(mode="after")
+    def _suits_the_format(self) -> Self:
+        if self.format in ("criteo", "mlperf", "parquet"):
+            for key in ("delimiter", "columns", "encoding"):
+                if getattr(self, key) != ReadSettings.model_fields[key].default:
+                    raise ValueError(f"{key} does not apply to the {self.format} format")
+        return self
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:
@@ -49,6 +60,10 @@ class SplitSettings(Settings):
     max_rows: int = Field(50_000, gt=0, description="Cap on each of the two, in a split by time.")
     valid_from: datetime | None = Field(None, description="Fixed start of validation, for benchmarks.")
     test_from: datetime | None = Field(None, description="Fixed start of the test, for benchmarks.")
+
+    days: Annotated[int, Field(gt=1)] | Literal["files"] | None = Field(
+        None, description="Criteo's split: so many equal days, or a day a file. The last is half test, half validation."
+    )
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -78,12 +93,29 @@ class DataSettings(ReadSettings):
     ignore: Names = Field([], description="Columns left out. Any other unlisted column's role is inferred.")
     value_separator: Separator = Field("|", description="Separator inside a multi-valued cell.")
     min_count: int = Field(2, gt=0, description="Ids rarer than this in training share the unknown entry.")
+    max_ind_range: int | None = Field(None, gt=0, description="Hash each column's ids into at most so many.")
+    scaling: Literal["auto", "log"] = Field("auto", description="`log` is ln(1 + x), with gaps and negatives as 0.")
+    sub_sample_rate: float = Field(0.0, ge=0, lt=1, description="Share of negative training rows to drop.")
+    randomize: Literal["total", "day", "none"] = Field("total", description="Shuffle all rows, each day's, or none.")
     label_delay: Duration | None = Field(None, description="Leave younger rows for a later run.")
     window: Duration | None = Field(None, description="Train only on rows this close to the newest.")
     split: SplitSettings = Field(default_factory=SplitSettings)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_criteos_roles(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or fields.get("format") not in ("criteo", "mlperf"):
+            return fields
+        roles = {"numeric": CRITEO_COLUMNS[1:14], "categorical": CRITEO_COLUMNS[14:]}
+        listed = [fields.get(key) or [] for key in ("label", "weight", "ignore", *roles)]
+        taken = {plain_name(str(name)) for names in listed for name in (names if isinstance(names, list) else [names])}
+        free = {role: [name for name in names if plain_name(name) not in taken] for role, names in roles.items()}
+        return {"label": "label", **free, **fields}
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.split.days and (self.time or self.id or self.valid or self.test):
+            raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
         for key in ("label", "weight", "numeric", "categorical", "multi_valued", "dates", "ignore"):
             value = getattr(self, key) or []

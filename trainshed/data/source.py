@@ -18,6 +18,7 @@ from trainshed.data.notation import Floats
 from trainshed.data.readers import open_table
 from trainshed.data.settings import ReadSettings
 from trainshed.errors import CellError, FileError, InputError
+from trainshed.parallel import ordered_map
 from trainshed.storage import Document, Record, fingerprint, publishing
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -83,6 +84,11 @@ class Source(DataFile):
         self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]
     ) -> NDArray[_Scalar]:
         """One value a row, kept beside the parts so that old files cost a later run next to nothing."""
+
+        def of_part(part: Part) -> NDArray[_Scalar]:
+            with part.cells() as cells:
+                return work_out(cells)
+
         path = self.folder / f"{name}.npy"
         if not path.exists():
             with publishing(path) as draft, draft.open("wb") as stream:
@@ -92,9 +98,8 @@ class Source(DataFile):
                     "shape": (self.manifest.rows,),
                 }
                 np.lib.format.write_array_header_1_0(stream, header)
-                for part in self.parts():
-                    with part.cells() as cells:
-                        stream.write(work_out(cells).data)
+                for values in ordered_map(of_part, self.parts()):
+                    stream.write(values.data)
         return np.asarray(np.load(path, mmap_mode="r"))
 
 
@@ -116,7 +121,10 @@ class Part:
             table = table.take(rows)
         if self.manifest.has_optional_columns:
             table = with_columns(table, self.manifest.columns)
-        fields = [field.with_metadata(self.manifest.notation.get(field.name, {})) for field in table.schema]
+        notation = self.manifest.notation
+        fields = [
+            field.with_metadata(notation[field.name]) if field.name in notation else field for field in table.schema
+        ]
         return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
 
     @contextmanager

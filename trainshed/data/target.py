@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from trainshed.data.cells import NO_VALUE, Cells
 from trainshed.data.notation import Floats
@@ -108,18 +111,22 @@ class Target(Record):
         odds = np.exp(margins - margins.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
-    def predictions(self, scores: Floats) -> pd.DataFrame:
-        if self.task == "regression":
-            return pd.DataFrame({"prediction": scores})
+    @cached_property
+    def _class_values(self) -> NDArray[Any]:
         values = np.array(self.classes, object)
         if all(_INTEGER.fullmatch(name) for name in self.classes):
-            values = values.astype(np.int64)
-        elif set(self.classes) == {"false", "true"}:
-            values = values == "true"
-        if self.task == "binary":
-            return pd.DataFrame({"prediction": values[(scores >= 0.5).astype(int)], "probability": scores})
-        shares = {f"probability_{name}": scores[:, index] for index, name in enumerate(self.classes)}
-        return pd.DataFrame({"prediction": values[scores.argmax(axis=1)], **shares})
+            return values.astype(np.int64)
+        return np.asarray(values == "true") if set(self.classes) == {"false", "true"} else values
+
+    def predictions(self, scores: Floats, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+        if self.task == "regression":
+            columns = {"prediction": scores}
+        elif self.task == "binary":
+            columns = {"prediction": self._class_values[(scores >= 0.5).astype(int)], "probability": scores}
+        else:
+            columns = {"prediction": self._class_values[scores.argmax(axis=1)]}
+            columns |= {f"probability_{name}": scores[:, place] for place, name in enumerate(self.classes)}
+        return pd.DataFrame(columns, index, copy=False)
 
 
 def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -55,7 +56,11 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
 
 def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) -> ReadSettings:
     """How to read a file for prediction: as the training files were read, unless it is told or named otherwise."""
-    fields = {"data": trained.model_dump(exclude={"format"} if format_of(file.name) else None)}
+    # Criteo's own files end in .txt or .tsv.
+    is_named = format_of(file.name) and not (
+        trained.format == "criteo" and re.search(r"\.(txt|tsv)", file.name.lower())
+    )
+    fields = {"data": trained.model_dump(exclude={"max_rows", *(["format"] if is_named else [])})}
     places = {(): "predict"} | apply_overrides(fields, overrides)
     try:
         return _Reading.model_validate(fields).data

@@ -21,7 +21,7 @@ _PATHS = {"train", "valid", "test"}
 # What a warm start inherits from its parent, and so cannot change.
 _FEATURE_SETTINGS = (
     *("label", "task", "positive", "time", "id", "weight", "split"),
-    *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator"),
+    *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
 )
 
 

@@ -13,7 +13,7 @@ from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.flows.deployed import promote, retrain, rollback, train
+from trainshed.flows.deployed import loadtest, promote, retrain, rollback, train
 from trainshed.recipe.schema import Recipe
 
 POOL = "trainshed"
@@ -42,8 +42,8 @@ def deploy(recipe: Recipe, file: Path) -> None:
     elif schedule and schedule.every:
         schedules = [Interval(schedule.every, anchor_date=datetime(2020, 1, 1, tzinfo=UTC), slug="recipe")]
 
-    def apply(flow: Flow[..., Any], queue: str, parameters: dict[str, str], schedules: list[Any]) -> None:
-        RunnerDeployment.from_flow(
+    def apply(flow: Flow[..., Any], queue: str, parameters: dict[str, str], schedules: list[Any]) -> Any:
+        return RunnerDeployment.from_flow(
             flow,
             name=recipe.name,
             schedules=schedules,
@@ -56,7 +56,12 @@ def deploy(recipe: Recipe, file: Path) -> None:
         ).apply()
 
     apply(train, training_queue, {"recipe": str(file)}, [])
-    apply(retrain, training_queue, {"recipe": str(file)}, schedules)
+    retraining = apply(retrain, training_queue, {"recipe": str(file)}, schedules)
+    with get_client(sync_client=True) as client:
+        for earlier in [] if schedules else client.read_deployment_schedules(retraining):
+            if earlier.slug == "recipe":  # those that people added in the UI are theirs
+                client.delete_deployment_schedule(retraining, earlier.id)
+    apply(loadtest, training_queue, {"model": recipe.name}, [])  # training beside it would spoil its figures
     apply(rollback, control_queue, {"model": recipe.name}, [])
     apply(promote, control_queue, {"model": recipe.name}, [])
 

@@ -1,7 +1,6 @@
 """One server process: `host.py {prefect,embedded,mlflow} DESCRIPTOR`, on a socket that its parent opened."""
 
 import gc
-import ipaddress
 import os
 import socket
 import sys
@@ -12,6 +11,7 @@ import uvicorn
 from trainshed.home import Home
 from trainshed.servers.child import when_parent_ends
 from trainshed.servers.guard import Guard
+from trainshed.servers.sockets import is_loopback
 
 
 def _application(kind: str) -> Any:
@@ -26,11 +26,10 @@ def _application(kind: str) -> Any:
 
 def main(kind: str, descriptor: str) -> None:
     listener = socket.socket(fileno=int(descriptor))
-    is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     # Prefect checks the login itself, since its clients send it inside their websockets.
     login = os.environ.get("TRAINSHED_LOGIN") if kind == "mlflow" else None
     gc.disable()  # start-up makes millions of objects and frees few
-    application = Guard(_application(kind), is_loopback, login)
+    application = Guard(_application(kind), is_loopback(listener), login)
     gc.freeze()
     gc.enable()
     # Two first starts must not both create the tables.

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import socket
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from trainshed.errors import InputError, Outage
 from trainshed.home import Home, without_login
 from trainshed.servers.child import Child
+from trainshed.servers.sockets import listen
 
 
 @dataclass
@@ -56,7 +56,7 @@ def _embedded(home: Home) -> Api:
     home.create()
     login = f"trainshed:{secrets.token_hex()}"
     environment = server_environment(login) | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with listen("127.0.0.1", 0, "", login) as listener:
         child = Child("embedded-prefect", ["host", "embedded"], environment, listener)
         return Api(f"http://127.0.0.1:{listener.getsockname()[1]}/api", login, child)
 

@@ -1,10 +1,8 @@
 """`trainshed up`: start what is missing, deploy the recipes, and keep it all running."""
 
-import ipaddress
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -19,6 +17,7 @@ from trainshed.recipe.loading import load_recipe
 from trainshed.recipe.schema import Recipe
 from trainshed.servers.child import Child
 from trainshed.servers.prefect_api import connected, find_api, server_environment, wait_until_serving
+from trainshed.servers.sockets import address_of, listen
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +38,11 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
         wanted = {"prefect": prefect_port} if addresses.serves_prefect else {}
         wanted |= {"mlflow": mlflow_port} if addresses.serves_mlflow else {}
         # The sockets stay open here, so that while a server restarts its callers wait and are not refused.
-        listeners = {kind: stack.enter_context(_listen(host, port, kind, login)) for kind, port in wanted.items()}
+        listeners = {
+            kind: stack.enter_context(listen(host, port, f"--{kind}-port", login)) for kind, port in wanted.items()
+        }
         for kind, listener in listeners.items():
-            setattr(addresses, kind, _address(listener))
+            setattr(addresses, kind, address_of(listener))
         addresses.write(home.root)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stopping.set())
@@ -80,27 +81,6 @@ def _read_recipes(files: list[Path]) -> dict[Path, Recipe]:
         if (other := owners.setdefault(recipe.name, file)) != file:
             raise InputError(f"{other} and {file} have the same name, {recipe.name}")
     return recipes
-
-
-def _listen(host: str, port: int, kind: str, login: str | None) -> socket.socket:
-    try:
-        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
-    except ValueError:
-        raise InputError(f"--host: {host!r} is not an IP address") from None
-    if (login is not None or not address.is_loopback) and not all((login or "").partition(":")):
-        raise InputError("to serve beyond loopback, set TRAINSHED_LOGIN to user:password")
-    try:
-        return socket.create_server(
-            (str(address), port), family=socket.AF_INET6 if address.version == 6 else socket.AF_INET
-        )
-    except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {host} port {port} ({error}); choose another with --{kind}-port") from None
-
-
-def _address(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _worker_environment(api_url: str, login: str | None) -> dict[str, str]:

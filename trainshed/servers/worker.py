@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import signal
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -72,11 +71,20 @@ class Worker(ProcessWorker):
             assert run.state
             if ticket := alive.get(run.id):
                 if run.state.is_cancelling() and ticket.pid not in children:
-                    os.kill(ticket.pid, signal.SIGTERM)
+                    await asyncio.to_thread(_end, [psutil.Process(ticket.pid)])
+                    await self.client.set_flow_run_state(run.id, Cancelled(), force=True)
             elif (is_alone or run.state.is_pending()) and datetime.now(UTC) - run.state.timestamp > _STARTING_TIME:
                 has_ticket = any((known.flow_run_id, known.run_count) == (run.id, run.run_count) for known in tickets())
                 if not has_ticket:  # with one, `close_dead_runs` knows better how it ended
                     await self.client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)
+
+
+def _end(flows: list[psutil.Process]) -> None:
+    for flow in set(flows):
+        with suppress(psutil.NoSuchProcess):
+            flow.terminate()
+    for flow in psutil.wait_procs(flows, timeout=15)[1]:
+        flow.kill()
 
 
 def _stop() -> None:
@@ -85,11 +93,7 @@ def _stop() -> None:
     for ticket in tickets():
         if ticket.is_deployed and is_held(ticket.lock):
             flows.append(psutil.Process(ticket.pid))
-    for flow in set(flows):
-        with suppress(psutil.NoSuchProcess):
-            flow.terminate()
-    for flow in psutil.wait_procs(flows, timeout=15)[1]:
-        flow.kill()
+    _end(flows)
     with suppress(Exception):
         close_dead_runs()
     os._exit(0)

@@ -16,6 +16,7 @@ import yaml
 from trainshed.data.encoder import Features
 from trainshed.data.lineage import Lineage
 from trainshed.data.notation import Floats
+from trainshed.data.rows import Rows
 from trainshed.errors import CellError, InputError
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document
@@ -67,9 +68,13 @@ class ExportedModel:
         with _our_errors():
             return np.asarray(self._predictor.scores(rows))
 
-    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame | pa.Table | list[dict[str, Any]]) -> pd.DataFrame:
         with _our_errors():
-            return pd.DataFrame(self._predictor.predict(rows))
+            predictions: pd.DataFrame = self._predictor.predict(rows)
+        return predictions
+
+    def score_encoded(self, rows: Rows) -> Floats:
+        return self.features.target.scores(self._predictor.margins(rows))
 
 
 @contextmanager

@@ -81,11 +81,13 @@ def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def check_answers(exported: pd.DataFrame, trainers: pd.DataFrame, scale: float) -> None:
+def check_answers(exported: pd.DataFrame, trainers: pd.DataFrame, scale: float, form: str = "exported") -> None:
     numbers = [name for name in trainers if trainers[name].dtype.kind == "f"]
-    gap = np.abs(exported[numbers].to_numpy() - trainers[numbers].to_numpy()).max() / scale
+    expected = trainers[numbers].to_numpy()
+    # A large number's last float32 digit is no mismatch.
+    gap = (np.abs(exported[numbers].to_numpy() - expected) / np.maximum(scale, np.abs(expected))).max()
     if not gap <= _TOLERANCE:
-        raise ExportMismatch(f"the exported model's answers differ from the trainer's by up to {gap:.2g}")
+        raise ExportMismatch(f"the {form} model's answers differ from the trainer's by up to {gap:.2g}")
 
 
 def predict_through_mlflow(folder: Path, rows: pd.DataFrame) -> pd.DataFrame:

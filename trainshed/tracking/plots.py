@@ -84,3 +84,9 @@ def plot_drift(folder: Path, drift: Mapping[str, float], notable: float) -> None
         axes.barh(range(len(names)), [drift[name] for name in names], color=colours)
         axes.set_yticks(range(len(names)), [name[-24:] for name in names], fontsize=9)
         axes.axvline(notable, linestyle=":", color="grey")
+
+
+def plot_latency(folder: Path, figures: Mapping[str, float], scenario: str) -> None:
+    latencies = {name.split("_")[1]: value for name, value in figures.items() if name.startswith("latency_")}
+    with plot(folder / "latency.png", f"Latency, {scenario}", "Percentile", "Milliseconds") as axes:
+        axes.bar_label(axes.bar(list(latencies), list(latencies.values())), fmt="%.3g")

@@ -79,6 +79,11 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
             yield Param(f"{prefix}{key}", (value if isinstance(value, str) else json.dumps(value))[:6_000])
 
 
+def log_parameters(run: Run, values: Mapping[str, Any]) -> None:
+    with mlflow_client() as client:
+        client.log_batch(run.id, params=list(_flattened(values)))
+
+
 def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[Source]) -> None:
     """Parameters and data digests. Only what a resumed run cannot change: MLflow refuses to."""
     settings = recipe.model_dump(mode="json", include={"data", "model", "train", "gate", "retrain"})
@@ -94,8 +99,8 @@ def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[
                 profile=json.dumps({"files": len(files), "num_rows": sum(file.manifest.rows for file in files)}),
             )
             inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", side)]))
+    log_parameters(run, {**settings, **facts})
     with mlflow_client() as client:
-        client.log_batch(run.id, params=list(_flattened({**settings, **facts})))
         client.log_inputs(run.id, inputs)
 
 

@@ -26,6 +26,7 @@ class Evidence:
     champion: Floats | None = None  # NaN for rows that it trained or stopped on
     champion_fault: str | None = None  # why there is a champion but no scores from it
     has_newer_data: bool = False
+    latency_ms: float | None = None
     slices: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
@@ -34,13 +35,14 @@ class Verdict(Record):
     reason: str = ""
     metric: str
     rows: int
+    latency_ms: float | None = None
     constant: Comparison | None = None
     champion: Comparison | None = None
     slices: dict[str, Comparison] = {}
 
 
 def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict:
-    verdict = Verdict(metric=metric.name, rows=len(evidence.labels))
+    verdict = Verdict(metric=metric.name, rows=len(evidence.labels), latency_ms=evidence.latency_ms)
     objection = _against_constant(evidence, metric, settings, verdict) or _against_floors(evidence, settings)
     # Compared even after an objection, for the report.
     champions_objection = _against_champion(evidence, metric, settings, verdict)
@@ -77,6 +79,8 @@ def _against_floors(evidence: Evidence, settings: GateSettings) -> str | None:
         value = METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
         if not METRICS[name].sign * (value - floor) >= 0:
             return f"{name} {value:.4f} misses the floor of {floor:g}"
+    if (bound := settings.latency) and not (evidence.latency_ms or np.inf) <= bound.max_ms:
+        return f"too slow: {evidence.latency_ms:.2f} ms at percentile {bound.percentile:g}, over {bound.max_ms:g} ms"
     return None
 
 

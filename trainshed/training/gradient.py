@@ -2,34 +2,41 @@
 
 import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from torch.optim.adamw import adamw
 
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.rows import Rows
+from trainshed.parallel import reuse_freed_memory
+from trainshed.training.dense import DenseOptimizer
 from trainshed.training.devices import choose_device, uses_bf16
 from trainshed.training.learner import State
 from trainshed.training.neural import Architecture, NetworkBuilder, network_margins
 from trainshed.training.settings import GradientSettings, TrainSettings
 from trainshed.training.shuffle import Shuffler
-from trainshed.training.sparse import RowWiseAdaGrad
+from trainshed.training.sparse import SparseOptimizer
 from trainshed.training.tabular import TabularLearner
 from trainshed.training.tensors import TensorRows
 
-_LEARNING_RATE = 2e-3
+_LEARNING_RATES = {"adamw": 2e-3, "adagrad": 1e-2, "sgd": 0.1}
+_EMBEDDING_RATE_BESIDE_ADAMW = 0.02
 _EMBEDDING_SPREAD = 0.01
-_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 def usual_batch_size(rows: int) -> int:
     """A power of two that gives an epoch a few hundred updates."""
     return int(np.clip(2 ** np.round(np.log2(rows / 256)), 32, 2048))
+
+
+class Gradients(NamedTuple):
+    loss: Tensor
+    rows: Tensor  # one for each of the batch's `all_ids`
+    dense: list[Tensor]  # one for each of the network's parameters
 
 
 class GradientLearner(TabularLearner):
@@ -45,9 +52,12 @@ class GradientLearner(TabularLearner):
         self.device = choose_device(settings.device)
         self._model = model
         self._arguments = arguments
-        self._learning_rate = settings.learning_rate or _LEARNING_RATE
-        self._uses_bf16 = uses_bf16(model.precision, self.device)
+        self._learning_rate = settings.learning_rate or _LEARNING_RATES[model.optimizer]
+        usual_rate = _EMBEDDING_RATE_BESIDE_ADAMW if model.optimizer == "adamw" else self._learning_rate
+        self._embedding_rate = model.embedding_learning_rate or usual_rate
+        self.uses_bf16 = uses_bf16(model.precision, self.device)
         self._updates = 0
+        reuse_freed_memory()
 
         # Drawn on the CPU, so that a seed gives the same start on any device.
         torch.default_generator.manual_seed(settings.seed)
@@ -55,16 +65,15 @@ class GradientLearner(TabularLearner):
         self.table = (
             torch.empty(len(self.encoder.vocabulary), model.embedding_dim).normal_(0, _EMBEDDING_SPREAD).to(self.device)
         )
-        self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        # Validation and the export use this one. Without averaging it shares the network's own weights.
+        shared = {} if model.averaging else {id(value): value for value in self.network.parameters()}
+        self.average = copy.deepcopy(self.network, shared).eval()
         self._parameters: list[Tensor] = list(self.network.parameters())
         self._averages: list[Tensor] = list(self.average.parameters())
-        self._sparse = RowWiseAdaGrad(self.table)
-        self._moments = {
-            name: [value.new_zeros(() if name == "step" else value.shape) for value in self._parameters]
-            for name in _MOMENTS
-        }
+        self._sparse = SparseOptimizer(self.table, is_adaptive=model.optimizer != "sgd")
+        self._dense = DenseOptimizer(self._parameters, model)
         batch_size = settings.batch_size or usual_batch_size(len(self.training_rows))
-        self._shuffler = Shuffler(self.training_rows, batch_size, self._stage)
+        self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
 
     def _stage(self, rows: Rows) -> TensorRows:
@@ -75,56 +84,37 @@ class GradientLearner(TabularLearner):
         window, rows = self._shuffler.locate(seed, epoch, position)
         return window[rows]
 
-    def step(self, batch: TensorRows, seed: int) -> Tensor:
+    def gradients(self, batch: TensorRows, seed: int) -> Gradients:
         is_cuda = self.device.type == "cuda"
-        (torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator).manual_seed(
-            seed
-        )
-        ids = batch.all_ids()
+        generator = torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator
+        generator.manual_seed(seed)
         # The rows are looked up outside autograd, so no gradient of the table's size ever exists.
-        looked_up = self.table.index_select(0, ids).requires_grad_()
-        with torch.autocast("cuda" if is_cuda else "cpu", torch.bfloat16, enabled=self._uses_bf16):
-            margins = self.network(batch, batch.field_vectors(looked_up))
-        loss = (self._losses(margins.float(), batch.labels) * batch.weights).mean()
-        row_gradients, *gradients = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
+        looked_up = self.table.index_select(0, batch.all_ids()).requires_grad_()
+        with torch.autocast("cuda" if is_cuda else "cpu", torch.bfloat16, enabled=self.uses_bf16):
+            margins = self.network(batch.numbers, batch.bins, batch.field_vectors(looked_up))
+        loss = self.loss(margins.float(), batch)
+        rows, *dense = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
+        return Gradients(loss.detach(), rows, dense)
+
+    def step(self, batch: TensorRows, seed: int) -> Tensor:
+        loss, row_gradients, gradients = self.gradients(batch, seed)
         self._updates += 1
         with torch.no_grad():
             warmth = min(self._updates / max(self._model.warmup_updates, 1), 1)
-            self._sparse.step(ids, row_gradients, warmth * self._model.embedding_learning_rate)
-            self._dense_step(gradients, warmth * self._learning_rate)
-        return loss.detach()
+            self._sparse.step(batch.all_ids(), row_gradients, warmth * self._embedding_rate)
+            self._dense.step(gradients, warmth * self._learning_rate)
+            if self._model.averaging:
+                # Early on the average follows closely, or it would hold on to the random start.
+                decay = min(self._model.averaging, self._updates / (self._updates + 9))
+                torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
+        return loss
 
-    def _losses(self, margins: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, margins: Tensor, batch: TensorRows) -> Tensor:
         if self.target.task == "binary":
-            return functional.binary_cross_entropy_with_logits(margins[:, 0], labels, reduction="none")
+            return functional.binary_cross_entropy_with_logits(margins.view(-1), batch.labels, batch.weights)
         if self.target.task == "multiclass":
-            return functional.cross_entropy(margins, labels.long(), reduction="none")
-        return functional.mse_loss(margins[:, 0], labels, reduction="none")
-
-    def _dense_step(self, gradients: list[Tensor], rate: float) -> None:
-        if self._model.clip_norm:
-            norm = nn.utils.get_total_norm(gradients)
-            torch._foreach_mul_(gradients, (self._model.clip_norm / (norm + 1e-6)).clamp(max=1))
-        # The function, since the optimizer class imports torch's compiler: over a second of each run.
-        adamw(
-            self._parameters,
-            [gradient.contiguous() for gradient in gradients],
-            self._moments["exp_avg"],
-            self._moments["exp_avg_sq"],
-            [],
-            self._moments["step"],
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=rate,
-            weight_decay=self._model.weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
-        # Early on the average follows closely, or it would hold on to the random start.
-        decay = min(self._model.averaging, self._updates / (self._updates + 9))
-        torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
+            return (functional.cross_entropy(margins, batch.labels.long(), reduction="none") * batch.weights).mean()
+        return ((margins.view(-1) - batch.labels).square() * batch.weights).mean()
 
     def margins(self, rows: Rows) -> Floats:
         return network_margins(self.average, self.table, rows)
@@ -134,7 +124,7 @@ class GradientLearner(TabularLearner):
         for prefix, network in (("network", self.network), ("average", self.average)):
             tensors |= {f"{prefix}.{name}": value for name, value in network.state_dict().items()}
         names = [name for name, _ in self.network.named_parameters()]
-        for moment, values in self._moments.items():
+        for moment, values in self._dense.state.items():
             tensors |= {f"{moment}.{name}": value for name, value in zip(names, values, strict=True)}
         return tensors
 
@@ -157,3 +147,6 @@ class GradientLearner(TabularLearner):
     def export(self, folder: Path) -> None:
         super().export(folder)
         Architecture(arguments=self._arguments).write(folder)
+        from trainshed.training.onnx_export import export_onnx
+
+        export_onnx(copy.deepcopy(self.average).cpu(), self.table.cpu(), self.target, self.training_rows[0:2], folder)

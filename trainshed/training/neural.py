@@ -14,7 +14,7 @@ from trainshed.storage import Document
 from trainshed.training.predictor import TabularPredictor
 from trainshed.training.tensors import TensorRows
 
-# From the features and its own arguments, a network that maps rows and their fields' vectors to margins.
+# From the features and its own arguments, a network that maps numbers, their bins and the fields' vectors to margins.
 NetworkBuilder = Callable[..., nn.Module]
 
 
@@ -29,7 +29,7 @@ def network_margins(network: nn.Module, table: Tensor, rows: Rows) -> Floats:
     """Always in float32, so that the trainer and the exported model agree."""
     with torch.inference_mode():
         batch = TensorRows.of(rows, table.device)
-        margins = network(batch, batch.field_vectors(table.index_select(0, batch.all_ids())))
+        margins = network(batch.numbers, batch.bins, batch.field_vectors(table.index_select(0, batch.all_ids())))
     return np.asarray(margins.cpu(), np.float64)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from trainshed.data.rows import Rows
 from trainshed.data.target import Target
 
 WEIGHTS_FILE = "weights.safetensors"
-_CHUNK_ROWS = 4_096
+_CHUNK_ROWS = 2_048
+_FEW_ROWS = 64
 
 
 def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
@@ -25,13 +27,12 @@ def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Targe
 
 
 class TabularPredictor(ABC):
-    """Later releases call `columns`, `classes`, `scores` and `predict` on old models: keep them as they are."""
+    """Later releases call `margins`, `scores` and `predict` on old models: keep them as they are."""
 
     def __init__(self, folder: Path) -> None:
         self.encoder = Encoder.read(folder)
         self.weights = load_file(folder / WEIGHTS_FILE)
         self.columns = self.encoder.features.columns
-        self.classes = self.encoder.features.target.classes
 
     @abstractmethod
     def margins(self, rows: Rows) -> Floats: ...
@@ -43,7 +44,26 @@ class TabularPredictor(ABC):
         cells.check()
         return score_in_chunks(self.margins, rows, self.encoder.features.target)
 
-    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
-        if not isinstance(rows, pd.DataFrame):
-            return self.encoder.features.target.predictions(self.scores(rows))
-        return self.predict(from_frame(rows)).set_axis(rows.index)
+    def predict(self, rows: pd.DataFrame | pa.Table | list[dict[str, Any]]) -> pd.DataFrame:
+        target = self.encoder.features.target
+        if isinstance(rows, pa.Table):
+            return target.predictions(self.scores(rows))
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        if 0 < len(rows) <= _FEW_ROWS and (few := self.encoder.encode_few(_as_columns(rows))) is not None:
+            return target.predictions(target.scores(self.margins(few)), index)
+        frame = (
+            rows
+            if isinstance(rows, pd.DataFrame)
+            else pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)
+        )
+        return target.predictions(self.scores(from_frame(frame)), index)
+
+
+def _as_columns(rows: pd.DataFrame | list[dict[str, Any]]) -> dict[str, list[Any]]:
+    if isinstance(rows, pd.DataFrame):
+        return (
+            dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True))
+            if rows.columns.is_unique
+            else {}
+        )
+    return {name: [row.get(name) for row in rows] for name in rows[0]}

@@ -66,12 +66,23 @@ class GradientSettings(Settings):
     """Shared by every neural family, as part of its `model` section."""
 
     embedding_dim: int = Field(16, gt=0, description="Width of each id's vector.")
-    embedding_learning_rate: float = Field(0.02, gt=0, description="Row-wise AdaGrad's rate for embeddings.")
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's decay of dense weights.")
+    optimizer: Literal["adamw", "adagrad", "sgd"] = Field(
+        "adamw", description="Embeddings get row-wise AdaGrad, or with `sgd` SGD."
+    )
+    embedding_learning_rate: float | None = Field(
+        None, gt=0, description="By default 0.02 with `adamw`, otherwise `train.learning_rate`."
+    )
+    weight_decay: float = Field(0.0, ge=0, description="Decoupled decay of dense weights.")
     warmup_updates: int = Field(0, ge=0, description="Raise the rates from zero over so many updates.")
     clip_norm: float | None = Field(None, gt=0, description="Limit on the norm of the dense gradient.")
     averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the running average of dense weights; 0 is off.")
     precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="`auto` is bf16 on a GPU that has it.")
+
+
+class LatencyBound(Settings):
+    max_ms: float = Field(gt=0, description="The exported model must answer a request of raw rows within this.")
+    rows: int = Field(1, gt=0, le=100_000, description="Rows in a request.")
+    percentile: float = Field(99, gt=0, le=100, description="The share of requests that must be that quick.")
 
 
 class GateSettings(Settings):
@@ -82,3 +93,4 @@ class GateSettings(Settings):
     min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
     slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")
     floors: dict[MetricName, float] = Field({}, description="Figures to reach in any case, such as `{auc: 0.7}`.")
+    latency: LatencyBound | None = None

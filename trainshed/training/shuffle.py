@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -20,7 +21,9 @@ class Shuffler(Generic[Window]):
     A window draws on the whole table, yet is read from disk in runs. `stage` readies it for a learner.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Rows], Window]) -> None:
+    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Rows], Window], ends: list[int]) -> None:
+        """Rows move only within the stretches that `ends` marks off. With none, they keep their order."""
+        self._stretches = list(pairwise([0, *ends]))
         self._rows = rows
         self._batch_size = batch_size
         self._stage = stage
@@ -41,11 +44,15 @@ class Shuffler(Generic[Window]):
         )
 
     def _draw(self, seed: int, epoch: int, window: int) -> Rows:
-        count = len(self._rows)
         size = self._steps_per_window * self._batch_size
-        places = np.arange(window * size, min((window + 1) * size, count))
-        # The short last run keeps its place, so that every place maps to one row.
-        whole_runs = count // _RUN_ROWS
-        runs = np.append(np.random.default_rng([seed, epoch]).permutation(whole_runs), whole_runs)
-        rows = runs[places // _RUN_ROWS] * _RUN_ROWS + places % _RUN_ROWS
-        return self._rows[np.random.default_rng([seed, epoch, window, 1]).permutation(rows)]
+        first, last = window * size, min((window + 1) * size, len(self._rows))
+        chosen = []
+        for start, end in self._stretches:
+            if start < last and first < end:
+                places = np.arange(max(first, start), min(last, end)) - start
+                # The short last run keeps its place, so that every place maps to one row.
+                whole_runs = (end - start) // _RUN_ROWS
+                runs = np.append(np.random.default_rng([seed, epoch, start]).permutation(whole_runs), whole_runs)
+                rows = start + runs[places // _RUN_ROWS] * _RUN_ROWS + places % _RUN_ROWS
+                chosen.append(np.random.default_rng([seed, epoch, start, window + 1]).permutation(rows))
+        return self._rows[np.concatenate(chosen) if chosen else slice(first, last)]

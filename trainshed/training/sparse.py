@@ -6,19 +6,33 @@ from torch import Tensor
 _EPSILON = 1e-8
 
 
-class RowWiseAdaGrad:
-    """AdaGrad with one accumulator a row, as in TorchRec's EXACT_ROWWISE_ADAGRAD."""
+class SparseOptimizer:
+    """SGD, or AdaGrad with one accumulator a row, as in TorchRec's EXACT_ROWWISE_ADAGRAD."""
 
-    def __init__(self, table: Tensor) -> None:
+    def __init__(self, table: Tensor, is_adaptive: bool = True) -> None:
+        self._is_adaptive = is_adaptive
         self.table = table
         self.squares = table.new_zeros(len(table))
-        self._owners = torch.zeros(len(table), dtype=torch.int64, device=table.device)
+        self._owners = torch.full([len(table)], -1, dtype=torch.int32, device=table.device)
 
     def step(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
+        if self.table.device.type != "cpu":
+            return self.step_with_torch(ids, gradients, rate)
+        from trainshed.training.vectors import constant
+        from trainshed.training.sparse_cpu import update_rows
+
+        arrays = (tensor.numpy() for tensor in (self.table, self.squares, self._owners, ids, gradients.contiguous()))
+        shares = 1 << min(torch.get_num_threads(), 8).bit_length() - 1
+        return update_rows(*arrays, rate, _EPSILON * self._is_adaptive, shares, constant(self.table.shape[1]))  # type: ignore[call-arg,arg-type]
+
+    def step_with_torch(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
+        if not self._is_adaptive:
+            self.table.index_add_(0, ids, gradients, alpha=-rate)
+            return
         # Repeats of an id add up at one of its places and leave zeros at the others. Unlike `unique`,
         # that keeps every shape known in advance, so a GPU is never waited for.
         ids = ids.long()
-        places = torch.arange(len(ids), device=ids.device)
+        places = torch.arange(len(ids), dtype=torch.int32, device=ids.device)
         owners = self._owners.index_copy_(0, ids, places).index_select(0, ids)
         summed = torch.zeros_like(gradients).index_add_(0, owners, gradients)
         self.squares.index_add_(0, ids, summed.square().mean(dim=1))

@@ -1,0 +1,23 @@
+"""Settings that the DLRM and DCN networks share."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field, PositiveInt
+
+from trainshed.models.family import Family
+from trainshed.training.settings import GradientSettings
+
+
+class ClickSettings(GradientSettings, Family):
+    bottom: list[PositiveInt] = Field([64], description="Hidden layers from the numbers to one vector.")
+    top: list[PositiveInt] = Field([128, 64], description="Hidden layers from the interactions to the output.")
+    number_encoding: Literal["piecewise", "plain"] = Field(
+        "piecewise", description="`piecewise` learns a curve over each number's quantiles; `plain` is as published."
+    )
+    dropout: float = Field(0.0, ge=0, lt=1, description="After each hidden layer of the top.")
+
+    REQUIREMENTS: ClassVar = ("torch",)
+    SHAPE: ClassVar[tuple[str, ...]] = ("embedding_dim", "bottom", "top", "number_encoding", "optimizer")
+
+    def network_arguments(self) -> dict[str, object]:
+        return self.model_dump(include={*self.SHAPE, "dropout"} - {"optimizer"})

@@ -1,0 +1,1 @@
+"""DCN-V2: cross layers over all fields, then an MLP."""

@@ -1,0 +1,8 @@
+from pathlib import Path
+
+from trainshed.models.dcn.network import Dcn
+from trainshed.training.neural import NeuralPredictor
+
+
+def _load_pyfunc(path: str) -> NeuralPredictor:
+    return NeuralPredictor(Path(path), Dcn)

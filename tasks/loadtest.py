@@ -1,0 +1,114 @@
+"""Load-test a model, and log what LoadGen measured."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.data.encoder import Encoder
+from trainshed.data.files import identify
+from trainshed.data.ingest import ingest, ingest_all
+from trainshed.data.rows import Rows
+from trainshed.errors import InputError
+from trainshed.home import Home
+from trainshed.loadtest.harness import Harness, Measurement, Scorer, logged_answers
+from trainshed.loadtest.samples import sample_bounds, trace
+from trainshed.loadtest.settings import LoadSettings
+from trainshed.recipe.loading import load_reading
+from trainshed.result import LoadResult
+from trainshed.scoring import open_model
+from trainshed.storage import publishing
+from trainshed.tasks.markdown import publish, table
+from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.exported import ExportedModel
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.plots import plot_latency
+from trainshed.tracking.runs import close_run, log_files, log_parameters, open_run
+from trainshed.training.metrics import evaluate
+from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
+
+_MOST_ROWS = 2_000_000
+
+
+@stage
+def find_model(reference: str) -> Path:
+    return open_model(reference).folder
+
+
+@stage
+def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Measurement:
+    model = ExportedModel(model_folder)
+    score, rows = _scorer(model, settings), _rows(model, settings)
+    bounds = sample_bounds(len(rows), settings)
+    (folder / "trace.txt").write_text(trace(bounds))
+    measurement = Harness(score, rows, bounds, settings).run(folder)
+    if settings.accuracy:
+        target = model.features.target
+        answers = logged_answers(folder, target.outputs)
+        scores = answers[:, :-1] if target.task == "multiclass" else answers[:, 0]
+        metrics = evaluate(target.task, scores, answers[:, -1], rows.weights[: len(answers)].astype(np.float64))
+        measurement.figures = {f"test_{name}": value for name, value in metrics.items() if np.isfinite(value)}
+    else:
+        plot_latency(folder, measurement.figures, settings.scenario)
+    if settings.samples_to_aggregate_trace_file:
+        with publishing(Path(settings.samples_to_aggregate_trace_file)) as draft:
+            shutil.copy(folder / "trace.txt", draft)
+    if settings.output:
+        shutil.copytree(folder, settings.output, dirs_exist_ok=True)
+    return measurement
+
+
+def _scorer(model: ExportedModel, settings: LoadSettings) -> Scorer:
+    if settings.backend == "pytorch-native":
+        return model.score_encoded
+    if not (model.data / ONNX_FILE).exists():
+        raise InputError(f"backend: a {model.origin.recipe.model.family} model has no ONNX form")
+    return OnnxScorer(model.data, threads=int(settings.threads > 1))
+
+
+def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
+    """The given file's rows, or those of the model's own files that it neither trained nor stopped on."""
+    home, encoder = Home.current(), Encoder.read(model.data)
+    if settings.dataset_path:
+        path = Path(settings.dataset_path)
+        reading = load_reading(model.features.reading, path, [])
+        sources = [ingest(identify(path, "test", home.cache("digests")), reading, home.cache("ingested"))]
+    else:
+        sources = ingest_all(model.origin.recipe.data, home.cache("ingested"))
+    blocks: list[Rows] = []
+    for part in (part for source in sources for part in source.parts()):
+        chosen = None if settings.dataset_path else np.flatnonzero(model.lineage.untouched(part.source, part.span))
+        if chosen is None or len(chosen):
+            with part.cells(chosen) as cells:
+                blocks.append(encoder.encode_labelled(cells)[0] if settings.accuracy else encoder.encode(cells))
+        if not settings.accuracy and sum(map(len, blocks)) >= _MOST_ROWS:
+            break
+    if not sum(map(len, blocks)):
+        raise InputError("dataset-path: there are no rows to test with; name a file that has some")
+    return Rows.joined(blocks)
+
+
+@stage
+def log_load_test(
+    reference: str, model_folder: Path, settings: LoadSettings, measurement: Measurement, folder: Path, job: str
+) -> LoadResult:
+    name = ExportedModel(model_folder).origin.recipe.name
+    run = open_run(name, job, f"loadtest-{settings.scenario}", {**prefect_tags("loadtest"), "model": reference})
+    log_parameters(run, {"loadtest": settings.model_dump()})
+    log_files(run, folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        journal = Journal(run, Path(scratch))
+        journal.record(measurement.figures, 0)
+        journal.deliver()
+    verdict = {True: "VALID", False: "INVALID", None: "accuracy"}[measurement.is_valid]
+    close_run(run.id, "FINISHED", {"loadgen": verdict})
+    figures = table(["Figure", "Value"], [[figure, f"{value:,.4f}"] for figure, value in measurement.figures.items()])
+    publish(f"loadtest-{name}", f"## {settings.scenario}: {verdict}\n\n{figures}\n\n[MLflow run]({run.url})")
+    return LoadResult(
+        scenario=settings.scenario,
+        valid=measurement.is_valid,
+        metrics=measurement.figures,
+        run_id=run.id,
+        run_url=run.url,
+    )

@@ -1,0 +1,1 @@
+"""Load tests on MLPerf's LoadGen."""

@@ -1,0 +1,38 @@
+"""Work spread over the cores, for functions that release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_MOST_THREADS = 16
+
+
+def cores() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(available or 1, _MOST_THREADS)
+
+
+def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+    """Like `Executor.map`, but only a few items ahead of the consumer, so that memory stays bounded."""
+    reuse_freed_memory()
+    pending: deque[Future[Value]] = deque()
+    pool = ThreadPoolExecutor(cores())
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > cores():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def reuse_freed_memory() -> None:
+    """Once it has freed a block this large, glibc keeps smaller ones, and stops faulting their pages in anew."""
+    bytes(31 << 20)

@@ -1,0 +1,146 @@
+"""`trainshed serve`: a model's champion over MLflow's `/invocations` protocol, on Starlette and uvicorn."""
+
+import json
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from trainshed.data.settings import ReadSettings
+from trainshed.errors import FileError, InputError
+from trainshed.scoring import score_file
+from trainshed.servers.guard import Guard
+from trainshed.servers.sockets import address_of, is_loopback, listen
+from trainshed.tracking.downloads import fetch_version
+from trainshed.tracking.exported import ExportedModel
+from trainshed.tracking.registry import read_standing
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = 32 << 20
+_INLINE_BYTES = 16 << 10  # scoring so little is quicker than handing it to a thread
+_SECONDS_PER_POLL = 2
+_FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+
+
+@dataclass(frozen=True)
+class Live:
+    version: int
+    model: ExportedModel
+
+
+class Champion:
+    """Follows the alias. A new version takes over only once it has loaded and answered."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.live = self._load(read_standing(name).require_champion())
+
+    def _load(self, version: int) -> Live:
+        model = ExportedModel(fetch_version(self._name, version))
+        model.predict([dict.fromkeys(model.features.columns)])
+        log.info("Serving version %d of %s", version, self._name)
+        return Live(version, model)
+
+    def follow(self, stop: threading.Event) -> None:
+        last_fault = ""
+        while not stop.wait(_SECONDS_PER_POLL):
+            try:
+                if (version := read_standing(self._name).require_champion()) != self.live.version:
+                    self.live = self._load(version)
+                last_fault = ""
+            except Exception as error:  # whatever went wrong, the model in hand still answers
+                if str(error) != last_fault:
+                    log.warning("Version %d stays in service: %s", self.live.version, error)
+                last_fault = str(error)
+
+
+def _records(body: bytes) -> list[dict[str, Any]]:
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the body is not JSON: {error}") from None
+    forms = [form for form in _FORMS if form in request] if isinstance(request, dict) else []
+    if len(forms) != 1 or request.get("params"):
+        raise InputError(f"the body should be an object with one of {', '.join(_FORMS)}, and no params")
+    rows = request[forms[0]]
+    try:
+        if forms[0] == "dataframe_split":
+            rows = [dict(zip(rows["columns"], values, strict=True)) for values in rows["data"]]
+        elif isinstance(rows, dict) and all(isinstance(values, list) for values in rows.values()):
+            rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+        return [{**row} for row in ([rows] if isinstance(rows, dict) else rows)]
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{forms[0]} should give each row one value for each named column") from None
+
+
+def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
+    if is_csv:  # through the reader that training used, so that the id 007 stays 007
+        trained = model.features.reading
+        reading = ReadSettings(format="csv", decimal=trained.decimal, day_first=trained.day_first)
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch) / "request.csv").write_bytes(body)
+            try:
+                predictions = pd.concat(score_file(model, path, reading))
+            except FileError as fault:
+                raise InputError(fault.fault) from None
+    else:
+        predictions = model.predict(_records(body))
+    return f'{{"predictions": {predictions.to_json(orient="records", double_precision=15)}}}'
+
+
+def _refusal(status: int, message: str) -> Response:
+    return JSONResponse({"error_code": "BAD_REQUEST", "message": message}, status)
+
+
+def application(champion: Champion) -> Starlette:
+    async def invocations(request: Request) -> Response:
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind not in ("application/json", "text/csv"):
+            return _refusal(415, "the content type should be application/json or text/csv")
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_REQUEST_BYTES:
+                return _refusal(413, f"the body is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+        live = champion.live  # one version answers the whole request
+        arguments = live.model, bytes(body), kind == "text/csv"
+        try:
+            is_small = len(body) <= _INLINE_BYTES and kind == "application/json"
+            answer = _score(*arguments) if is_small else await run_in_threadpool(_score, *arguments)
+        except InputError as error:
+            return _refusal(400, str(error))
+        return Response(answer, headers={"X-Model-Version": str(live.version)}, media_type="application/json")
+
+    async def ping(request: Request) -> Response:
+        return PlainTextResponse("\n", headers={"X-Model-Version": str(champion.live.version)})
+
+    return Starlette(
+        routes=[Route("/invocations", invocations, methods=["POST"]), Route("/ping", ping), Route("/health", ping)]
+    )
+
+
+def serve(name: str, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Runs until SIGINT or SIGTERM."""
+    login, stop = os.environ.get("TRAINSHED_LOGIN"), threading.Event()
+    with listen(host, port, "--port", login) as listener:
+        champion = Champion(name)
+        threading.Thread(target=champion.follow, args=[stop], daemon=True).start()
+        guarded = Guard(application(champion), is_loopback(listener), login)
+        on_ready(f"{address_of(listener)}/invocations")
+        try:
+            uvicorn.Server(uvicorn.Config(guarded, log_level="warning")).run([listener])
+        finally:
+            stop.set()

@@ -1,0 +1,56 @@
+"""Optimizers for the dense weights, on torch's fused kernels.
+
+These call torch's functions, since its optimizer classes import its compiler: over a second of each run.
+"""
+
+import torch
+from torch import Tensor
+from torch.optim.adagrad import adagrad
+from torch.optim.adamw import adamw
+
+from trainshed.training.settings import GradientSettings
+
+_STATE = {"adamw": ("step", "exp_avg", "exp_avg_sq"), "adagrad": ("step", "squares"), "sgd": ()}
+
+
+class DenseOptimizer:
+    def __init__(self, parameters: list[Tensor], settings: GradientSettings) -> None:
+        self._parameters = parameters
+        self._settings = settings
+        self.state = {
+            name: [value.new_zeros(() if name == "step" else value.shape) for value in parameters]
+            for name in _STATE[settings.optimizer]
+        }
+
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        settings, state, parameters = self._settings, self.state, self._parameters
+        gradients = [gradient.contiguous() for gradient in gradients]
+        if settings.clip_norm:
+            norm = torch.nn.utils.get_total_norm(gradients)
+            torch._foreach_mul_(gradients, (settings.clip_norm / (norm + 1e-6)).clamp(max=1))
+        if settings.weight_decay:
+            torch._foreach_mul_(parameters, 1 - rate * settings.weight_decay)
+        if settings.optimizer == "sgd":
+            torch._foreach_add_(parameters, gradients, alpha=-rate)
+        elif settings.optimizer == "adagrad":
+            is_fused = parameters[0].device.type == "cpu"  # as far as torch 2.11 goes
+            options = {"lr": rate, "weight_decay": 0.0, "lr_decay": 0.0, "eps": 1e-8}
+            if is_fused:
+                adagrad(parameters, gradients, state["squares"], state["step"], fused=True, maximize=False, **options)  # type: ignore[arg-type]
+            else:  # torch's own would read the step count back from the device
+                torch._foreach_addcmul_(state["squares"], gradients, gradients)
+                roots = torch._foreach_sqrt(state["squares"])
+                torch._foreach_add_(roots, options["eps"])
+                torch._foreach_addcdiv_(parameters, gradients, roots, value=-rate)
+        else:
+            adamw(
+                *(parameters, gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
