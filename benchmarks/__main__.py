@@ -3,8 +3,12 @@
 import subprocess
 import sys
 
-ALL = ["overhead", "retrain", "replay", "gate"]
+from benchmarks.commands import peer_python
 
-for name in sys.argv[1:] or ALL:
+OURS = ["overhead", "retrain", "replay", "gate", "preparation", "file_to_model", "inference"]
+WITH_PEERS = ["steps", "tables"]
+
+for name in sys.argv[1:] or OURS + WITH_PEERS:
     print(f"\n## {name}\n", flush=True)
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+    python, module = (peer_python(), f"peers.{name}") if name in WITH_PEERS else (sys.executable, name)
+    subprocess.run([python, "-m", f"benchmarks.{module}"], check=True)

@@ -1,16 +1,32 @@
 """Running and timing whole commands."""
 
 import os
+import site
 import subprocess
 import sys
 import tempfile
 import time
+import venv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.clicks import FOLDER
+
 TRAINSHED = [sys.executable, "-m", "trainshed"]
+
+
+def peer_python() -> Path:
+    """An environment of the peers' own, which borrows torch and the rest from this one, so both sides run the same."""
+    folder = FOLDER / "peers"
+    if not (folder / "installed").exists():
+        venv.create(folder, symlinks=True)
+        next(folder.glob("lib/*/site-packages")).joinpath("base.pth").write_text(site.getsitepackages()[0])
+        wanted = Path(__file__).parent / "peers" / "requirements.txt"
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", "--no-deps", "-r", wanted], check=True)
+        (folder / "installed").touch()
+    return folder / "bin/python"
 
 
 @dataclass

@@ -1,15 +1,12 @@
 """Training speed of each neural family on the GPU, on generated clicks. Needs neither Prefect nor MLflow."""
 
 import tempfile
-from benchmarks.library import calls_per_second, prepared, stepper
 from pathlib import Path
 
 import torch
 
 from benchmarks.clicks import day_file
-from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare import prepare
-from trainshed.data.selection import select
+from benchmarks.library import calls_per_second, prepared, stepper
 from trainshed.data.settings import DataSettings
 from trainshed.models.registry import FAMILIES
 from trainshed.training.settings import GradientSettings, TrainSettings

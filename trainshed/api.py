@@ -87,7 +87,7 @@ def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str
 
 
 def load(model: str | Path) -> "ExportedModel":
-    """The model in memory, for many calls of its `predict`, which takes a DataFrame or a list of dicts."""
+    """The model in memory, for many calls of its `predict`, for a DataFrame, or `predict_records`, for dicts."""
     from trainshed.scoring import open_model
 
     return open_model(model)

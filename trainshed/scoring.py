@@ -10,6 +10,7 @@ from trainshed.data.cells import with_columns
 from trainshed.data.files import DataFile, file_state
 from trainshed.data.ingest import ingest
 from trainshed.data.settings import ReadSettings
+from trainshed.data.source import Part
 from trainshed.errors import FileError
 from trainshed.tracking.exported import ExportedModel
 
@@ -33,12 +34,15 @@ def score_file(model: ExportedModel, path: Path, reading: ReadSettings) -> Itera
     # Parsed whole first: only then is it known how the file spells numbers and dates.
     with tempfile.TemporaryDirectory() as scratch:
         parts = ingest(file, reading.model_copy(update={"bad_rows": "fail"}), Path(scratch)).parts()
-        for part in parts:
+
+        def score(part: Part) -> pd.DataFrame:
             table = part.table()
             with part.blamed():
-                yield model.predict(
+                return model.predict(
                     with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table
                 )
+
+        yield from map(score, parts)
         if not parts:
             target = model.features.target
             yield target.predictions(target.constant_scores(0))

@@ -43,7 +43,11 @@ def torchrec_stepper(data, batch: int):
 
 
 def main() -> None:
-    print("| Batch | Threads | Ours | TorchRec | Products alone | Times TorchRec | Share of the floor |\n" + "|---" * 7 + "|")
+    print(
+        "| Batch | Threads | Ours | TorchRec | Products alone | Times TorchRec | Share of the floor |\n"
+        + "|---" * 7
+        + "|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for batch in (128, 2_048):
             overrides = [f"data.train={criteo_file(2_000_000)}", f"train.batch_size={batch}", "model.optimizer=adagrad"]
@@ -55,7 +59,10 @@ def main() -> None:
                 numba.set_num_threads(threads)
                 with threadpool_limits(threads):
                     # The first fifth of a second lets the other side's threads stop spinning.
-                    rounds = [[calls_per_second(side, 0.2) and batch * calls_per_second(side, 0.5) for side in sides] for _ in range(_ROUNDS)]
+                    rounds = [
+                        [calls_per_second(side, 0.2) and batch * calls_per_second(side, 0.5) for side in sides]
+                        for _ in range(_ROUNDS)
+                    ]
                 rates = " | ".join(f"{median(rates):,.0f}" for rates in zip(*rounds, strict=True))
                 ratios = [median(found[0] / found[rival] for found in rounds) for rival in (1, 2)]
                 print(f"| {batch} | {threads} | {rates} | {ratios[0]:.2f} | {ratios[1]:.0%} |", flush=True)

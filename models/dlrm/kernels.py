@@ -12,7 +12,12 @@ Float32s = NDArray[np.float32]
 
 @parallel_kernel
 def interact(
-    dense: Float32s, table: Float32s, ids: NDArray[np.int32], vectors: Float32s, output: Float32s, width: tuple[int, ...]
+    dense: Float32s,
+    table: Float32s,
+    ids: NDArray[np.int32],
+    vectors: Float32s,
+    output: Float32s,
+    width: tuple[int, ...],
 ) -> None:
     """Gathers `vectors` [rows, 1 + fields, width], and writes the top's input as `Dlrm.interact` orders it."""
     size, count = len(width), vectors.shape[1]

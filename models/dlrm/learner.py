@@ -9,10 +9,11 @@ from trainshed.data.prepare import Prepared
 from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.models.dlrm.settings import DlrmSettings
-from trainshed.training.vectors import constant
 from trainshed.training.gradient import GradientLearner, Gradients
+from trainshed.training.losses import TASK_CODES, mean_loss_and_slopes
 from trainshed.training.settings import TrainSettings
 from trainshed.training.tensors import TensorRows
+from trainshed.training.vectors import constant
 
 
 class _Layer:
@@ -20,7 +21,7 @@ class _Layer:
 
     def __init__(self, layer: nn.Linear, rows: int, has_relu: bool) -> None:
         self.weight, self.bias, self.has_relu = layer.weight.detach(), layer.bias.detach(), has_relu
-        self.output, self.slopes = torch.empty(2, rows, layer.out_features)
+        self.output, self.slopes = torch.empty(2, rows, layer.out_features).unbind()
         self.gradients = [torch.empty_like(self.weight), torch.empty_like(self.bias)]
         self._transposed, self._slopes_transposed = self.weight.t(), self.slopes.t()
         self._arrays = self.slopes.numpy(), self.output.numpy(), self.gradients[1].numpy()
@@ -80,15 +81,17 @@ class DlrmLearner(GradientLearner):
             return super().gradients(batch, seed)
         space = self._workspace(len(batch))
         dense = _forward(space.bottom, self.network.bottom_input(batch.numbers, batch.bins))
-        interact(dense.numpy(), self.table.numpy(), batch.ids.numpy(), space.vectors, space.interactions.numpy(), self._width)
-        margins = _forward(space.top, space.interactions).detach().requires_grad_()
-        loss = self.loss(margins, batch)
-        space.top[-1].slopes.copy_(torch.autograd.grad(loss, margins)[0])
+        interact(
+            dense.numpy(), self.table.numpy(), batch.ids.numpy(), space.vectors, space.interactions.numpy(), self._width
+        )
+        margins = _forward(space.top, space.interactions)
+        arrays = (tensor.numpy() for tensor in (margins, batch.labels, batch.weights, space.top[-1].slopes))
+        loss = mean_loss_and_slopes(TASK_CODES[self.target.task], *arrays)
         _backward(space.top, space.interaction_slopes)
         slopes = space.bottom[-1].slopes.numpy(), space.field_slopes.numpy()
         interact_backwards(space.interaction_slopes.numpy(), space.vectors, *slopes, self._width)
         _backward(space.bottom, None)
-        return Gradients(loss.detach(), space.field_slopes.flatten(0, 1), space.gradients)
+        return Gradients(loss, space.field_slopes.flatten(0, 1), space.gradients)
 
 
 make_learner = DlrmLearner

@@ -4,28 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import kernel
+from trainshed.training.losses import loss_and_slopes
 
-TASK_CODES = {"binary": 0, "multiclass": 1, "regression": 2}
 Float32s = NDArray[np.float32]
-
-
-@kernel
-def _loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> float:
-    """Turns the margins into the loss's derivatives, in place."""
-    if task == 2:
-        margins[0] -= label
-        return float(margins[0] ** 2)
-    if task == 0:
-        loss = max(margins[0], 0) + np.log1p(np.exp(-abs(margins[0]))) - label * margins[0]
-        margins[0] = 1 / (1 + np.exp(-margins[0])) - label
-        return float(loss)
-    highest, total, own = margins.max(), 0.0, margins[int(label)]
-    for output in range(len(margins)):
-        margins[output] = np.exp(margins[output] - highest)
-        total += margins[output]
-    for output in range(len(margins)):
-        margins[output] = margins[output] / total - (output == label)
-    return float(np.log(total) + highest - own)
 
 
 @kernel
@@ -69,7 +50,7 @@ def adagrad_pass(
             for index in range(count):
                 margin += table[features[index], output, 0] * values[index]
             slopes[output] = margin
-        total += weights[row] * _loss_and_slopes(task, slopes, labels[row])
+        total += weights[row] * loss_and_slopes(task, slopes, labels[row])
         for index in range(count):
             feature = features[index]
             for output in range(outputs):

@@ -6,10 +6,11 @@ from trainshed.data.encoder import BIN_SLOTS
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.rows import Rows
-from trainshed.models.linear.kernel import TASK_CODES, adagrad_pass
+from trainshed.models.linear.kernel import adagrad_pass
 from trainshed.models.linear.predictor import layout, linear_margins
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.training.learner import State
+from trainshed.training.losses import TASK_CODES
 from trainshed.training.settings import TrainSettings
 from trainshed.training.shuffle import Shuffler
 from trainshed.training.tabular import TabularLearner

@@ -25,6 +25,7 @@ class Scripted:
 
     steps_per_epoch = 2
     stopping_metric = METRICS["auc"]
+    usual_patience = 3
     usual_validation_period = Period(1, "epoch")
 
     def __init__(self, scores, dies_at=None, loss=0.5):

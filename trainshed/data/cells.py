@@ -65,6 +65,11 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(texts, ""), None, texts)
 
 
+def is_plain_text(text: str | None) -> bool:
+    """True only where `as_text` would change nothing."""
+    return text is None or (text.isalnum() and text.isascii() and text.lower() not in ("true", "false"))
+
+
 def _codes(coded: pa.DictionaryArray) -> NDArray[np.integer]:
     """A missing value gets the code after the dictionary's last."""
     indices = coded.indices if coded.indices.type.bit_width > 8 else coded.indices.cast(pa.int32())

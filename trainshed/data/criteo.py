@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from itertools import islice
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, Coded, as_text
+from trainshed.data.cells import Cells, Coded, as_text, is_plain_text
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.settings import ReadSettings
@@ -176,7 +176,8 @@ class Encoder:
         numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
         bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
         fields = np.repeat(np.arange(len(features.categorical), dtype=np.int32), count)
-        ids = self.vocabulary.indices(as_text(pa.array(texts, pa.string())), fields).reshape(
+        spelt = pa.array(texts, pa.large_string())
+        ids = self.vocabulary.indices(spelt if all(map(is_plain_text, texts)) else as_text(spelt), fields).reshape(
             len(features.categorical), count
         )
         cells = Cells(pa.table(others), features.day_first) if others else None

@@ -17,6 +17,13 @@ def mix(words: Keys) -> Keys:
     return words ^ (words >> np.uint64(31))
 
 
+def is_given(values: pa.Array) -> NDArray[np.bool_]:
+    if not values.null_count:
+        return np.ones(len(values), bool)
+    bits = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
+    return bits[values.offset : values.offset + len(values)].view(bool)
+
+
 def hash_texts(texts: pa.Array) -> Keys:
     """mix(length + sum of mix(word + position * golden)) over each text's 8-byte UTF-8 words.
 
@@ -24,14 +31,16 @@ def hash_texts(texts: pa.Array) -> Keys:
     """
     if len(texts) == 0:
         return np.zeros(0, np.uint64)
-    texts = texts.cast(pa.large_string()).fill_null("")
+    texts = texts if texts.type == pa.large_string() else texts.cast(pa.large_string())
     _, offsets_buffer, bytes_buffer = texts.buffers()
     offsets = np.frombuffer(offsets_buffer, np.int64, len(texts) + 1, texts.offset * 8)
     padded = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
     padded[:-8] = np.frombuffer(bytes_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     word_at_byte: Keys = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
 
-    lengths = np.diff(offsets)
+    lengths = offsets[1:] - offsets[:-1]
+    if texts.null_count:
+        lengths *= is_given(texts)
     if lengths.max() <= 8:  # the usual ids: the same sum, of one term
         words = word_at_byte[offsets[:-1] - offsets[0]] & _LOW_BYTES.take(lengths)
         return mix(mix(words + _GOLDEN) + lengths.astype(np.uint64))

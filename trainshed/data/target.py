@@ -118,15 +118,17 @@ class Target(Record):
             return values.astype(np.int64)
         return np.asarray(values == "true") if set(self.classes) == {"false", "true"} else values
 
-    def predictions(self, scores: Floats, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+    def answers(self, scores: Floats) -> dict[str, NDArray[Any]]:
+        """The columns of a prediction."""
         if self.task == "regression":
-            columns = {"prediction": scores}
-        elif self.task == "binary":
-            columns = {"prediction": self._class_values[(scores >= 0.5).astype(int)], "probability": scores}
-        else:
-            columns = {"prediction": self._class_values[scores.argmax(axis=1)]}
-            columns |= {f"probability_{name}": scores[:, place] for place, name in enumerate(self.classes)}
-        return pd.DataFrame(columns, index, copy=False)
+            return {"prediction": scores}
+        if self.task == "binary":
+            return {"prediction": self._class_values[(scores >= 0.5).astype(int)], "probability": scores}
+        shares = {f"probability_{name}": scores[:, place] for place, name in enumerate(self.classes)}
+        return {"prediction": self._class_values[scores.argmax(axis=1)], **shares}
+
+    def predictions(self, scores: Floats, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+        return pd.DataFrame(self.answers(scores), index, copy=False)
 
 
 def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target:

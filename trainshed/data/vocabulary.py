@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.arrow_files import read_arrow, write_arrow
 from trainshed.data.cells import Coded
-from trainshed.data.hashing import Keys, hash_texts, mix
+from trainshed.data.hashing import Keys, hash_texts, is_given, mix
 
 _FILE = "vocabulary.arrow"
 _SCHEMA = pa.schema({"key": pa.uint64(), "field": pa.int32(), "text": pa.large_string()})
@@ -52,8 +52,8 @@ class Vocabulary:
 
     def indices(self, texts: pa.Array, fields: NDArray[np.int32]) -> NDArray[np.int32]:
         found = self._index.get_indexer(self._keys(texts, fields))  # type: ignore[arg-type]
-        is_given = np.asarray(texts.is_valid())
-        return np.where(is_given & (found >= 0), found + self.reserved, 2 * fields + is_given).astype(np.int32)
+        given = is_given(texts)
+        return np.where(given & (found >= 0), found + self.reserved, 2 * fields + given).astype(np.int32)
 
     def lookup(self, columns: Sequence[Coded], first_field: int = 0) -> list[NDArray[np.int32]]:
         """Each field's cells as indices."""
@@ -70,7 +70,7 @@ class Vocabulary:
         texts, fields = _entries(columns)
         counts = np.concatenate([column.counts() for column in columns])
         table = pa.table([self._keys(texts, fields), fields, texts.cast(pa.large_string()), counts], schema=_COUNTED)
-        return table.filter((counts > 0) & np.asarray(texts.is_valid()))
+        return table.filter((counts > 0) & is_given(texts))
 
     def grown(self, tally: "Tally", min_count: int) -> "Vocabulary":
         seen = tally.total()

@@ -50,7 +50,7 @@ class Champion:
 
     def _load(self, version: int) -> Live:
         model = ExportedModel(fetch_version(self._name, version))
-        model.predict([dict.fromkeys(model.features.columns)])
+        model.predict_records([dict.fromkeys(model.features.columns)])
         log.info("Serving version %d of %s", version, self._name)
         return Live(version, model)
 
@@ -93,12 +93,11 @@ def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch) / "request.csv").write_bytes(body)
             try:
-                predictions = pd.concat(score_file(model, path, reading))
+                predictions = pd.concat(score_file(model, path, reading)).to_dict("records")
             except FileError as fault:
                 raise InputError(fault.fault) from None
-    else:
-        predictions = model.predict(_records(body))
-    return f'{{"predictions": {predictions.to_json(orient="records", double_precision=15)}}}'
+        return json.dumps({"predictions": predictions})
+    return json.dumps({"predictions": model.predict_records(_records(body))})
 
 
 def _refusal(status: int, message: str) -> Response:

@@ -68,10 +68,14 @@ class ExportedModel:
         with _our_errors():
             return np.asarray(self._predictor.scores(rows))
 
-    def predict(self, rows: pd.DataFrame | pa.Table | list[dict[str, Any]]) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
         with _our_errors():
             predictions: pd.DataFrame = self._predictor.predict(rows)
         return predictions
+
+    def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        with _our_errors():
+            return list(self._predictor.predict_records(rows))
 
     def score_encoded(self, rows: Rows) -> Floats:
         return self.features.target.scores(self._predictor.margins(rows))

@@ -5,18 +5,19 @@ These call torch's functions, since its optimizer classes import its compiler: o
 
 import torch
 from torch import Tensor
-from torch.optim.adagrad import adagrad
 from torch.optim.adamw import adamw
 
 from trainshed.training.settings import GradientSettings
 
-_STATE = {"adamw": ("step", "exp_avg", "exp_avg_sq"), "adagrad": ("step", "squares"), "sgd": ()}
+_EPSILON = 1e-8
+_STATE = {"adamw": ("step", "exp_avg", "exp_avg_sq"), "adagrad": ("squares",), "sgd": ()}
 
 
 class DenseOptimizer:
     def __init__(self, parameters: list[Tensor], settings: GradientSettings) -> None:
         self._parameters = parameters
         self._settings = settings
+        self._first_step = [torch.ones(())] * len(parameters)  # AdaGrad reads it only to decay its rate
         self.state = {
             name: [value.new_zeros(() if name == "step" else value.shape) for value in parameters]
             for name in _STATE[settings.optimizer]
@@ -32,16 +33,14 @@ class DenseOptimizer:
             torch._foreach_mul_(parameters, 1 - rate * settings.weight_decay)
         if settings.optimizer == "sgd":
             torch._foreach_add_(parameters, gradients, alpha=-rate)
+        elif settings.optimizer == "adagrad" and parameters[0].device.type == "cpu":  # fused only there in torch 2.11
+            options = {"lr": rate, "lr_decay": 0.0, "weight_decay": 0.0, "eps": _EPSILON}
+            torch._fused_adagrad_(parameters, gradients, state["squares"], self._first_step, maximize=False, **options)  # type: ignore[call-overload]
         elif settings.optimizer == "adagrad":
-            is_fused = parameters[0].device.type == "cpu"  # as far as torch 2.11 goes
-            options = {"lr": rate, "weight_decay": 0.0, "lr_decay": 0.0, "eps": 1e-8}
-            if is_fused:
-                adagrad(parameters, gradients, state["squares"], state["step"], fused=True, maximize=False, **options)  # type: ignore[arg-type]
-            else:  # torch's own would read the step count back from the device
-                torch._foreach_addcmul_(state["squares"], gradients, gradients)
-                roots = torch._foreach_sqrt(state["squares"])
-                torch._foreach_add_(roots, options["eps"])
-                torch._foreach_addcdiv_(parameters, gradients, roots, value=-rate)
+            torch._foreach_addcmul_(state["squares"], gradients, gradients)
+            roots = torch._foreach_sqrt(state["squares"])
+            torch._foreach_add_(roots, _EPSILON)
+            torch._foreach_addcdiv_(parameters, gradients, roots, value=-rate)
         else:
             adamw(
                 *(parameters, gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
@@ -51,6 +50,6 @@ class DenseOptimizer:
                 beta2=0.999,
                 lr=rate,
                 weight_decay=0.0,
-                eps=1e-8,
+                eps=_EPSILON,
                 maximize=False,
             )

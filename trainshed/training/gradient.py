@@ -34,7 +34,7 @@ def usual_batch_size(rows: int) -> int:
 
 
 class Gradients(NamedTuple):
-    loss: Tensor
+    loss: Tensor | float
     rows: Tensor  # one for each of the batch's `all_ids`
     dense: list[Tensor]  # one for each of the network's parameters
 
@@ -92,11 +92,11 @@ class GradientLearner(TabularLearner):
         looked_up = self.table.index_select(0, batch.all_ids()).requires_grad_()
         with torch.autocast("cuda" if is_cuda else "cpu", torch.bfloat16, enabled=self.uses_bf16):
             margins = self.network(batch.numbers, batch.bins, batch.field_vectors(looked_up))
-        loss = self.loss(margins.float(), batch)
+        loss = self._loss(margins.float(), batch)
         rows, *dense = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
         return Gradients(loss.detach(), rows, dense)
 
-    def step(self, batch: TensorRows, seed: int) -> Tensor:
+    def step(self, batch: TensorRows, seed: int) -> Tensor | float:
         loss, row_gradients, gradients = self.gradients(batch, seed)
         self._updates += 1
         with torch.no_grad():
@@ -109,12 +109,12 @@ class GradientLearner(TabularLearner):
                 torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
         return loss
 
-    def loss(self, margins: Tensor, batch: TensorRows) -> Tensor:
+    def _loss(self, margins: Tensor, batch: TensorRows) -> Tensor:
         if self.target.task == "binary":
             return functional.binary_cross_entropy_with_logits(margins.view(-1), batch.labels, batch.weights)
         if self.target.task == "multiclass":
             return (functional.cross_entropy(margins, batch.labels.long(), reduction="none") * batch.weights).mean()
-        return ((margins.view(-1) - batch.labels).square() * batch.weights).mean()
+        return ((margins.view(-1) - batch.labels).square() * batch.weights).mean() / 2
 
     def margins(self, rows: Rows) -> Floats:
         return network_margins(self.average, self.table, rows)

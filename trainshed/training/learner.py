@@ -19,6 +19,9 @@ class Batch(Protocol):
 class Learner(Protocol):
     steps_per_epoch: int
     stopping_metric: Metric
+    # What suits the data, where the recipe does not say.
+    usual_epochs: int
+    usual_patience: int
     usual_validation_period: Period
 
     def batch(self, seed: int, epoch: int, position: int) -> Batch:

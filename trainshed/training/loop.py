@@ -50,7 +50,8 @@ class _Loop:
         self._checkpoints = checkpoints
         self._report = report
         self._position = Position()
-        self._last_update = settings.epochs * learner.steps_per_epoch
+        self._last_update = (settings.epochs or learner.usual_epochs) * learner.steps_per_epoch
+        self._patience = settings.early_stopping.patience or learner.usual_patience
         self._validation_period = settings.validate_every or learner.usual_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
         self._report_period = Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
@@ -76,7 +77,7 @@ class _Loop:
                 if is_validating or self._is_due(self._report_period):
                     self._report_loss(progress)
                 is_best = is_validating and self._validate()
-                if position.validations_since_best >= self._settings.early_stopping.patience:
+                if position.validations_since_best >= self._patience:
                     position.is_finished = True
                     log.info("Stopping early; the best model is that of update %s", position.best_updates)
                 if is_best or position.is_finished or self._is_due(self._settings.checkpoint.every):

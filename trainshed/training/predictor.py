@@ -27,7 +27,7 @@ def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Targe
 
 
 class TabularPredictor(ABC):
-    """Later releases call `margins`, `scores` and `predict` on old models: keep them as they are."""
+    """Later releases call these public methods on old models: keep them as they are."""
 
     def __init__(self, folder: Path) -> None:
         self.encoder = Encoder.read(folder)
@@ -44,26 +44,28 @@ class TabularPredictor(ABC):
         cells.check()
         return score_in_chunks(self.margins, rows, self.encoder.features.target)
 
-    def predict(self, rows: pd.DataFrame | pa.Table | list[dict[str, Any]]) -> pd.DataFrame:
+    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
         target = self.encoder.features.target
         if isinstance(rows, pa.Table):
             return target.predictions(self.scores(rows))
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        if 0 < len(rows) <= _FEW_ROWS and (few := self.encoder.encode_few(_as_columns(rows))) is not None:
-            return target.predictions(target.scores(self.margins(few)), index)
-        frame = (
-            rows
-            if isinstance(rows, pd.DataFrame)
-            else pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)
-        )
-        return target.predictions(self.scores(from_frame(frame)), index)
+        scores = None
+        if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique:
+            scores = self._score_few(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True)))
+        return target.predictions(self.scores(from_frame(rows)) if scores is None else scores, rows.index)
 
+    def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """For single requests, where building a DataFrame would take longer than the model."""
+        scores = None
+        if 0 < len(rows) <= _FEW_ROWS:
+            scores = self._score_few({name: [row.get(name) for row in rows] for name in rows[0]})
+        if scores is None:
+            scores = self.scores(from_frame(pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)))
+        answers = self.encoder.features.target.answers(scores)
+        return [
+            dict(zip(answers, row, strict=True))
+            for row in zip(*(column.tolist() for column in answers.values()), strict=True)
+        ]
 
-def _as_columns(rows: pd.DataFrame | list[dict[str, Any]]) -> dict[str, list[Any]]:
-    if isinstance(rows, pd.DataFrame):
-        return (
-            dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True))
-            if rows.columns.is_unique
-            else {}
-        )
-    return {name: [row.get(name) for row in rows] for name in rows[0]}
+    def _score_few(self, columns: dict[str, list[Any]]) -> Floats | None:
+        rows = self.encoder.encode_few(columns)
+        return None if rows is None else self.encoder.features.target.scores(self.margins(rows))

@@ -42,7 +42,9 @@ AnyPeriod = Annotated[Period, _period("update", "epoch", "example", "second", "m
 
 class EarlyStopping(Settings):
     metric: MetricName | None = Field(None, description="Also the gate's measure: `logloss`, or `rmse` for regression.")
-    patience: int = Field(3, gt=0, description="Stop after this many validations without a new best.")
+    patience: int | None = Field(
+        None, gt=0, description="Validations without a new best before stopping: 3, or 8 on small data."
+    )
     min_delta: float = Field(0.0, ge=0, description="A smaller gain is no new best.")
 
 
@@ -52,7 +54,9 @@ class CheckpointSettings(Settings):
 
 
 class TrainSettings(Settings):
-    epochs: int = Field(20, gt=0, description="The most passes over the training rows.")
+    epochs: int | None = Field(
+        None, gt=0, description="The most passes over the training rows: 20, or 60 on small data."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes initial weights, row order and dropout.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     batch_size: int | None = Field(None, gt=0, description="Rows in one update; sized from the data by default.")

@@ -18,8 +18,8 @@ class SparseOptimizer:
     def step(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
         if self.table.device.type != "cpu":
             return self.step_with_torch(ids, gradients, rate)
-        from trainshed.training.vectors import constant
         from trainshed.training.sparse_cpu import update_rows
+        from trainshed.training.vectors import constant
 
         arrays = (tensor.numpy() for tensor in (self.table, self.squares, self._owners, ids, gradients.contiguous()))
         shares = 1 << min(torch.get_num_threads(), 8).bit_length() - 1

@@ -20,6 +20,7 @@ from trainshed.training.settings import Period, TrainSettings
 # Models with many ids peak within an epoch or two, and would overshoot if validated less often.
 _ROWS_PER_VALIDATION = 50_000
 _MOST_VALIDATIONS_PER_EPOCH = 4
+_SMALL_TABLE = 200_000
 
 
 class TabularLearner(Learner, ABC):
@@ -31,6 +32,8 @@ class TabularLearner(Learner, ABC):
         self._mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
         self.stopping_metric = choose_metric(self.target.task, settings.early_stopping.metric)
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
+        # On a small table an epoch is cheap, and its validation figure is noisy.
+        self.usual_epochs, self.usual_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
         self.usual_validation_period = Period(1 / int(validations), "epoch")
 
     @abstractmethod
