@@ -5,12 +5,15 @@ import site
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import venv
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from benchmarks.clicks import FOLDER
 
@@ -41,13 +44,20 @@ def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, 
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | (environment or {})
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=errors, text=True)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        if status:
+        peak = [0]
+
+        def watch() -> None:  # the system's own figure would include this process's, from the fork
+            with suppress(psutil.Error):
+                while not time.sleep(0.1):
+                    peak[0] = max(peak[0], psutil.Process(process.pid).memory_info().rss)
+
+        threading.Thread(target=watch, daemon=True).start()
+        output = process.communicate()[0]
+        seconds = time.perf_counter() - started
+        if process.returncode:
             errors.seek(0)
             raise RuntimeError(f"{command} failed:\n{errors.read().decode()[-3000:]}")
-    return Timing(seconds, usage.ru_maxrss / 1024, output)
+    return Timing(seconds, peak[0] / 2**20, output)
 
 
 @contextmanager

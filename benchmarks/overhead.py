@@ -51,7 +51,7 @@ def pipeline(path):
 pipeline(sys.argv[1])
 """
 
-_ROUNDS = 5
+_ROUNDS = 3
 
 
 def main() -> None:

@@ -1,3 +1,3 @@
-from trainshed.cli import main
+from trainshed.cli import start
 
-raise SystemExit(main())
+raise SystemExit(start())

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import json
 import logging
 import os
@@ -256,6 +257,15 @@ def _parse(argv: list[str]) -> Arguments:
     if rest:  # argparse stops collecting them at the first option
         arguments.overrides += rest
     return arguments
+
+
+def start() -> int:
+    """The process's entry point. Importing Prefect, MLflow and torch makes millions of objects that never die."""
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # spares the interpreter a last pass over them
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, trained
 from trainshed.data.cells import from_frame
@@ -113,10 +115,30 @@ def test_a_warm_start_scores_as_its_parent_and_keeps_its_optimizer_state(family,
 
 
 def test_it_learns_from_real_criteo_rows(family, outside_data, tmp_path):
-    data = prepared(
-        tmp_path, train=str(outside_data / "criteo/kaggle_head_10k.tsv.gz"), label="label", columns=CRITEO_COLUMNS
-    )
-    assert trained(family, data, tmp_path / "run")[1].best_metrics["auc"] > 0.68
+    data = prepared(tmp_path, train=str(outside_data / "criteo/kaggle_head_10k.tsv.gz"), label="label", format="criteo")
+    assert trained(family, data, tmp_path / "run", epochs=2)[1].best_metrics["auc"] > 0.68
 
 
-CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
+CELLS = {
+    "shop": st.sampled_from(["s1", " s2 ", "", "new", "TRUE", 7, 7.0, 7.5, None, float("nan")]),
+    "size": st.sampled_from([0, -1.5, 1e30, float("inf"), True, None, "0.25", "n/a"]),
+    "tags": st.sampled_from(["t1|t2", "", None]),
+    "at": st.sampled_from(["2024-01-01 13:00:00", "5 Mar 2024", None]),
+}
+
+
+def test_a_few_rows_score_as_they_would_among_many(family, data, tmp_path):
+    predictor = predictor_of(family, trained(family, data, tmp_path / "run", epochs=1)[0], tmp_path / "model")
+
+    @given(st.lists(st.fixed_dictionaries({**CELLS, "visits": st.integers(0, 9)}), min_size=1, max_size=3))
+    def check(rows):
+        among_many = predictor.predict_records(rows * 70)[: len(rows)]
+        for found in (
+            predictor.predict_records(rows),
+            predictor.predict(pd.DataFrame(rows, dtype=object)).to_dict("records"),
+        ):
+            assert [row["probability"] for row in found] == pytest.approx(
+                [row["probability"] for row in among_many], abs=1e-5
+            )
+
+    check()

@@ -1,6 +1,7 @@
 import importlib.resources
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support import saved
 from trainshed.errors import InputError
 from trainshed.recipe.loading import load_recipe
+from trainshed.recipe.reference import page
 from trainshed.recipe.schema import Recipe
 
 LEAST = "name: m\ndata:\n  train: a.csv\n  label: y\nmodel:\n  family: dlrm\n"
@@ -100,3 +102,8 @@ def test_every_shipped_recipe_loads():
     files = [file for file in importlib.resources.files("trainshed.configs").iterdir() if file.name.endswith(".yaml")]
     names = [load_recipe(file).name for file in files]
     assert len(set(names)) == len(files) >= 2, json.dumps(names)
+
+
+def test_the_reference_page_is_current():
+    assert (Path(__file__).parents[2] / "docs/recipe.md").read_text() == page() + "\n"
+    assert "None" not in page()

@@ -1,6 +1,11 @@
 import os
+import subprocess
+import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
+from pathlib import Path
 
 import httpx
 import psutil
@@ -86,6 +91,31 @@ def test_runs_of_one_recipe_take_turns_and_rollback_works_from_the_ui(site):
         assert site.ending(site.press_run("promote")) == "Completed"
         assert site.status().hold is None
         assert site.ending(site.press_run("train", overrides=["train.epoch=1"])) == "Failed"
+
+
+def test_the_docs_notification_reaches_a_webhook(site):
+    received = []
+
+    class Webhook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(self.rfile.read(int(self.headers["content-length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    script = (Path(__file__).parents[2] / "docs/operations.md").read_text().split("```python")[1].split("```")[0]
+    with HTTPServer(("127.0.0.1", 0), Webhook) as webhook, site.up() as addresses:
+        threading.Thread(target=webhook.serve_forever, daemon=True).start()
+        urls = {"PREFECT_API_URL": f"{addresses.prefect}/api", "WEBHOOK_URL": f"http://127.0.0.1:{webhook.server_port}"}
+        subprocess.run([sys.executable, "-c", script], env=os.environ | urls, check=True)
+        site.outcome_of("train", site.recipe)
+        try:
+            until(lambda: any(f"{site.name} version 1 was promoted" in body for body in received), 45)
+        finally:
+            subprocess.run([sys.executable, "-c", DELETE_AUTOMATION], env=os.environ | urls, check=True)
+            webhook.shutdown()
+
+
+DELETE_AUTOMATION = "from prefect.automations import Automation; Automation.read(name='trainshed').delete()"
 
 
 def files_with(secret, folder):

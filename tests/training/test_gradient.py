@@ -13,7 +13,8 @@ def data(tmp_path_factory):
     return prepared(tmp_path_factory.mktemp("data"), planted())
 
 
-def test_the_sparse_update_is_row_wise_adagrad_on_the_summed_gradient():
+@pytest.mark.parametrize("form", ["step", "step_with_torch"])
+def test_the_sparse_update_is_row_wise_adagrad_on_the_summed_gradient(form):
     torch.manual_seed(0)
     table, squares = torch.randn(9, 4), torch.zeros(9)
     optimizer = SparseOptimizer(table.clone())
@@ -22,7 +23,7 @@ def test_the_sparse_update_is_row_wise_adagrad_on_the_summed_gradient():
         summed = torch.zeros(9, 4).index_add(0, ids, gradients)
         squares += summed.square().mean(dim=1)
         table -= 0.1 * summed / (squares.sqrt() + 1e-8)[:, None]
-        optimizer.step(ids, gradients, 0.1)
+        getattr(optimizer, form)(ids, gradients, 0.1)
     torch.testing.assert_close(optimizer.table, table)
 
 
@@ -52,6 +53,8 @@ def test_a_step_never_reads_a_value_back_from_the_device(data, monkeypatch):
         {"warmup_updates": 50},
         {"weight_decay": 0.5},
         {"averaging": 0},
+        {"optimizer": "adagrad"},
+        {"number_encoding": "plain"},
         {"dropout": 0.3},
     ],
     ids=str,

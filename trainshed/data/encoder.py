@@ -165,12 +165,12 @@ class Encoder:
             numeric = [columns[feature.column] for feature in features.numeric]
             texts = [_plain_text(cell) for column in features.categorical for cell in columns[column]]
             others = {name: pa.array(columns[name], from_pandas=True) for name in self._parsed_columns}
-        except (KeyError, TypeError, pa.ArrowException):
+            if not {type(cell) for column in numeric for cell in column} <= {int, float, bool, type(None)}:
+                return None
+            count = len(columns[features.columns[0]])
+            values = np.array(numeric, np.float64).reshape(len(numeric), count).T
+        except (KeyError, TypeError, OverflowError, pa.ArrowException):
             return None
-        count = len(columns[features.columns[0]])
-        if not {type(cell) for column in numeric for cell in column} <= {int, float, bool, type(None)}:
-            return None
-        values = np.array(numeric, np.float64).reshape(len(numeric), count).T
         is_missing = ~np.isfinite(values)
         *parameters, edges = self._numeric_parameters
         numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")

@@ -27,7 +27,9 @@ def plain_name(column: str) -> str:
 class ReadSettings(Settings):
     """How a file is parsed: the only settings that an ingested file depends on."""
 
-    format: Format | None = Field(None, description="File format; by default from the file's name.")
+    format: Format | None = Field(
+        None, description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`; `mlperf`."
+    )
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
     columns: Names | None = Field(None, description="Column names, for files without a header.")
@@ -81,7 +83,7 @@ class DataSettings(ReadSettings):
     valid: Names = Field([], description="Validation files; by default split from `train`.")
     test: Names = Field([], description="Test files; by default split from `train`.")
     label: str = Field(description="The column to predict.")
-    task: Task | None = Field(None, description="Inferred from the labels by default.")
+    task: Task | None = Field(None, description="`binary`, `multiclass` or `regression`; inferred by default.")
     positive: str | None = Field(None, description="The binary class that `probability` refers to.")
     time: str | None = Field(None, description="Split by this column, holding out the newest rows.")
     id: str | None = Field(None, description="Split by a hash of this column; by default of the whole row.")

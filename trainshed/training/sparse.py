@@ -1,7 +1,11 @@
 """The embedding table's optimizer. It touches only the rows of a batch, never the whole table."""
 
+import numba
 import torch
 from torch import Tensor
+
+from trainshed.training.sparse_cpu import update_rows
+from trainshed.training.vectors import constant
 
 _EPSILON = 1e-8
 
@@ -12,14 +16,13 @@ class SparseOptimizer:
     def __init__(self, table: Tensor, is_adaptive: bool = True) -> None:
         self._is_adaptive = is_adaptive
         self.table = table
+        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
         self.squares = table.new_zeros(len(table))
         self._owners = torch.full([len(table)], -1, dtype=torch.int32, device=table.device)
 
     def step(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
         if self.table.device.type != "cpu":
             return self.step_with_torch(ids, gradients, rate)
-        from trainshed.training.sparse_cpu import update_rows
-        from trainshed.training.vectors import constant
 
         arrays = (tensor.numpy() for tensor in (self.table, self.squares, self._owners, ids, gradients.contiguous()))
         shares = 1 << min(torch.get_num_threads(), 8).bit_length() - 1
