@@ -8,7 +8,7 @@ from prefect.states import Completed
 from pydantic import Field
 
 from trainshed.flows.pipeline import run_pipeline
-from trainshed.loadtest.settings import load_settings
+from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import apply_overrides
 from trainshed.tasks.attendance import attending
 from trainshed.tasks.controls import promote_by_hand, roll_back

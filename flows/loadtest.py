@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from trainshed.loadtest.settings import LoadSettings
+from trainshed.loadgen.settings import LoadSettings
 from trainshed.result import LoadResult
 from trainshed.tasks.attendance import attending
 from trainshed.tasks.loadtest import find_model, log_load_test, run_loadgen

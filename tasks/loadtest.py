@@ -12,9 +12,9 @@ from trainshed.data.ingest import ingest, ingest_all
 from trainshed.data.rows import Rows
 from trainshed.errors import InputError
 from trainshed.home import Home
-from trainshed.loadtest.harness import Harness, Measurement, Scorer, logged_answers
-from trainshed.loadtest.samples import sample_bounds, trace
-from trainshed.loadtest.settings import LoadSettings
+from trainshed.loadgen.harness import Harness, Measurement, Scorer, logged_answers
+from trainshed.loadgen.samples import sample_bounds, trace
+from trainshed.loadgen.settings import LoadSettings
 from trainshed.recipe.loading import load_reading
 from trainshed.result import LoadResult
 from trainshed.scoring import open_model

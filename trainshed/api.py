@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trainshed.data.files import list_files
 from trainshed.errors import InputError
 from trainshed.home import Home
-from trainshed.loadtest.settings import load_settings
+from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import load_reading, load_recipe, make_recipe
 from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.result import LoadResult, Result

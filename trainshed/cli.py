@@ -88,7 +88,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
 
 
 def _add_loadtest_flags(parser: argparse.ArgumentParser) -> None:
-    from trainshed.loadtest.settings import LoadSettings
+    from trainshed.loadgen.settings import LoadSettings
 
     for name, field in LoadSettings.model_fields.items():
         flags = [f"--{name.replace('_', '-')}", *["--count"] * (name == "count_samples")]

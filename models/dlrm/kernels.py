@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import kernel, parallel_kernel
-from trainshed.training.vectors import add_scaled, dot, set_scaled
+from trainshed.training.vectors import Width, add_scaled, dot, set_scaled
 
 Float32s = NDArray[np.float32]
 
@@ -17,10 +17,10 @@ def interact(
     ids: NDArray[np.int32],
     vectors: Float32s,
     output: Float32s,
-    width: tuple[int, ...],
+    width: Width,
 ) -> None:
     """Gathers `vectors` [rows, 1 + fields, width], and writes the top's input as `Dlrm.interact` orders it."""
-    size, count = len(width), vectors.shape[1]
+    size, count = width.itemsize, vectors.shape[1]
     for row in numba.prange(len(ids)):
         own, place = row * count * size, np.uint64(size)
         set_scaled(vectors, own, dense, row * size, 1.0, width)
@@ -35,9 +35,9 @@ def interact(
 
 @parallel_kernel
 def interact_backwards(
-    slopes: Float32s, vectors: Float32s, dense_slopes: Float32s, field_slopes: Float32s, width: tuple[int, ...]
+    slopes: Float32s, vectors: Float32s, dense_slopes: Float32s, field_slopes: Float32s, width: Width
 ) -> None:
-    size, count = len(width), vectors.shape[1]
+    size, count = width.itemsize, vectors.shape[1]
     for row in numba.prange(len(slopes)):
         own, fields, place = row * count * size, (row * (count - 1) - 1) * size, np.uint64(size)
         set_scaled(dense_slopes, row * size, slopes, row * slopes.shape[1], 1.0, width)

@@ -16,7 +16,10 @@ class SparseOptimizer:
     def __init__(self, table: Tensor, is_adaptive: bool = True) -> None:
         self._is_adaptive = is_adaptive
         self.table = table
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        # The two share one pool of threads, whose size numba sets as it starts. torch's choice stands.
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        torch.set_num_threads(threads)
         self.squares = table.new_zeros(len(table))
         self._owners = torch.full([len(table)], -1, dtype=torch.int32, device=table.device)
 

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import parallel_kernel
-from trainshed.training.vectors import add_scaled, dot
+from trainshed.training.vectors import Width, add_scaled, dot
 
 Float32s = NDArray[np.float32]
 
@@ -20,9 +20,9 @@ def update_rows(
     rate: float,
     epsilon: float,  # 0 for SGD
     shares: int,
-    width: tuple[int, ...],
+    width: Width,
 ) -> None:
-    size = len(width)
+    size = width.itemsize
     for share in numba.prange(shares):
         firsts, count = np.empty(len(ids), np.uint32), 0
         for place in range(len(ids)):

@@ -5,8 +5,8 @@ import pytest
 
 import trainshed
 from tests.support import saved
-from trainshed.loadtest.samples import sample_bounds, trace
-from trainshed.loadtest.settings import load_settings
+from trainshed.loadgen.samples import sample_bounds, trace
+from trainshed.loadgen.settings import load_settings
 
 
 def test_the_harnesss_trace_is_reproduced_exactly(outside_data):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.errors import InputError
-from trainshed.loadtest.settings import LoadSettings
+from trainshed.loadgen.settings import LoadSettings
 from trainshed.storage import Record
 
 try:

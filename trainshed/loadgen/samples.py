@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.errors import FileError
-from trainshed.loadtest.settings import LoadSettings
+from trainshed.loadgen.settings import LoadSettings
 
 
 def sample_bounds(rows: int, settings: LoadSettings) -> NDArray[np.int64]:
