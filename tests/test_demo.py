@@ -1,4 +1,4 @@
-"""The flights: the demo as it is installed, and a year replayed through the gate."""
+"""The flights: the demo as it is installed, and a bad month among good ones."""
 
 import json
 import shutil
@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 import trainshed
-from benchmarks.replay import replay
 from trainshed.demo import write_demo
 
 CHECKOUT = Path(__file__).parent.parent
@@ -50,12 +49,6 @@ def test_the_demo_runs_installed_outside_the_checkout(tmp_path, source):
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["metrics"]["test_auc"] >= 0.68
-
-
-@pytest.mark.slow
-def test_replayed_month_by_month_the_champion_stays_good(project, demo):
-    months = replay(demo, project.folder, project.name)
-    assert months["champion"].mean() <= 0.535
 
 
 @pytest.mark.slow

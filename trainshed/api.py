@@ -24,21 +24,6 @@ if TYPE_CHECKING:
     from trainshed.tracking.exported import ExportedModel
     from trainshed.tracking.status import Status
 
-__all__ = [
-    "InputError",
-    "convert",
-    "init",
-    "load",
-    "loadtest",
-    "predict",
-    "promote",
-    "release",
-    "retrain",
-    "rollback",
-    "status",
-    "train",
-]
-
 RecipeSource = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 

@@ -1,5 +1,6 @@
 """Where Trainshed keeps its state, and which servers it talks to."""
 
+import fcntl
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 
 from trainshed.storage import Document
 
@@ -26,11 +27,15 @@ class Addresses(Document):
 
 
 def is_held(lock: BaseFileLock) -> bool:
+    """Asks with a shared lock, so that two who ask at once do not take each other for the holder."""
     try:
-        with lock.acquire(timeout=0):
-            return False
-    except Timeout:
+        with Path(lock.lock_file).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
         return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def without_login(url: str) -> str:

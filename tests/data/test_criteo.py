@@ -1,4 +1,5 @@
 import gzip
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,7 @@ def test_the_scanner_gives_what_the_general_reader_does(tmp_path, monkeypatch, r
 def test_real_rows_read_as_pandas_reads_them(outside_data):
     for name in ("kaggle_head_10k.tsv.gz", "terabyte_1k.tsv.gz"):
         path = outside_data / "criteo" / name
-        (table,) = criteo.CriteoFile(lambda path=path: gzip.open(path), ReadSettings()).blocks()
+        (table,) = criteo.CriteoFile(partial(gzip.open, path), ReadSettings()).blocks()
         expected = pd.read_csv(path, sep="\t", names=CRITEO_COLUMNS, dtype=str, keep_default_na=False)
         assert {
             key: ["" if cell is None else str(cell) for cell in cells] for key, cells in table.to_pydict().items()

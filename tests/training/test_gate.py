@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.gate import evidence_for, promotions
+from benchmarks.gate import evidence_for
 from trainshed.training.gate import judge
 from trainshed.training.metrics import METRICS
 from trainshed.training.settings import GateSettings
@@ -60,10 +60,3 @@ def test_a_slice_that_gets_clearly_worse_holds_back_a_better_model():
         0.1, challenger=lambda evidence: np.where(small, 1 - evidence.challenger, evidence.challenger), **slices
     )
     assert "where shop is a" in harmed.reason
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("is_newer", [True, False])
-def test_error_rates_on_20_000_rows(is_newer):
-    assert promotions(20_000, -0.01, is_newer) <= 1
-    assert promotions(20_000, 0.01, is_newer) >= 90

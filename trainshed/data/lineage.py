@@ -1,5 +1,6 @@
 """The rule that gives each row its side, and the record of which rows a model has used."""
 
+from functools import cached_property
 from math import inf
 from typing import ClassVar
 
@@ -63,11 +64,13 @@ class Lineage(Document):
     split: Split
     files: list[SeenFile]
 
+    @cached_property
+    def _files_by_digest_or_path(self) -> dict[str, SeenFile]:
+        return {key: file for file in reversed(self.files) for key in (file.digest, file.path)}
+
     def seen(self, source: Source) -> SeenFile | None:
         """The same bytes under any name, or else what the same path held."""
-        by_digest = (file for file in self.files if file.digest == source.digest)
-        by_path = (file for file in self.files if file.path == source.path)
-        return next(by_digest, None) or next(by_path, None)
+        return self._files_by_digest_or_path.get(source.digest) or self._files_by_digest_or_path.get(source.path)
 
     def known_rows(self, source: Source) -> NDArray[np.bool_]:
         """Which of a training file's rows were there for this model. In doubt, a row is new."""

@@ -17,7 +17,6 @@ from trainshed.data.target import Target
 from trainshed.errors import listing
 from trainshed.training.comparison import skill
 
-_MOST_ROWS = 20_000
 _ENOUGH_ROWS = 30
 # In standard errors: noise all but never reaches the first, and a signal of the second all but never misses it.
 NOISE = 3.5
@@ -30,7 +29,6 @@ class Arrival:
 
     rows: Rows
     scores: Floats
-    offered: int  # with those that lack a label
 
 
 def sample_arrival(
@@ -39,7 +37,7 @@ def sample_arrival(
     lineage: Lineage,
     encoder: Encoder,
     score: Callable[[pa.Table], Floats],
-    most: int = _MOST_ROWS,
+    most: int,
 ) -> Arrival | None:
     """None where the file has no new row that is ready."""
     is_new = ~lineage.known_rows(source)
@@ -49,7 +47,7 @@ def sample_arrival(
     if not (count := np.count_nonzero(is_new)):
         return None
     random = np.random.default_rng(0)
-    blocks, scores, offered = [], [], 0
+    blocks, scores = [], []
     for part in source.parts():
         chosen = np.flatnonzero(is_new[part.span])
         if len(chosen := chosen[random.random(len(chosen)) * count < most]):
@@ -57,8 +55,7 @@ def sample_arrival(
                 rows, usable = encoder.encode_labelled(cells)
             blocks.append(rows)
             scores.append(score(cells.table.take(usable)))
-            offered += len(chosen)
-    return Arrival(Rows.joined(blocks), np.concatenate(scores), offered) if blocks else None
+    return Arrival(Rows.joined(blocks), np.concatenate(scores)) if blocks else None
 
 
 def emptied_columns(changes: dict[str, Change], arrival: Arrival) -> str | None:
