@@ -52,7 +52,7 @@ def plot(months: pd.DataFrame, path: str) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, servers_up(Path(scratch)):
         demo = write_demo(Path(scratch) / "demo").parent
-        for seed in range(3):
+        for seed in range(2):
             (folder := Path(scratch) / str(seed)).mkdir()
             months = replay(demo, folder, f"replay-{seed}", seed)
             means = ", ".join(f"{rival} {mean:.4f}" for rival, mean in months.mean(numeric_only=True).items())
