@@ -36,10 +36,10 @@ def promotions(rows: int, gain: float, is_newer: bool, trials: int = 100) -> int
 
 
 def main() -> None:
-    print("| Test rows | Newer data | Worse by 0.01 | Equal | Better by 0.01 |\n|---|---|---|---|---|")
+    print("| Test rows | Newer data | Worse by 0.01 | Better by 0.01 |\n|---|---|---|---|")
     for rows in (20_000, 500):
         for is_newer in (True, False):
-            counts = " | ".join(str(promotions(rows, gain, is_newer)) for gain in (-0.01, 0, 0.01))
+            counts = " | ".join(str(promotions(rows, gain, is_newer)) for gain in (-0.01, 0.01))
             print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {counts} |", flush=True)
 
 

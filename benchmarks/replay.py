@@ -15,7 +15,7 @@ from benchmarks.commands import servers_up
 from trainshed.demo import write_demo
 
 
-def replay(demo: Path, folder: Path, name: str, seed: int = 0) -> pd.DataFrame:
+def replay(demo: Path, folder: Path, name: str) -> pd.DataFrame:
     """For February to December, the logloss of what was known by the end of the month before."""
     recipe = shutil.copy(demo / "flights-rolling.yaml", folder)
     (folder / "flights").mkdir()
@@ -24,7 +24,7 @@ def replay(demo: Path, folder: Path, name: str, seed: int = 0) -> pd.DataFrame:
     figures = []
     for index, coming in enumerate(months[1:]):
         shutil.copy2(files[index], folder / "flights")
-        result = trainshed.retrain(recipe, {"name": name, "train.seed": seed, "retention.versions": 12})
+        result = trainshed.retrain(recipe, {"name": name, "retention.versions": 12})
         constant = np.full(len(coming), pd.concat(months[: index + 1])["late"].mean())
         is_live = trainshed.status(name).champion is not None
         scores = {
@@ -52,13 +52,11 @@ def plot(months: pd.DataFrame, path: str) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, servers_up(Path(scratch)):
         demo = write_demo(Path(scratch) / "demo").parent
-        for seed in range(2):
-            (folder := Path(scratch) / str(seed)).mkdir()
-            months = replay(demo, folder, f"replay-{seed}", seed)
-            means = ", ".join(f"{rival} {mean:.4f}" for rival, mean in months.mean(numeric_only=True).items())
-            print(f"Seed {seed}: {means}; {sum(months['outcome'] == 'promoted')} of 11 promoted", flush=True)
-            if seed == 0 and sys.argv[1:]:
-                plot(months, sys.argv[1])
+        months = replay(demo, Path(scratch), "replay")
+    means = ", ".join(f"{rival} {mean:.4f}" for rival, mean in months.mean(numeric_only=True).items())
+    print(f"{means}; {sum(months['outcome'] == 'promoted')} of 11 promoted")
+    if sys.argv[1:]:
+        plot(months, sys.argv[1])
 
 
 if __name__ == "__main__":

@@ -32,22 +32,22 @@ def cancel_an_orphan(site, flow_run, process):
 
 
 @pytest.mark.parametrize(
-    ("fault", "endings"),
+    ("fault", "ending"),
     [
-        (cancel, ["Cancelled"]),
-        (lambda site, flow_run, process: process.terminate(), ["Crashed"]),
-        (lambda site, flow_run, process: process.kill(), ["Crashed"]),
-        (kill_worker_and_flow, ["Crashed"]),
-        (cancel_an_orphan, ["Cancelled"]),
+        (cancel, "Cancelled"),
+        (lambda site, flow_run, process: process.terminate(), "Crashed"),
+        (lambda site, flow_run, process: process.kill(), "Crashed"),
+        (kill_worker_and_flow, "Crashed"),
+        (cancel_an_orphan, "Cancelled"),
     ],
     ids=["cancel", "sigterm", "kill flow", "kill worker and flow", "cancel an orphan"],
 )
-def test_an_interrupted_run_is_closed_and_the_next_one_resumes_it(site, fault, endings):
+def test_an_interrupted_run_is_closed_and_the_next_one_resumes_it(site, fault, ending):
     with site.up():
         flow_run, process = site.start_long_run()
         waiting = site.press_run("retrain", overrides=["model.family=none"])  # queued behind it, and fails at once
         fault(site, flow_run, process)
-        assert site.ending(flow_run) in endings
+        until(lambda: site.prefect(f"/flow_runs/{flow_run}")["state_name"] == ending)
         until(lambda: site.runs()[0].info.status == "KILLED")
         assert site.ending(waiting) == "Failed"
         if fault is cancel:  # as the UI's Retry button does
