@@ -13,11 +13,11 @@ from tests.project import Project, until
 from trainshed.home import Home
 
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-# Some ten seconds of training, whatever its validation says.
+# Some twenty seconds of training, whatever its validation says.
 LONG = [
     "model.family=dlrm",
-    "train.epochs=60",
-    "train.early_stopping.patience=60",
+    "train.epochs=100",
+    "train.early_stopping.patience=100",
     "train.checkpoint.every=0.5 seconds",
 ]
 
@@ -76,10 +76,10 @@ class Site(Project):
     def assert_one_whole_run(self):
         (run,) = self.runs()
         assert run.info.status == "FINISHED"
-        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(range(75, 4501, 75))
+        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(range(75, 7501, 75))
         losses = [step for step, _ in self.curve(run.info.run_id, "train_loss")]
-        assert losses == sorted({*range(4, 4501, 4), *range(75, 4501, 75)})
-        assert "checkpoints/step-000004500" in self.artifacts(run.info.run_id, "checkpoints")
+        assert losses == sorted({*range(4, 7501, 4), *range(75, 7501, 75)})
+        assert "checkpoints/step-000007500" in self.artifacts(run.info.run_id, "checkpoints")
         assert [version.version for version in self.status().versions] == [1]
 
     @contextmanager

@@ -97,7 +97,7 @@ def test_mlflow_down_for_two_minutes_loses_and_doubles_nothing(site, monkeypatch
             flow_run, _ = site.start_long_run()
         assert "does not answer" in site.command("status").stderr
         time.sleep(120)
-        assert site.checkpoints()[-1].name == "step-000004500"
+        assert site.checkpoints()[-1].name == "step-000007500"
         with site.team_mlflow(port):
             assert site.ending(flow_run) == "Promoted"
             site.assert_one_whole_run()
