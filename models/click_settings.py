@@ -1,5 +1,6 @@
 """Settings that the DLRM and DCN networks share."""
 
+from importlib import import_module
 from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
@@ -18,6 +19,10 @@ class ClickSettings(GradientSettings, Family):
 
     REQUIREMENTS: ClassVar = ("torch",)
     SHAPE: ClassVar[tuple[str, ...]] = ("embedding_dim", "bottom", "top", "number_encoding", "optimizer")
+
+    def preload(self) -> None:
+        super().preload()
+        import_module("trainshed.training.onnx_export")
 
     def network_arguments(self) -> dict[str, object]:
         return self.model_dump(include={*self.SHAPE, "dropout"} - {"optimizer"})

@@ -1,7 +1,7 @@
 """What the pipeline needs to know about a family before it imports any of its numeric code."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from trainshed.settings import Settings
 from trainshed.training.settings import TrainSettings
@@ -18,16 +18,15 @@ class Family(Settings):
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()  # what its predictor imports beyond the encoder's needs
     SHAPE: ClassVar[tuple[str, ...]] = ()  # the settings that a warm start cannot change
 
-    @property
-    def predictor_module(self) -> str:
-        return f"{type(self).__module__.rpartition('.')[0]}.predictor"
+    def module(self, name: Literal["learner", "predictor"]) -> str:
+        return f"{type(self).__module__.rpartition('.')[0]}.{name}"
 
-    @property
-    def learner_module(self) -> str:
-        return f"{type(self).__module__.rpartition('.')[0]}.learner"
+    def preload(self) -> None:
+        """Import what a run will need, for a caller that has time to spare."""
+        import_module(self.module("learner"))
 
     def learner(self, data: "Prepared", settings: TrainSettings) -> "TabularLearner":
-        learner: TabularLearner = import_module(self.learner_module).make_learner(data, settings, self)
+        learner: TabularLearner = import_module(self.module("learner")).make_learner(data, settings, self)
         return learner
 
     def check(self, settings: TrainSettings) -> None:

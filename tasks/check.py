@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.data.encoder import Encoder
+from trainshed.data.notation import Floats
 from trainshed.data.prepare import new_classes, prepare
-from trainshed.data.profile import NOTABLE_DRIFT, Profile
+from trainshed.data.profile import NOTABLE_DRIFT, Change, Profile
 from trainshed.data.rows import Rows
 from trainshed.data.selection import Selection, select
-from trainshed.data.settings import SplitSettings
+from trainshed.data.settings import SplitSettings, plain_name
 from trainshed.data.source import Source
 from trainshed.errors import FileError, listing
 from trainshed.recipe.schema import Recipe
@@ -34,12 +35,13 @@ from trainshed.training.screening import (
 log = logging.getLogger(__name__)
 
 _MOST_ROWS = 50_000
+_OTHER_QUESTION = {"data.label", "data.task"}
 
 
 @stage
 def check(intake: Intake) -> Intake:
     champion, recipe = intake.champion, intake.listing.recipe
-    if champion is None or recipe.feature_changes(champion.origin.recipe):
+    if champion is None or _OTHER_QUESTION & set(recipe.feature_changes(champion.origin.recipe)):
         return intake
     intake = intake.model_copy(deep=True)
     selection = intake.despite_broken_files(intake.select)
@@ -50,10 +52,10 @@ def check(intake: Intake) -> Intake:
         arrival for source in list(intake.sources) if source.side == "train" and (arrival := screen.admit(source))
     ]
     if arrivals and len(rows := Rows.joined([arrival.rows for arrival in arrivals])):
-        scores = np.concatenate([arrival.scores for arrival in arrivals])
+        scores = np.concatenate([screen.for_every_class(arrival.scores) for arrival in arrivals])
         task = champion.features.target.task
         intake.champion_on_new_rows = evaluate(task, scores, rows.labels, rows.weights.astype(np.float64))
-        changes = screen.profile.changes(rows, champion.features)
+        changes = screen.changes(rows)
         # A new day always differs in its weekday.
         calendar = {feature.name for feature in champion.features.calendar}
         intake.drift = {name: change for name, change in changes.items() if name not in calendar}
@@ -65,24 +67,34 @@ def check(intake: Intake) -> Intake:
 
 class _Screen:
     def __init__(self, intake: Intake, champion: ExportedModel, selection: Selection) -> None:
-        self.profile = Profile.read(champion.data)
+        self._profile = Profile.read(champion.data)
         self._intake = intake
         self._champion = champion
         self._selection = selection
         self._encoder = Encoder.read(champion.data)
         known = {file.digest for file in champion.lineage.files}
         self._new = {source.digest for source in intake.sources} - known
+        # The recipe may have changed. A column that it now reads otherwise, or not at all, is no file's fault.
+        data, features = intake.listing.recipe.data, self._encoder.features
+        before = champion.origin.recipe.data
+        declared = {plain_name(name): role for role, names in data.declared_roles.items() for name in names}
+        declared |= dict.fromkeys(map(plain_name, data.ignore), "ignored")
+        undeclared = {plain_name(name) for names in before.declared_roles.values() for name in names} - set(declared)
+        self._blanked = [
+            name
+            for role, names in features.roles.items()
+            for name in names
+            if declared.get(plain_name(name), role) != role or plain_name(name) in undeclared
+        ]
+        features.weight = data.weight
 
     def admit(self, source: Source) -> Arrival | None:
         """A sample of the file's new rows; None if it has none, or is set aside."""
-        listing, champion = self._intake.listing, self._champion
-        most = max(_MOST_ROWS // max(len(self._new), 1), 5_000)
+        listing = self._intake.listing
         try:
-            arrival = sample_arrival(source, self._selection, champion.lineage, self._encoder, champion.scores, most)
+            arrival = self._sample(source)
         except FileError as fault:
-            # From scratch, other columns are fine; and a new class calls for a rebuild.
-            alone = self._selection.model_copy(update={"sources": [source]})
-            if listing.mode == "retrain" and not self._has_new_class(alone):
+            if listing.mode == "retrain":  # from scratch, other columns are fine
                 self._intake.put_aside(fault)
             return None
         if arrival is None or source.digest not in self._new or source.digest in listing.standing.released:
@@ -95,19 +107,41 @@ class _Screen:
         )
         return None
 
-    def _has_new_class(self, selection: Selection) -> bool:
+    def changes(self, rows: Rows) -> dict[str, Change]:
+        features = self._champion.features
+        blanked = {*self._blanked, *(part.name for part in features.calendar if part.column in self._blanked)}
+        return {name: change for name, change in self._profile.changes(rows, features).items() if name not in blanked}
+
+    def for_every_class(self, scores: Floats) -> Floats:
+        """The champion gives a new class no chance."""
+        target = self._encoder.features.target
+        return np.pad(scores, [(0, 0), (0, target.outputs - scores.shape[1])]) if scores.ndim == 2 else scores
+
+    def _sample(self, source: Source) -> Arrival | None:
+        champion, target = self._champion, self._encoder.features.target
+        most = max(_MOST_ROWS // max(len(self._new), 1), 5_000)
+
+        def sample() -> Arrival | None:
+            reading = self._encoder, champion.score_encoded, most, self._blanked
+            return sample_arrival(source, self._selection, champion.lineage, *reading)
+
         try:
-            return bool(new_classes(selection, self._intake.listing.recipe.data, self._champion.features.target))
+            return sample()
         except FileError:
-            return False
+            alone = self._selection.model_copy(update={"sources": [source]})
+            if not (classes := new_classes(alone, self._intake.listing.recipe.data, target)):
+                raise
+        # A new class calls for a rebuild, and is no reason to spare the file the other checks.
+        target.classes += classes
+        target.prior += [0.0] * len(classes)
+        return sample()
 
     def _fault(self, source: Source, arrival: Arrival) -> str | None:
-        features = self._champion.features
-        if len(arrival.rows) and (cause := emptied_columns(self.profile.changes(arrival.rows, features), arrival)):
+        if len(arrival.rows) and (cause := emptied_columns(self.changes(arrival.rows), arrival)):
             return cause
         if self._intake.listing.mode == "train":
             return None
-        if cause := odd_labels(arrival, features.target, self.profile):
+        if cause := odd_labels(arrival, self._encoder.features.target, self._profile):
             return cause
         if defeats_champion(arrival, self._champion.origin.skill) and not _can_be_learnt(
             source, self._intake.listing.recipe

@@ -36,7 +36,9 @@ def ingest(listing: Listing) -> Intake:
     log.info("Parsing %d of %d files", unparsed, len(files))
     pool = ThreadPoolExecutor(cores())
     try:
-        for parsing in [pool.submit(ingest_file, file, reading, cache) for file in files.values()]:
+        parsings = [pool.submit(ingest_file, file, reading, cache) for file in files.values()]
+        recipe.model.preload()  # seconds of work for a core that one file leaves idle
+        for parsing in parsings:
             try:
                 intake.sources.append(parsing.result())
             except FileError as fault:

@@ -53,7 +53,8 @@ def _jobs(folder: Path) -> list[Job]:
 
 def _entries(job: Job) -> set[str]:
     downloaded = job.intake.champion_folder.name if job.intake.champion_folder else ""
-    return {job.prepared.name, downloaded, *(file.ingested for file in job.selection.lineage().files)}
+    parsed = {source.folder.name for source in job.selection.sources}
+    return {job.prepared.name, downloaded, *parsed, *(file.ingested for file in job.selection.lineage().files)}
 
 
 def _sweep_cache(home: Home, name: str) -> None:

@@ -76,7 +76,7 @@ def trained(family, data, folder, model=None, **train):
 def predictor_of(family, learner, folder):
     folder.mkdir()
     learner.export(folder)
-    return import_module(FAMILIES[family]().predictor_module)._load_pyfunc(str(folder))
+    return import_module(FAMILIES[family]().module("predictor"))._load_pyfunc(str(folder))
 
 
 def assert_same_arrays(ours, theirs):

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -153,7 +153,11 @@ def _run_pipeline(flow: str, source: RecipeSource, overrides: Overrides, frame: 
         )
         with publishing(source) as draft:
             draft.write_text(recipe.model_dump_json(), encoding="utf-8")
-    warm_up = ["trainshed.flows.training", recipe.model.learner_module]
+
+    def warm_up() -> None:
+        import_module("trainshed.flows.training")
+        recipe.model.preload()
+
     result: Result = _run_flow(flow, warm_up, recipe=str(Path(source).absolute()), overrides=settings)
     return result
 
@@ -171,11 +175,10 @@ def _store_frame(frame: "pd.DataFrame", home: Home, name: str) -> Path:
     return path
 
 
-def _run_flow(name: str, warm_up: Sequence[str] = (), **parameters: Any) -> Any:
+def _run_flow(name: str, warm_up: Callable[[], None] | None = None, **parameters: Any) -> Any:
     api = find_api()
     flow = getattr(import_module("trainshed.flows.deployed"), name)
-    if api.child:  # the time that the server takes to start is free
-        for module in warm_up:
-            import_module(module)
+    if api.child and warm_up:  # the time that the server takes to start is free
+        warm_up()
     with connected(api):
         return flow(**parameters)

@@ -5,7 +5,9 @@ import json
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -25,7 +27,7 @@ def publishing(target: Path) -> Iterator[Path]:
     draft = target.with_name(f"{PARTIAL}{os.getpid()}-{secrets.token_hex(4)}-{target.name}")
     try:
         yield draft
-        _flush(draft)
+        flush(draft)
         try:
             draft.replace(target)
         except OSError:
@@ -36,12 +38,39 @@ def publishing(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     """After a power cut, a rename can outlive the bytes that it named."""
     for file in path.rglob("*") if path.is_dir() else [path]:
         if file.is_file():
             with file.open("r+b") as handle:
                 os.fsync(handle)
+
+
+@contextmanager
+def flushing(folder: Path) -> Iterator[None]:
+    """Keep the disk busy while a few large files are written, so that publishing them has little to wait for."""
+    done = threading.Event()
+
+    def work() -> None:
+        while not done.wait(0.2):
+            flush(folder)
+
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        try:
+            yield
+        finally:
+            done.set()
+    working.result()
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """For a published file, which never changes: within one file system, a second name costs neither time nor room."""
+    with publishing(Path(target)) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, draft)
 
 
 def remove(path: Path) -> None:

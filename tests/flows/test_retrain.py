@@ -1,3 +1,4 @@
+import logging
 import threading
 import time
 
@@ -25,7 +26,8 @@ def shuffled(day):
 
 
 @pytest.mark.parametrize("family", ["linear", "dlrm"])
-def test_it_skips_then_continues_from_the_champion_on_the_new_file_alone(project, family, caplog):
+def test_it_skips_then_continues_from_the_champion_on_the_new_file_alone(project, family, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("trainshed"), "handlers", [caplog.handler])  # Prefect resets the root's
     project.write_recipe(family)
     project.add_day(0)
     assert project.params(project.retrain())["start"] == "from scratch: there is no champion"
@@ -214,3 +216,29 @@ def test_the_cache_does_not_grow_with_replaced_files(project):
 def test_old_data_and_an_old_champion_raise_events_even_on_a_skip(live):
     assert live.retrain("alerts.data_older_than=30 days", "alerts.champion_older_than=0.1 seconds").outcome == "skipped"
     until(lambda: {"trainshed.data.stale", "trainshed.champion.stale"} <= set(live.events()))
+
+
+def test_a_file_with_a_new_class_is_checked_like_any_other(project):
+    project.add_day(0, task="multiclass")
+    project.retrain()
+    rows = planted(day=1, task="multiclass")
+    project.add_day(1, rows.assign(y=rows.y.where(rows["size"] < 1.5, "huge"), shop=None))
+    assert project.retrain().outcome == "skipped"
+    assert "shop is empty" in project.status().set_aside[0].reason
+
+
+def test_files_are_checked_when_the_recipe_changes_a_role_but_not_for_that_column(live):
+    live.add_day(1, planted(day=1).assign(shop=None))
+    live.add_day(2, planted(day=2).drop(columns="visits"))
+    assert live.params(live.retrain("data.ignore=[visits]"))["rows.train"] == "5400"
+    assert [note.reason[:13] for note in live.status().set_aside] == ["shop is empty"]
+
+
+def test_a_file_that_waited_for_its_labels_is_checked_once_they_are_ready(project):
+    project.write_recipe(data={"label_delay": "1 day"})
+    project.add_day(0)
+    moments = pd.to_datetime(time.time() - 7200 + np.arange(3000), unit="s").astype(str)
+    project.add_day(1, planted(day=1).assign(at=moments, shop=None))
+    assert project.retrain().outcome == "promoted"
+    project.retrain("data.label_delay=1 minute")
+    assert "shop is empty" in project.status().set_aside[0].reason

@@ -26,6 +26,7 @@ class Scripted:
     steps_per_epoch = 2
     stopping_metric = METRICS["auc"]
     usual_patience = 3
+    stops_on_relapse = False
     usual_validation_period = Period(1, "epoch")
 
     def __init__(self, scores, dies_at=None, loss=0.5):
@@ -143,3 +144,18 @@ def test_an_epoch_has_each_row_once_and_any_batch_can_be_drawn_alone(count, batc
     assert sorted(np.concatenate(batches)) == list(range(count))
     window, at = resumed.locate(1, 2, len(batches) - 1)
     assert window[at].tolist() == batches[-1].tolist()
+
+
+@pytest.mark.parametrize(("settings", "updates"), [({}, 8), ({"early_stopping": {"patience": 3}}, 10)])
+def test_losing_all_that_was_gained_stops_a_large_run_at_once_unless_patience_is_set(tmp_path, settings, updates):
+    learner = Scripted([None, 0.6, 0.7, 0.65, 0.55, 0.5, 0.5])
+    learner.stops_on_relapse = True
+    position = run(learner, tmp_path, **settings)
+    assert (position.best_updates, position.updates) == (4, updates)
+
+
+def test_a_warm_start_sees_every_new_row_before_it_can_be_the_best(tmp_path):
+    learner, reports = Scripted([0.5, 0.6, 0.7]), []
+    learner.usual_validation_period = Period(1, "update")
+    run(learner, tmp_path, reports, lambda: {"updates": np.array(0)})
+    assert [update for figures, update in reports if "valid_auc" in figures] == [0, 2, 3, 4]

@@ -1,6 +1,6 @@
 """Raw columns read as ids, numbers, times or lists. Each distinct value is parsed only once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.hashing import Keys, hash_texts, mix
+from trainshed.data.hashing import Keys, hash_texts, is_given, mix
 from trainshed.data.notation import (
     Floats,
     day_orders,
@@ -73,7 +73,12 @@ def is_plain_text(text: str | None) -> bool:
 def _codes(coded: pa.DictionaryArray) -> NDArray[np.integer]:
     """A missing value gets the code after the dictionary's last."""
     indices = coded.indices if coded.indices.type.bit_width > 8 else coded.indices.cast(pa.int32())
-    return np.asarray(indices.fill_null(len(coded.dictionary)) if indices.null_count else indices)
+    if not indices.null_count:
+        return np.asarray(indices)
+    # Arithmetic, since gaps at random defeat the branches in Arrow's `fill_null`.
+    stored = np.frombuffer(indices.buffers()[1], indices.type.to_pandas_dtype())[indices.offset :][: len(indices)]
+    missing = stored.dtype.type(len(coded.dictionary))
+    return np.asarray((stored - missing) * is_given(indices) + missing)
 
 
 @dataclass
@@ -241,10 +246,16 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.table({str(name): column(values) for name, values in frame.items()})
 
 
-def with_columns(table: pa.Table, names: list[str]) -> pa.Table:
+def with_columns(table: pa.Table, names: Collection[str]) -> pa.Table:
     """Add, empty, those of the columns that a table lacks."""
     cells = Cells(table)
     for name in names:
         if not cells.has(name):
             table = table.append_column(name, pa.nulls(table.num_rows, pa.string()))
     return table
+
+
+def with_blanks(table: pa.Table, names: Collection[str]) -> pa.Table:
+    """Make these columns empty, whether the table has them or not."""
+    blanked = set(map(plain_name, names))
+    return with_columns(table.select([name for name in table.column_names if plain_name(name) not in blanked]), names)

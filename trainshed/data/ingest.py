@@ -4,7 +4,8 @@ import gzip
 import os
 import zipfile
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from functools import reduce
 from pathlib import Path
 
@@ -21,8 +22,9 @@ from trainshed.data.readers import JsonLinesFile, members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
 from trainshed.errors import FileError, InputError
+from trainshed.parallel import ordered_map
 from trainshed.source_code import code_digest
-from trainshed.storage import fingerprint, publishing
+from trainshed.storage import fingerprint, flush, publishing
 
 _UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
@@ -57,9 +59,18 @@ def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> 
 
 
 def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
+    def write(numbered: tuple[int, pa.Table]) -> None:
+        write_arrow(numbered[1], file := folder / f"{numbered[0]}.arrow")
+        flush(file)  # the disk works while the next part is parsed
+
     manifest = Manifest(reading=reading)
-    evidence = _Evidence()
-    member = ""
+    deque(ordered_map(write, enumerate(_parts(path, manifest))), maxlen=0)
+    manifest.write(folder)
+
+
+def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
+    """Fills in the manifest on the way."""
+    reading, evidence, member = manifest.reading, _Evidence(), ""
     try:
         for member in members(path):
             file = open_table(path, member, reading)
@@ -76,7 +87,7 @@ def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
                 if isinstance(file, DelimitedFile):
                     numbered = _without_empty_rows(numbered)
                 if numbered.num_rows:
-                    write_arrow(numbered, folder / f"{len(manifest.parts)}.arrow")
+                    yield numbered
                     manifest.parts.append(PartInfo(member=member, rows=numbered.num_rows))
                 if manifest.rows == reading.max_rows:
                     break
@@ -88,7 +99,6 @@ def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
     except _UNREADABLE as error:
         raise FileError(str(path), f"damaged, or not in the expected format ({error})", member) from None
     manifest.notation = evidence.settle(reading)
-    manifest.write(folder)
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.data.encoder import Encoder
-from trainshed.data.prepare import Prepared, encoded_parts
+from trainshed.data.encoding import encoded_parts
+from trainshed.data.prepare import Prepared
 from trainshed.data.selection import Selection
 from trainshed.data.settings import CRITEO_COLUMNS, DataSettings
 from trainshed.errors import InputError

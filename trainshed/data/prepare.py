@@ -1,7 +1,7 @@
 """From selected rows to an encoder and memory-mapped arrays, one part at a time."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells
 from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoding import EncodedPart, tallied_parts
 from trainshed.data.files import SIDES, Side
 from trainshed.data.lineage import TEST, TRAIN, UNUSED
 from trainshed.data.profile import Profile
@@ -22,15 +22,16 @@ from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
 from trainshed.data.settings import DataSettings, plain_name
-from trainshed.data.source import Part
+from trainshed.data.tally import Tally, renumber
 from trainshed.data.target import MAX_CLASSES, Target, infer_target
-from trainshed.data.vocabulary import Tally, Vocabulary
+from trainshed.data.vocabulary import Vocabulary
 from trainshed.errors import InputError, listing, suggestion
 from trainshed.parallel import ordered_map
 from trainshed.source_code import code_digest
-from trainshed.storage import Document, fingerprint, publishing
+from trainshed.storage import Document, fingerprint, flushing, publishing
 
 _TEST_ORIGINS = "test.origins"
+_RUN_ROWS = 100_000
 
 
 class Contents(Document):
@@ -97,11 +98,15 @@ def _build(selection: Selection, settings: DataSettings, inherited: Encoder | No
         vocabulary = Vocabulary(len(features.fields), features.buckets)
     if settings.sub_sample_rate and features.target.task != "binary":
         raise InputError("data.sub_sample_rate: only a binary task has negative rows to drop")
-    encoder = Encoder(features, _grow(vocabulary, selection, features, settings))
-    _encode(selection, encoder, settings, contents, folder)
-    for side, stored in contents.sides.items():
-        if not len(stored):
-            raise InputError(_no_rows(side, settings))
+    tally = Tally(vocabulary)
+    with flushing(folder):
+        _store(tallied_parts(selection, features, tally, settings), selection, settings, contents, folder)
+        vocabulary, indices = tally.settle(settings.min_count)
+        for side, stored in contents.sides.items():
+            if not len(stored):
+                raise InputError(_no_rows(side, settings))
+            deque(ordered_map(lambda rows: renumber(rows, indices), stored.open(folder, "r+").runs(_RUN_ROWS)), 0)
+    encoder = Encoder(features, vocabulary)
     training = contents.sides["train"].open(folder)
     _describe_labels(features.target, training, keep_scaling=inherited is not None)
     Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, features).write(folder)
@@ -161,73 +166,21 @@ def new_classes(selection: Selection, settings: DataSettings, target: Target) ->
     return target.lacks(infer_target(counts, settings.model_copy(update={"task": target.task})).classes)
 
 
-def _sides(selection: Selection, part: Part, target: Target, settings: DataSettings) -> NDArray[np.int8]:
-    """The selection's sides, less the negative training rows that sub-sampling drops."""
-    sides = selection.sides(part)
-    if settings.sub_sample_rate and (sides == TRAIN).any():
-        draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
-        with part.blamed():
-            is_negative = target.read(Cells(part.table())) == 0
-        sides[(sides == TRAIN) & is_negative & (draws < settings.sub_sample_rate)] = UNUSED
-    return sides
-
-
-def _grow(vocabulary: Vocabulary, selection: Selection, features: Features, settings: DataSettings) -> Vocabulary:
-    def count(part: Part) -> pa.Table:
-        rows = np.flatnonzero(_sides(selection, part, features.target, settings) == TRAIN)
-        with part.blamed(rows):
-            return vocabulary.count(features.coded_fields(Cells(part.table(rows)))[0] if len(rows) else [])
-
-    tally = Tally()
-    for counted in ordered_map(count, selection.parts()):
-        tally.add(counted)
-    return vocabulary.grown(tally, settings.min_count)
-
-
-@dataclass
-class EncodedPart:
-    number: int  # among the selection's parts
-    part: Part
-    rows: Rows
-    origins: NDArray[np.int64]  # each row's place in the part
-    sides: NDArray[np.int8]
-    bad_rows: int
-    unlabelled_rows: int
-
-
-def encoded_parts(selection: Selection, encoder: Encoder, settings: DataSettings) -> Iterator[EncodedPart]:
-    """The usable rows of each part that has any selected, in order."""
-
-    def encode(numbered: tuple[int, Part]) -> EncodedPart | None:
-        number, part = numbered
-        sides = _sides(selection, part, encoder.features.target, settings)
-        if not len(used := np.flatnonzero(sides != UNUSED)):
-            return None
-        with part.cells(used) as cells:
-            rows, usable = encoder.encode_labelled(cells)
-        origins, bad_rows = used[usable], int(cells.bad.sum())
-        if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
-            rows.weights[(sides[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
-        return EncodedPart(number, part, rows, origins, sides[origins], bad_rows, len(used) - len(usable) - bad_rows)
-
-    return filter(None, ordered_map(encode, enumerate(selection.parts())))
-
-
-def _encode(selection: Selection, encoder: Encoder, settings: DataSettings, contents: Contents, folder: Path) -> None:
+def _store(
+    blocks: Iterator[EncodedPart], selection: Selection, settings: DataSettings, contents: Contents, folder: Path
+) -> None:
     split = selection.split
     for source in selection.sources:
         contents.bad_rows += source.manifest.skipped
         if split.time and source.side == "train":
             contents.bad_rows += int(np.isnan(split.positions(source)).sum())
     day_sizes: Counter[str | int] = Counter()
-    for block in encoded_parts(selection, encoder, settings):
+    for block in blocks:
         contents.bad_rows += block.bad_rows
         contents.unlabelled_rows += block.unlabelled_rows
         for code, side in enumerate(SIDES):
-            if len(chosen := np.flatnonzero(block.sides == code)):
-                contents.sides[side].append(
-                    folder, block.rows if len(chosen) == len(block.rows) else block.rows[chosen]
-                )
+            if len(rows := block.on(code)):
+                contents.sides[side].append(folder, rows)
         with (folder / _TEST_ORIGINS).open("ab") as stream:
             tested = block.origins[block.sides == TEST]
             stream.write(np.column_stack([np.full(len(tested), block.number), tested]).tobytes())

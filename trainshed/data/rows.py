@@ -1,9 +1,9 @@
 """Encoded rows as plain arrays, in memory or mapped from disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,9 +38,15 @@ class Rows:
         if not self.bag_sizes.shape[1]:
             return Rows(**picked, bag_ids=self.bag_ids)
         sizes = picked["bag_sizes"].sum(axis=1)
+        if isinstance(rows, slice) and rows.step is None and len(sizes):
+            first, picked["bag_ends"] = picked["bag_ends"][0] - sizes[0], np.cumsum(sizes)
+            return Rows(**picked, bag_ids=self.bag_ids[first : first + picked["bag_ends"][-1]])
         old_ends, picked["bag_ends"] = picked["bag_ends"], np.cumsum(sizes)
         values = np.repeat(old_ends - picked["bag_ends"], sizes) + np.arange(sizes.sum())
         return Rows(**picked, bag_ids=self.bag_ids[values])
+
+    def runs(self, length: int) -> Iterator["Rows"]:
+        return (self[start : start + length] for start in range(0, len(self), length))
 
     @staticmethod
     def joined(blocks: Sequence["Rows"]) -> "Rows":
@@ -72,11 +78,12 @@ class StoredRows(Record):
             with (folder / f"{self.name}.{name}").open("ab") as stream:
                 stream.write(np.ascontiguousarray(array).reshape(-1).data)
 
-    def open(self, folder: Path) -> Rows:
+    def open(self, folder: Path, mode: Literal["c", "r+"] = "c") -> Rows:
+        """By default copy-on-write, since torch and numba want arrays that they could write to."""
+
         def mapped(name: str, info: ArrayInfo) -> NDArray[Any]:
             if 0 in info.shape:
                 return np.zeros(info.shape, info.dtype)
-            # Copy-on-write, since torch and numba want arrays that they could write to.
-            return np.asarray(np.memmap(folder / f"{self.name}.{name}", info.dtype, "c", shape=tuple(info.shape)))
+            return np.asarray(np.memmap(folder / f"{self.name}.{name}", info.dtype, mode, shape=tuple(info.shape)))
 
         return Rows(**{name: mapped(name, info) for name, info in self.arrays.items()})

@@ -72,6 +72,12 @@ class Selection(Record):
             if len(rows := np.flatnonzero(self.sides(part) == side)):
                 yield part, rows
 
+    def _is_waiting(self, source: Source) -> bool:
+        """A file without one ready row stays unknown, so that it is checked as new once it has some."""
+        if self.next_label_at is None or source.side != "train":
+            return False
+        return not (self.split.positions(source) <= self.split.newest).any()
+
     def lineage(self) -> Lineage:
         trained_before = min(self.split.valid_from, np.nextafter(self.split.newest, inf))
         files = [
@@ -83,6 +89,7 @@ class Selection(Record):
                 trained_before=trained_before,
             )
             for source in self.sources
+            if not self._is_waiting(source)
         ]
         # A file that sat this run out is still known when it comes back.
         present = {source.path for source in self.sources}
@@ -163,7 +170,7 @@ class _Timeline:
         self._keep = 2 * settings.split.max_rows + 1
         self._times, self._counts = np.zeros(0), np.zeros(0)
         counted = None
-        for source in sources:
+        for source in reversed(sources):  # usually newest first, so that `_note` can pass over the rest
             all_times = source.times(settings.time)
             counted = source if 0 < np.nanmax(all_times[:100], initial=0) < 1e6 else counted
             known = champion.known_rows(source) if champion else np.broadcast_to(False, len(all_times))

@@ -1,6 +1,6 @@
 """Reading an ingested file: its parts, and the file and line of a fault in them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.arrow_files import read_arrow
-from trainshed.data.cells import Cells, with_columns
+from trainshed.data.cells import Cells, with_blanks, with_columns
 from trainshed.data.files import DataFile
 from trainshed.data.hashing import Keys, hash_texts
 from trainshed.data.notation import Floats
@@ -141,10 +141,11 @@ class Part:
             raise FileError(self.source.path, str(error)) from None
 
     @contextmanager
-    def cells(self, rows: NDArray[np.int64] | None = None) -> Iterator[Cells]:
+    def cells(self, rows: NDArray[np.int64] | None = None, blanked: Collection[str] = ()) -> Iterator[Cells]:
         """Unless bad rows are to be skipped, a cell that cannot be read is raised as the block ends."""
         with self.blamed(rows):
-            cells = Cells(self.table(rows))
+            table = self.table(rows)
+            cells = Cells(with_blanks(table, blanked) if blanked else table)
             yield cells
             if self.manifest.reading.bad_rows == "fail":
                 cells.check()

@@ -1,7 +1,7 @@
 """Reaching MLflow, and telling an outage from a refusal."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from mlflow.utils.uri import is_local_uri
 
 from trainshed.errors import InputError, Outage
 from trainshed.home import Home, without_login
+from trainshed.storage import link_or_copy
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -66,6 +67,16 @@ def is_absent(error: MlflowException) -> bool:
 
 def artifacts_at(uri: str) -> ArtifactRepository:
     return get_artifact_repository(uri, tracking_uri=Home.current().tracking_uri())
+
+
+def upload(files: Iterable[Path], folder: Path, uri: str, inner: str = "") -> None:
+    """Put published files of a folder among the artifacts at `uri`, in the order given."""
+    for file in files:
+        place = Path(inner) / file.relative_to(folder)
+        if (root := local_path(uri)) is not None:
+            link_or_copy(file, root / place)
+        else:
+            artifacts_at(uri).log_artifact(str(file), place.parent.as_posix() if place.parent.name else None)
 
 
 def local_path(uri: str) -> Path | None:

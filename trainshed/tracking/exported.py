@@ -20,6 +20,7 @@ from trainshed.data.rows import Rows
 from trainshed.errors import CellError, InputError
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document
+from trainshed.training.predictor import score_in_chunks
 
 DATA_FOLDER = "data/trainshed"
 
@@ -78,7 +79,7 @@ class ExportedModel:
             return list(self._predictor.predict_records(rows))
 
     def score_encoded(self, rows: Rows) -> Floats:
-        return self.features.target.scores(self._predictor.margins(rows))
+        return score_in_chunks(self._predictor.margins, rows, self.features.target)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import psutil
 from mlflow.entities import Metric
 
 from trainshed.errors import Outage
-from trainshed.tracking.client import artifacts_at, mlflow_client
+from trainshed.tracking.client import artifacts_at, mlflow_client, upload
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Checkpoints, Position
 
@@ -124,8 +124,8 @@ class Courier:
             for checkpoint in local:
                 if checkpoint.name not in self._mirrored:
                     # The position goes last: a checkpoint that has one is whole.
-                    for file in sorted(checkpoint.iterdir(), key=lambda file: file.name == Position.FILE):
-                        store.log_artifact(str(file), f"{CHECKPOINTS}/{checkpoint.name}")
+                    files = sorted(checkpoint.iterdir(), key=lambda file: file.name == Position.FILE)
+                    upload(files, checkpoint.parent, self._run.artifact_uri, CHECKPOINTS)
             for entry in store.list_artifacts(CHECKPOINTS):
                 if Path(entry.path).name not in names:
                     store.delete_artifacts(entry.path)

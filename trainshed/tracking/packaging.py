@@ -29,41 +29,41 @@ class ExportMismatch(RuntimeError):
 
 
 def save_model(data: Path, family: Family, example: pa.Table, destination: Path) -> None:
-    """`data` holds what the learner exported."""
+    """`data` holds what the learner exported, and is moved into the model."""
     encoder = Encoder.read(data)
     rows = plain_frame(example, encoder.features)
     outputs = encoder.features.target.predictions(encoder.features.target.constant_scores(1))
     kinds = {"b": "boolean", "i": "long", "f": "double"}
+    texts = _fragile_id_columns(encoder)
     signature = ModelSignature(
-        Schema([ColSpec(_input_type(encoder, name), name) for name in encoder.features.columns]),
+        Schema([ColSpec("string" if name in texts else AnyType(), name) for name in encoder.features.columns]),
         Schema([ColSpec(kinds.get(outputs[name].dtype.kind, "string"), name) for name in outputs.columns]),
     )
     # A local version such as 2.13.0+cpu is on no index.
     requirements = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.REQUIREMENTS)]
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        package = bundle(Path(scratch), family.predictor_module)
+        package = bundle(Path(scratch), family.module("predictor"))
+        (stand_in := Path(scratch) / data.name).mkdir()  # MLflow would copy the weights
         mlflow.pyfunc.save_model(
             str(destination),
-            loader_module=family.predictor_module.replace("trainshed", package.name, 1),
-            data_path=str(data),
+            loader_module=family.module("predictor").replace("trainshed", package.name, 1),
+            data_path=str(stand_in),
             code_paths=[str(package)],
             signature=signature,
             input_example=rows,
             pip_requirements=requirements,
         )
+    data.replace(destination / "data" / data.name)
 
 
-def _input_type(encoder: Encoder, column: str) -> AnyType | str:
-    """MLflow refuses an integer where it expects a double or a string, so the encoder does the checking.
+def _fragile_id_columns(encoder: Encoder) -> set[str]:
+    """Those with ids that would not survive being read as numbers, which alone are declared as text.
 
-    Only ids that would not survive being read as numbers are declared as text.
+    MLflow refuses an integer where it expects a double or a string, so for the others the encoder does the checking.
     """
-    if column in encoder.features.categorical:
-        entries = encoder.vocabulary.entries
-        ids = entries["text"].filter(np.asarray(entries["field"]) == encoder.features.fields.index(column))
-        if matches(ids, r"^(0\d+|\d+[eE]\d+)$").any():
-            return "string"
-    return AnyType()
+    entries, names = encoder.vocabulary.entries, encoder.features.categorical
+    fields = np.asarray(entries["field"])[matches(entries["text"], r"^(0\d+|\d+[eE]\d+)$")]
+    return {names[field] for field in np.unique(fields) if field < len(names)}
 
 
 def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from mlflow.models import Model
 
 from trainshed.errors import InputError
 from trainshed.storage import publishing
-from trainshed.tracking.client import is_absent, mlflow_client
+from trainshed.tracking.client import is_absent, mlflow_client, upload
 from trainshed.tracking.standing import CHAMPION, NOTES, Serving, Standing
 
 _MOST_HISTORY = 200
@@ -104,7 +104,7 @@ def register(name: str, folder: Path, run_id: str, experiment_id: str, step: int
         description.run_id, description.model_id = run_id, logged.model_id
         with publishing(folder / "MLmodel") as draft:
             description.save(draft)
-        client.log_model_artifacts(logged.model_id, str(folder))
+        upload(filter(Path.is_file, sorted(folder.rglob("*"))), folder, logged.artifact_location)
         client.finalize_logged_model(logged.model_id, "READY")
         if not (earlier and logged_model_of(client, run_id)):
             client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step)])

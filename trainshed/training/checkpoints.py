@@ -1,13 +1,10 @@
 """Checkpoints: a learner's arrays and the loop's position, each in a folder that appears whole."""
 
-import errno
 from pathlib import Path
 from typing import ClassVar
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
-
 from trainshed.storage import Document, publishing, remove
+from trainshed.training.arrays import map_arrays, save_arrays
 from trainshed.training.learner import State
 
 _STATE = "state.safetensors"
@@ -23,21 +20,13 @@ class Position(Document):
     loss_updates: int = 0
     best_updates: int | None = None
     best_metrics: dict[str, float] = {}
+    first_figure: float | None = None  # of the stopping metric
     validations_since_best: int = 0
     is_finished: bool = False
 
 
-def save_arrays(state: State, path: Path) -> None:
-    try:
-        save_file(state, path)
-    except SafetensorError as error:
-        if f"os error {errno.ENOSPC}" in str(error):
-            raise OSError(errno.ENOSPC, "No space left on device", str(path)) from error
-        raise
-
-
 def read_state(checkpoint: Path) -> State:
-    return load_file(checkpoint / _STATE)
+    return map_arrays(checkpoint / _STATE)
 
 
 class Checkpoints:

@@ -147,6 +147,6 @@ class GradientLearner(TabularLearner):
     def export(self, folder: Path) -> None:
         super().export(folder)
         Architecture(arguments=self._arguments).write(folder)
-        from trainshed.training.onnx_export import export_onnx
+        from trainshed.training.onnx_export import export_onnx  # training alone needs no ONNX
 
         export_onnx(copy.deepcopy(self.average).cpu(), self.table.cpu(), self.target, self.training_rows[0:2], folder)

@@ -22,6 +22,7 @@ class Learner(Protocol):
     # What suits the data, where the recipe does not say.
     usual_epochs: int
     usual_patience: int
+    stops_on_relapse: bool  # at once, when a validation after the first epoch is worse than the very first
     usual_validation_period: Period
 
     def batch(self, seed: int, epoch: int, position: int) -> Batch:

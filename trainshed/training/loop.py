@@ -69,11 +69,15 @@ class _Loop:
             self._validate()  # a fine-tuned model has to beat the one that it started from
             self._save()
         position = self._position
+        # A warm start's rows count as learnt afterwards, so none of its candidates may have missed any.
+        first_validation = self._learner.steps_per_epoch if parent and not self._settings.validate_every else 0
         with Progress(position.updates, self._last_update, self._learner.steps_per_epoch) as progress:
             while not position.is_finished:
                 self._step(progress)
                 position.is_finished = position.updates >= self._last_update
-                is_validating = position.is_finished or self._is_due(self._validation_period)
+                is_validating = position.is_finished or (
+                    position.updates >= first_validation and self._is_due(self._validation_period)
+                )
                 if is_validating or self._is_due(self._report_period):
                     self._report_loss(progress)
                 is_best = is_validating and self._validate()
@@ -139,9 +143,18 @@ class _Loop:
             )
         elif position.updates:
             position.validations_since_best += 1
+        if position.first_figure is None:
+            position.first_figure = figures[metric.name] if is_best else None
+        elif self._has_relapsed(metric.sign * (figures[metric.name] - position.first_figure)):
+            position.validations_since_best = self._patience
         epoch = position.updates / self._learner.steps_per_epoch
         log.info("Epoch %.2f: valid %s%s", epoch, describe(figures), " (best)" * is_best)
         return is_best
+
+    def _has_relapsed(self, gain_since_first: float) -> bool:
+        """Many ids are learnt by heart in the second epoch, and no later validation recovers from that."""
+        applies = self._learner.stops_on_relapse and not self._settings.early_stopping.patience
+        return applies and self._position.updates >= self._learner.steps_per_epoch and gain_since_first < 0
 
     def _save(self) -> None:
         self._read_loss()

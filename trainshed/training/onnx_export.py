@@ -1,17 +1,16 @@
 """A network as ONNX. The embedding table stays in the weights file beside it, so its size is no limit."""
 
 import io
-import json
 import warnings
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
+from trainshed.training.arrays import extents
 from trainshed.training.onnx_runtime import ONNX_FILE, onnx_inputs
 from trainshed.training.predictor import WEIGHTS_FILE
 
@@ -62,16 +61,12 @@ def export_onnx(network: nn.Module, table: Tensor, target: Target, example: Rows
 
 
 def _table_in(weights: Path) -> onnx.TensorProto:
-    """A safetensors file is its header's length, the header, and the tensors' raw bytes."""
-    with weights.open("rb") as stream:
-        length = int(np.frombuffer(stream.read(8), "<u8")[0])
-        entry = json.loads(stream.read(length))["table"]
-    start, end = entry["data_offsets"]
-    place = {"location": weights.name, "offset": 8 + length + start, "length": end - start}
+    table = extents(weights)["table"]
+    place = {"location": weights.name, "offset": table.start, "length": table.end - table.start}
     return onnx.TensorProto(
         name="table",
         data_type=onnx.TensorProto.FLOAT,
-        dims=entry["shape"],
+        dims=table.shape,
         data_location=onnx.TensorProto.EXTERNAL,
         external_data=[onnx.StringStringEntryProto(key=key, value=str(value)) for key, value in place.items()],
     )

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from safetensors.numpy import load_file
 
 from trainshed.data.cells import Cells, from_frame
 from trainshed.data.encoder import Encoder
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
+from trainshed.training.arrays import map_arrays
 
 WEIGHTS_FILE = "weights.safetensors"
 _CHUNK_ROWS = 2_048
@@ -22,7 +22,7 @@ _FEW_ROWS = 64
 
 
 def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
-    chunks = [margins(rows[start : start + _CHUNK_ROWS]) for start in range(0, len(rows), _CHUNK_ROWS)]
+    chunks = map(margins, rows.runs(_CHUNK_ROWS))
     return target.scores(np.concatenate([np.zeros((0, target.outputs)), *chunks]))
 
 
@@ -31,7 +31,7 @@ class TabularPredictor(ABC):
 
     def __init__(self, folder: Path) -> None:
         self.encoder = Encoder.read(folder)
-        self.weights = load_file(folder / WEIGHTS_FILE)
+        self.weights = map_arrays(folder / WEIGHTS_FILE)
         self.columns = self.encoder.features.columns
 
     @abstractmethod

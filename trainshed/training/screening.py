@@ -1,20 +1,21 @@
 """Checking a new file against what the champion saw, before any of it is trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from trainshed.data.encoder import Encoder
 from trainshed.data.lineage import Lineage
 from trainshed.data.notation import Floats
 from trainshed.data.profile import Change, Profile
 from trainshed.data.rows import Rows
+from trainshed.data.sample import Piece
 from trainshed.data.selection import Selection
 from trainshed.data.source import Source
 from trainshed.data.target import Target
 from trainshed.errors import listing
+from trainshed.parallel import ordered_map
 from trainshed.training.comparison import skill
 
 _ENOUGH_ROWS = 30
@@ -36,29 +37,36 @@ def sample_arrival(
     selection: Selection,
     lineage: Lineage,
     encoder: Encoder,
-    score: Callable[[pa.Table], Floats],
+    score: Callable[[Rows], Floats],
     most: int,
+    blanked: Collection[str],
 ) -> Arrival | None:
-    """None where the file has no new row that is ready."""
+    """None where the file has no new row that is ready. The `blanked` columns are read as empty."""
     is_new = ~lineage.known_rows(source)
-    if selection.split.time:
-        times = source.times(selection.split.time)
-        is_new = (is_new | (times > lineage.split.newest)) & (times <= selection.split.newest)
+    if time := selection.split.time:
+        times = source.times(time)
+        has_waited = times > (lineage.split.newest if time == lineage.split.time else np.inf)
+        is_new = (is_new | has_waited) & (times <= selection.split.newest)
     if not (count := np.count_nonzero(is_new)):
         return None
     random = np.random.default_rng(0)
-    blocks, scores = [], []
+    pieces = []
     for part in source.parts():
         chosen = np.flatnonzero(is_new[part.span])
         if len(chosen := chosen[random.random(len(chosen)) * count < most]):
-            with part.cells(chosen) as cells:
-                rows, usable = encoder.encode_labelled(cells)
-            blocks.append(rows)
-            scores.append(score(cells.table.take(usable)))
-    return Arrival(Rows.joined(blocks), np.concatenate(scores)) if blocks else None
+            pieces.append((part, chosen))
+
+    def encode(piece: Piece) -> Rows:
+        with piece[0].cells(piece[1], blanked) as cells:
+            return encoder.encode_labelled(cells)[0]
+
+    if not pieces:
+        return None
+    rows = Rows.joined(list(ordered_map(encode, pieces)))
+    return Arrival(rows, score(rows))
 
 
-def emptied_columns(changes: dict[str, Change], arrival: Arrival) -> str | None:
+def emptied_columns(changes: Mapping[str, Change], arrival: Arrival) -> str | None:
     if len(arrival.rows) < _ENOUGH_ROWS:
         return None
     emptied = [name for name, change in changes.items() if change.missing_before < 0.5 and change.missing_now > 0.99]

@@ -43,7 +43,9 @@ AnyPeriod = Annotated[Period, _period("update", "epoch", "example", "second", "m
 class EarlyStopping(Settings):
     metric: MetricName | None = Field(None, description="Also the gate's measure: `logloss`, or `rmse` for regression.")
     patience: int | None = Field(
-        None, gt=0, description="Validations without a new best before stopping: 3, or 8 on small data."
+        None,
+        gt=0,
+        description="Validations without a new best before stopping: 3 at most, or 8 on small data.",
     )
     min_delta: float = Field(0.0, ge=0, description="A smaller gain is no new best.")
 

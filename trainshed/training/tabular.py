@@ -11,7 +11,7 @@ from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.profile import Profile
 from trainshed.data.rows import Rows
-from trainshed.training.checkpoints import save_arrays
+from trainshed.training.arrays import save_arrays
 from trainshed.training.learner import Learner, State
 from trainshed.training.metrics import choose_metric, evaluate
 from trainshed.training.predictor import WEIGHTS_FILE, score_in_chunks
@@ -34,6 +34,7 @@ class TabularLearner(Learner, ABC):
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
         # On a small table an epoch is cheap, and its validation figure is noisy.
         self.usual_epochs, self.usual_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
+        self.stops_on_relapse = len(self.training_rows) >= _SMALL_TABLE
         self.usual_validation_period = Period(1 / int(validations), "epoch")
 
     @abstractmethod

@@ -1,0 +1,82 @@
+"""Encoding the selected rows of each part, on all cores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.cells import Cells
+from trainshed.data.encoder import Encoder, Features
+from trainshed.data.lineage import TRAIN, UNUSED
+from trainshed.data.rows import Rows
+from trainshed.data.selection import Selection
+from trainshed.data.settings import DataSettings
+from trainshed.data.source import Part
+from trainshed.data.tally import BlockIds, Tally
+from trainshed.data.target import Target
+from trainshed.parallel import ordered_map
+
+
+@dataclass
+class EncodedPart:
+    number: int  # among the selection's parts
+    part: Part
+    rows: Rows
+    origins: NDArray[np.int64]  # each row's place in the part
+    sides: NDArray[np.int8]
+    bad_rows: int
+    unlabelled_rows: int
+
+    def on(self, side: int) -> Rows:
+        chosen = np.flatnonzero(self.sides == side)
+        is_unbroken = len(chosen) and chosen[-1] - chosen[0] < len(chosen)
+        return self.rows[slice(chosen[0], chosen[-1] + 1) if is_unbroken else chosen]
+
+
+def encoded_parts(selection: Selection, encoder: Encoder, settings: DataSettings) -> Iterator[EncodedPart]:
+    """The usable rows of each part that has any selected, in order."""
+    parts = enumerate(selection.parts())
+    return filter(None, ordered_map(lambda part: _encode(selection, *part, encoder, settings), parts))
+
+
+def tallied_parts(
+    selection: Selection, features: Features, tally: Tally, settings: DataSettings
+) -> Iterator[EncodedPart]:
+    """The same, with the tally's provisional indices. It counts the ids of the training rows."""
+
+    def encode(part: tuple[int, Part]) -> tuple[EncodedPart, BlockIds] | None:
+        ids = BlockIds(len(features.fields), features.buckets)
+        if not (block := _encode(selection, *part, Encoder(features, ids), settings)):
+            return None
+        ids.count(block.rows, block.sides == TRAIN)
+        return block, ids
+
+    for block, ids in filter(None, ordered_map(encode, enumerate(selection.parts()))):
+        tally.add(ids, block.rows)
+        yield block
+
+
+def _encode(
+    selection: Selection, number: int, part: Part, encoder: Encoder, settings: DataSettings
+) -> EncodedPart | None:
+    sides = _sides(selection, part, encoder.features.target, settings)
+    if not len(used := np.flatnonzero(sides != UNUSED)):
+        return None
+    with part.cells(used) as cells:
+        rows, usable = encoder.encode_labelled(cells)
+    origins, bad_rows = used[usable], int(cells.bad.sum())
+    if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
+        rows.weights[(sides[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
+    return EncodedPart(number, part, rows, origins, sides[origins], bad_rows, len(used) - len(usable) - bad_rows)
+
+
+def _sides(selection: Selection, part: Part, target: Target, settings: DataSettings) -> NDArray[np.int8]:
+    """The selection's sides, less the negative training rows that sub-sampling drops."""
+    sides = selection.sides(part)
+    if settings.sub_sample_rate and (sides == TRAIN).any():
+        draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
+        with part.blamed():
+            is_negative = target.read(Cells(part.table())) == 0
+        sides[(sides == TRAIN) & is_negative & (draws < settings.sub_sample_rate)] = UNUSED
+    return sides
