@@ -40,6 +40,7 @@ class Contents(Document):
     bad_rows: int = 0
     unlabelled_rows: int = 0  # or of weight zero
     giveaways: list[str] = []
+    earlier_rows: int = 0  # that the parent of a warm start had
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
 
@@ -92,7 +93,7 @@ def _build(selection: Selection, settings: DataSettings, inherited: Encoder | No
     contents = Contents(sides={side: StoredRows(name=side) for side in SIDES})
     if inherited:
         features, vocabulary = inherited.features.model_copy(deep=True), inherited.vocabulary
-        features.reading = settings.reading
+        features.reading, contents.earlier_rows = settings.reading, selection.parents_rows
     else:
         features, contents.giveaways = infer_features(selection, settings)
         vocabulary = Vocabulary(len(features.fields), features.buckets)

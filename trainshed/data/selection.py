@@ -47,9 +47,8 @@ class Selection(Record):
         return {source.path: parent.known_rows(source) for source in self.sources} if parent else {}
 
     @cached_property
-    def _replay_share(self) -> float:
-        old_rows = sum(int(np.count_nonzero(known)) for known in self._known.values())
-        return self.replay * self.new_rows / max(old_rows, 1)
+    def parents_rows(self) -> int:
+        return sum(int(np.count_nonzero(known)) for known in self._known.values())
 
     def sides(self, part: Part) -> NDArray[np.int8]:
         source = part.source
@@ -63,7 +62,8 @@ class Selection(Record):
                 is_old = is_old & (positions < seen.trained_before)
             if self.replay:
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
-                is_old = is_old & ~((sides == TRAIN) & (random.random(len(sides)) < self._replay_share))
+                share = self.replay * self.new_rows / max(self.parents_rows, 1)
+                is_old = is_old & ~((sides == TRAIN) & (random.random(len(sides)) < share))
             sides[is_old] = UNUSED
         return sides
 

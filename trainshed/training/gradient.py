@@ -28,9 +28,12 @@ _EMBEDDING_RATE_BESIDE_ADAMW = 0.02
 _EMBEDDING_SPREAD = 0.01
 
 
-def usual_batch_size(rows: int) -> int:
-    """A power of two that gives an epoch a few hundred updates."""
-    return int(np.clip(2 ** np.round(np.log2(rows / 256)), 32, 2048))
+def usual_batch_size(rows: int, earlier_rows: int = 0) -> int:
+    """A power of two that gives an epoch a few hundred updates.
+
+    A warm start stays near its parent's size: a smaller one adds more noise than a few new rows make up for.
+    """
+    return int(np.clip(2 ** np.round(np.log2(min(rows + earlier_rows, 4 * rows) / 256)), 32, 2048))
 
 
 class Gradients(NamedTuple):
@@ -72,7 +75,7 @@ class GradientLearner(TabularLearner):
         self._averages: list[Tensor] = list(self.average.parameters())
         self._sparse = SparseOptimizer(self.table, is_adaptive=model.optimizer != "sgd")
         self._dense = DenseOptimizer(self._parameters, model)
-        batch_size = settings.batch_size or usual_batch_size(len(self.training_rows))
+        batch_size = settings.batch_size or usual_batch_size(len(self.training_rows), data.contents.earlier_rows)
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
 
