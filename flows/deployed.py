@@ -10,6 +10,7 @@ from pydantic import Field
 from trainshed.flows.pipeline import run_pipeline
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import apply_overrides
+from trainshed.result import MOST_FOLDS
 from trainshed.tasks.attendance import attending
 from trainshed.tasks.controls import promote_by_hand, roll_back
 from trainshed.tasks.listing import Mode
@@ -39,6 +40,19 @@ def train(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa:
 def retrain(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: B006
     """Continue from the champion on the rows that are new. Skips when nothing has changed."""
     return _run(recipe, overrides, "retrain")
+
+
+@flow(persist_result=False)
+def crossvalidate(
+    recipe: RecipeFile,
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS, description="How many folds.")] = 5,
+    overrides: Overrides = [],  # noqa: B006
+) -> State[Any]:
+    """Train once for each fold, and log out-of-fold predictions. The champion stays as it is."""
+    from trainshed.flows.crossvalidation import run_crossvalidation
+
+    result = run_crossvalidation(recipe, overrides, folds)
+    return Completed(message=str(result), data=result)
 
 
 @flow(persist_result=False)

@@ -1,13 +1,16 @@
 """What the pipeline needs to know about a family before it imports any of its numeric code."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from trainshed.data.settings import DataSettings, Task
 from trainshed.settings import Settings
 from trainshed.training.settings import TrainSettings
 
 if TYPE_CHECKING:
     from trainshed.data.prepare import Prepared
+    from trainshed.models.linear.explanation import Explainer
     from trainshed.training.tabular import TabularLearner
 
 
@@ -17,6 +20,7 @@ class Family(Settings):
     family: str
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()  # what its predictor imports beyond the encoder's needs
     SHAPE: ClassVar[tuple[str, ...]] = ()  # the settings that a warm start cannot change
+    CODE: ClassVar[tuple[str, ...]] = ()  # the settings that name a class of the user's own
 
     def module(self, name: Literal["learner", "predictor"]) -> str:
         return f"{type(self).__module__.rpartition('.')[0]}.{name}"
@@ -29,5 +33,14 @@ class Family(Settings):
         learner: TabularLearner = import_module(self.module("learner")).make_learner(data, settings, self)
         return learner
 
-    def check(self, settings: TrainSettings) -> None:
-        """Raise ValueError for a `train` setting that the family cannot honour."""
+    def check(self, data: DataSettings, settings: TrainSettings) -> None:
+        """Raise ValueError for a setting that the family cannot honour."""
+        if data.sparse or data.format == "vw":
+            raise ValueError(f"model.family: {self.family} takes no named values, as in data.sparse or vw; use linear")
+
+    def check_task(self, task: Task) -> None:
+        """Raise InputError if the family, as it is set up, cannot learn the label."""
+
+    def explainer(self, folder: Path) -> "Explainer | None":
+        """For the model exported to `folder`, where the family's weights can be read by name."""
+        return None

@@ -109,8 +109,8 @@ class _Screen:
 
     def changes(self, rows: Rows) -> dict[str, Change]:
         features = self._champion.features
-        blanked = {*self._blanked, *(part.name for part in features.calendar if part.column in self._blanked)}
-        return {name: change for name, change in self._profile.changes(rows, features).items() if name not in blanked}
+        changes = self._profile.changes(rows, features)
+        return {name: changes[name] for name in changes if not set(features.columns_behind(name)) & set(self._blanked)}
 
     def for_every_class(self, scores: Floats) -> Floats:
         """The champion gives a new class no chance."""

@@ -107,6 +107,7 @@ def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:
     """Faults that would otherwise show only after training."""
     task = data.encoder.features.target.task
+    recipe.model.check_task(task)
     choose_metric(task, recipe.train.early_stopping.metric)
     for name in recipe.gate.floors:
         choose_metric(task, name, "gate.floors")
@@ -124,6 +125,8 @@ def _log_data(job: Job) -> None:
     for role, columns in features.roles.items():
         if columns:
             log.info("%s: %s", role.replace("_", "-").capitalize(), listing(columns, 40))
+    if features.exact:
+        log.info("Also read as ids: %s", listing(features.exact))
     if features.left_out:
         log.info("Left out: %s", listing(f"{column} ({reason})" for column, reason in features.left_out.items()))
     for column in contents.giveaways:

@@ -16,8 +16,9 @@ from trainshed.tasks.job import Job
 from trainshed.tasks.markdown import escape, publish, table
 from trainshed.tasks.stage import flow_run_url, stage
 from trainshed.tasks.validate import Judgement
+from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.journal import Journal
-from trainshed.tracking.plots import plot_drift, plot_test
+from trainshed.tracking.plots import plot_drift, plot_test, plot_weights
 from trainshed.tracking.registry import read_standing
 from trainshed.tracking.runs import Run, close_run, log_files
 from trainshed.training.checkpoints import Position
@@ -25,6 +26,7 @@ from trainshed.training.gate import Verdict
 from trainshed.training.metrics import describe
 
 _MOST_PLOTTED_ROWS = 200_000
+_STRONGEST = 20
 
 
 @stage
@@ -43,9 +45,13 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     journal.deliver()
 
     summary = "\n\n".join([_headline(job, run, result), _gate(verdict), _metrics(position, judgement)])
-    text = f"{summary}\n\n{_data(job)}\n"
+    explainer = ExportedModel(job.model_folder).explainer
+    strongest = explainer.strongest(_STRONGEST) if explainer else {}
+    text = f"{summary}\n\n{_weights(strongest)}{_data(job)}\n"
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
         _write_files(job, Path(scratch), text)
+        if strongest:
+            plot_weights(Path(scratch) / "plots", strongest)
         log_files(run, Path(scratch))
     standing = read_standing(job.recipe.name)
     note_attempt(job.intake.listing, standing, result, job.selection.newest_date, job.selection.next_label_at)
@@ -110,6 +116,11 @@ def _metrics(position: Position, judgement: Judgement) -> str:
     return f"### Metrics at update {position.best_updates:,} of {position.updates:,}\n\n" + table(
         ["Metric", "Validation", "Test"], rows
     )
+
+
+def _weights(strongest: dict[str, float]) -> str:
+    rows = [[name[:100], f"{weight:+.4g}"] for name, weight in strongest.items()]
+    return f"### Strongest weights\n\n{table(['Feature', 'Weight'], rows)}\n\n" if rows else ""
 
 
 def _data(job: Job) -> str:

@@ -5,12 +5,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainshed.api import convert, init, load, loadtest, predict, promote, release, retrain, rollback, status, train
+    from trainshed.api import (
+        convert,
+        crossvalidate,
+        init,
+        load,
+        loadtest,
+        predict,
+        promote,
+        release,
+        retrain,
+        rollback,
+        status,
+        train,
+    )
     from trainshed.errors import InputError
+    from trainshed.models.linear.strategy import Strategy
 
 __all__ = [
     "InputError",
+    "Strategy",
     "convert",
+    "crossvalidate",
     "init",
     "load",
     "loadtest",
@@ -41,4 +57,4 @@ for _name, _value in {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'trainshed' has no attribute {name!r}")
-    return getattr(import_module("trainshed.api"), name)
+    return getattr(import_module("trainshed.models.linear.strategy" if name == "Strategy" else "trainshed.api"), name)

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from trainshed.data.files import list_files
+from trainshed.data.files import list_files, output_format
 from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import load_reading, load_recipe, make_recipe
-from trainshed.recipe.schema import NAME_PATTERN
-from trainshed.result import LoadResult, Result
+from trainshed.recipe.schema import NAME_PATTERN, Recipe
+from trainshed.result import MOST_FOLDS, FoldsResult, LoadResult, Result
 from trainshed.servers.prefect_api import connected, find_api
 from trainshed.storage import fingerprint, publishing
 
@@ -33,35 +33,65 @@ def train(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFram
 
     `recipe` is a file, or a mapping with the same keys. `data` takes the place of its `data.train`.
     """
-    return _run_pipeline("train", recipe, overrides, data)
+    return cast(Result, _run_recipe("train", recipe, overrides, data))
 
 
 def retrain(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None) -> Result:
     """Continue from the champion on the rows that are new, or skip when nothing has changed."""
-    return _run_pipeline("retrain", recipe, overrides, data)
+    return cast(Result, _run_recipe("retrain", recipe, overrides, data))
 
 
-def predict(model: str | Path, rows: "pd.DataFrame | str | Path", overrides: Overrides = ()) -> "pd.DataFrame":
+def crossvalidate(
+    recipe: RecipeSource,
+    overrides: Overrides = (),
+    *,
+    data: "pd.DataFrame | None" = None,
+    folds: int = 5,
+    output: str | Path | None = None,
+) -> FoldsResult:
+    """Train once for each fold, and log the figures and out-of-fold predictions. No model is registered."""
+    if not 2 <= folds <= MOST_FOLDS:
+        raise InputError(f"folds: should be from 2 to {MOST_FOLDS}")
+    if output:
+        output_format(Path(output))
+    result: FoldsResult = _run_recipe("crossvalidate", recipe, overrides, data, folds=folds)
+    if output:
+        import pandas as pd
+
+        from trainshed.data.writers import write_rows
+        from trainshed.tasks.folds import PREDICTIONS
+        from trainshed.tracking.downloads import fetch_run_artifacts
+
+        write_rows([pd.read_parquet(fetch_run_artifacts(result.run_id, PREDICTIONS))], Path(output))
+    return result
+
+
+def predict(
+    model: str | Path, rows: "pd.DataFrame | str | Path", overrides: Overrides = (), *, explain: int = 0
+) -> "pd.DataFrame":
     """One prediction for each row, in order. `model` is a name (its champion), an MLflow URI or a folder.
 
-    `overrides`, such as `data.encoding=cp1252`, say how to read a file.
+    `overrides`, such as `data.encoding=cp1252`, say how to read a file. For a linear model, `explain` adds so many
+    of each row's largest contributions.
     """
     import pandas as pd
 
     from trainshed.scoring import open_model
 
     if not isinstance(rows, pd.DataFrame):
-        return pd.concat(predict_blocks(model, Path(rows), overrides), ignore_index=True)
+        return pd.concat(predict_blocks(model, Path(rows), overrides, explain), ignore_index=True)
     if overrides:
         raise InputError("overrides say how to read a file, and do not apply to a DataFrame")
-    return open_model(model).predict(rows)
+    return open_model(model).predict(rows, explain)
 
 
-def predict_blocks(model: str | Path, file: Path, overrides: Overrides = ()) -> "Iterator[pd.DataFrame]":
+def predict_blocks(
+    model: str | Path, file: Path, overrides: Overrides = (), explain: int = 0
+) -> "Iterator[pd.DataFrame]":
     from trainshed.scoring import open_model, score_file
 
     opened = open_model(model)
-    return score_file(opened, file, load_reading(opened.features.reading, file, _as_list(overrides)))
+    return score_file(opened, file, load_reading(opened.features.reading, file, _as_list(overrides)), explain)
 
 
 def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str | Path | None = None) -> Path:
@@ -132,7 +162,9 @@ def _as_list(overrides: Overrides) -> list[str]:
     return [f"{key}={json.dumps(value, default=str, ensure_ascii=False)}" for key, value in overrides.items()]
 
 
-def _run_pipeline(flow: str, source: RecipeSource, overrides: Overrides, frame: "pd.DataFrame | None") -> Result:
+def _run_recipe(
+    flow: str, source: RecipeSource, overrides: Overrides, frame: "pd.DataFrame | None", **parameters: Any
+) -> Any:
     settings = _as_list(overrides)
     if frame is not None:
         settings.append("data.train=frame")  # for the checks, which come before anything is written
@@ -144,7 +176,7 @@ def _run_pipeline(flow: str, source: RecipeSource, overrides: Overrides, frame: 
     if frame is None:
         list_files(recipe.data)
     else:
-        settings[-1:] = _as_list({"data.train": _store_frame(frame, home, recipe.name), "data.format": None})
+        settings[-1:] = _as_list({"data.train": _store_frame(frame, home, recipe), "data.format": None})
     if isinstance(source, Mapping):
         home.create()
         source, settings = (
@@ -158,20 +190,19 @@ def _run_pipeline(flow: str, source: RecipeSource, overrides: Overrides, frame: 
         import_module("trainshed.flows.training")
         recipe.model.preload()
 
-    result: Result = _run_flow(flow, warm_up, recipe=str(Path(source).absolute()), overrides=settings)
-    return result
+    return _run_flow(flow, warm_up, recipe=str(Path(source).absolute()), overrides=settings, **parameters)
 
 
-def _store_frame(frame: "pd.DataFrame", home: Home, name: str) -> Path:
+def _store_frame(frame: "pd.DataFrame", home: Home, recipe: Recipe) -> Path:
     """Always at one path, so that a grown frame counts as a grown file, whose old rows are known."""
     import pyarrow.parquet
 
     from trainshed.data.cells import from_frame
 
     home.create()
-    path = home.root / "frames" / f"{name}.parquet"
+    path = home.root / "frames" / f"{recipe.name}.parquet"
     with publishing(path) as draft:
-        pyarrow.parquet.write_table(from_frame(frame), draft)
+        pyarrow.parquet.write_table(from_frame(frame, recipe.data.sparse), draft)
     return path
 
 

@@ -63,6 +63,18 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added.add_argument(
         "-o", "--output", type=Path, help=".csv, .tsv, .jsonl or .parquet; by default CSV on standard output"
     )
+    added.add_argument(
+        "--explain",
+        type=int,
+        nargs="?",
+        const=5,
+        default=0,
+        metavar="N",
+        help="linear: each row's N largest contributions (5)",
+    )
+    added = with_json(command(crossvalidate, recipe="a YAML file", overrides=settings))
+    added.add_argument("--folds", type=int, default=5, metavar="K", help="default: %(default)s")
+    added.add_argument("-o", "--output", type=Path, help="a file for the out-of-fold predictions, besides MLflow")
     added = command(up)
     added.add_argument(
         "recipes", nargs="*", type=Path, metavar="RECIPE", help="recipes to deploy, with their schedules"
@@ -137,9 +149,18 @@ def predict(arguments: Arguments) -> None:
 
     if arguments.output and arguments.output.resolve() == Path(arguments.input).resolve():
         raise InputError(f"{arguments.output} is the input; name another output file")
-    rows = write_rows(api.predict_blocks(arguments.model, Path(arguments.input), arguments.overrides), arguments.output)
+    blocks = api.predict_blocks(arguments.model, Path(arguments.input), arguments.overrides, arguments.explain)
+    rows = write_rows(blocks, arguments.output)
     if arguments.output:
         print(f"Wrote {rows:,} predictions to {arguments.output}")
+
+
+def crossvalidate(arguments: Arguments) -> None:
+    """train once for each of K folds, and score every row by a model that never saw it"""
+    from trainshed import api
+
+    result = api.crossvalidate(arguments.recipe, arguments.overrides, folds=arguments.folds, output=arguments.output)
+    print(result.model_dump_json() if arguments.json else f"{result}\nOut-of-fold predictions: {result.run_url}")
 
 
 def up(arguments: Arguments) -> None:

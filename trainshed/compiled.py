@@ -1,6 +1,8 @@
 """How numeric kernels are compiled."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -8,20 +10,41 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from trainshed.source_code import code_digest
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, but NaN has to stay NaN, or a diverged run would go unnoticed.
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
+_digest = cache(code_digest)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    compile_ = numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy", **options)
+    # numba would keep a kernel after a change to one that it calls in another file.
+    usual = numba.config.CACHE_DIR
+    folder = Path(usual or Path(function.__code__.co_filename).with_name("__pycache__"))
+    numba.config.CACHE_DIR = str(folder / _digest(function.__module__))
+    try:
+        return cast(Function, compile_(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy")(function))
+    return _compiled(function)
+
+
+def inlined(function: Function) -> Function:
+    """For a part of an inner loop, where a call would count references to each of its arrays."""
+    return _compiled(function, inline="always")
 
 
 def parallel_kernel(function: Function) -> Function:
     """For `numba.prange` over work that shares no output, so that the thread count cannot change a result."""
-    options = {"cache": True, "nogil": True, "fastmath": _REORDERING, "error_model": "numpy", "parallel": True}
-    return cast(Function, numba.njit(**options)(function))
+    return _compiled(function, parallel=True)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

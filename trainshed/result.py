@@ -4,6 +4,8 @@ from typing import Literal
 
 from trainshed.storage import Record
 
+MOST_FOLDS = 100
+
 
 class Result(Record):
     outcome: Literal["promoted", "rejected", "skipped"]
@@ -21,3 +23,17 @@ class LoadResult(Record):
     metrics: dict[str, float]
     run_id: str
     run_url: str
+
+
+class FoldsResult(Record):
+    folds: int
+    rows: int
+    mean: dict[str, float]  # over the folds; a metric that any leaves undefined is left out
+    deviation: dict[str, float]
+    by_fold: dict[str, list[float]]
+    run_id: str
+    run_url: str
+
+    def __str__(self) -> str:
+        figures = ", ".join(f"{name} {mean:.4f} ± {self.deviation[name]:.4f}" for name, mean in self.mean.items())
+        return f"{self.folds} folds of {self.rows:,} rows: {figures}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from trainshed.data.cells import with_columns
 from trainshed.data.files import DataFile, file_state
@@ -24,8 +25,9 @@ def open_model(reference: str | Path) -> ExportedModel:
     return ExportedModel(fetch_model(str(reference)))
 
 
-def score_file(model: ExportedModel, path: Path, reading: ReadSettings) -> Iterator[pd.DataFrame]:
+def score_file(model: ExportedModel, path: Path, reading: ReadSettings, explain: int = 0) -> Iterator[pd.DataFrame]:
     """One block of predictions after another, a row for each of the file's, in bounded memory."""
+    model.check_explain(explain)
     try:
         file = DataFile(path=str(path), side="test", digest="", state=file_state(path))
         path.open("rb").close()
@@ -39,10 +41,10 @@ def score_file(model: ExportedModel, path: Path, reading: ReadSettings) -> Itera
             table = part.table()
             with part.blamed():
                 return model.predict(
-                    with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table
+                    with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table,
+                    explain,
                 )
 
         yield from map(score, parts)
         if not parts:
-            target = model.features.target
-            yield target.predictions(target.constant_scores(0))
+            yield model.predict(with_columns(pa.table({}), model.features.columns), explain)

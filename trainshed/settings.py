@@ -39,5 +39,9 @@ def spell_duration(duration: timedelta) -> str:
     return f"{amount:.15g} {unit}{'' if amount == 1 else 's'}"
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 Duration = Annotated[timedelta, BeforeValidator(_read_duration), PlainSerializer(spell_duration)]
-Names = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Names = Annotated[list[str], BeforeValidator(as_list)]

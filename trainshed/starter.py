@@ -13,6 +13,7 @@ import yaml
 from trainshed.data.ingest import ingest_all
 from trainshed.data.prepare import infer_features
 from trainshed.data.selection import select
+from trainshed.data.settings import is_vowpal_name
 from trainshed.errors import InputError
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.loading import make_recipe
@@ -24,7 +25,9 @@ _MOST_FILES = 20
 def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence[str]) -> Path:
     named = next(part for part in reversed(Path(data).absolute().parts) if re.match(r"[^*?.\[]", part))
     name = re.sub(r"[^A-Za-z0-9]+", "-", re.split(r"[*?.\[]", named)[0]).strip("-").lower()[:100] or "model"
-    fields = {"name": name, "data": {"train": data, "label": label}, "model": {"family": "dlrm"}}
+    is_sparse = is_vowpal_name(data) or any(word.startswith(("data.sparse=", "data.format=vw")) for word in overrides)
+    family = "linear" if is_sparse else "dlrm"
+    fields = {"name": name, "data": {"train": data, "label": label}, "model": {"family": family}}
     recipe = make_recipe(fields, overrides, Path.cwd(), {(): "init"})
     output = output or Path(f"{recipe.name}.yaml")
     if output.exists():

@@ -70,7 +70,7 @@ class DlrmLearner(GradientLearner):
 
     def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
-        fields, has_lists = len(self.encoder.features.fields), self.encoder.features.multi_valued
+        fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
         self.is_written_out = self.device.type == "cpu" and not (self.uses_bf16 or model.dropout or has_lists)
         self._width = constant(model.embedding_dim)
         network = self.network

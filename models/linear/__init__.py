@@ -1,1 +1,1 @@
-"""A linear model over ids and binned numbers."""
+"""Linear models over ids, named values and binned numbers, trained in shards."""

@@ -1,61 +1,264 @@
-"""AdaGrad over one run of rows, compiled by numba."""
+"""One shard's pass over its rows, compiled by numba.
+
+A row's weights are gathered side by side, so that the arithmetic on them is vectorised. The changes are added to the
+table once a mini-batch is whole, which also suits an id that occurs twice.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.compiled import kernel
+from trainshed.compiled import inlined, kernel, prefetch
+from trainshed.data.encoder import BIN_SLOTS
+from trainshed.models.linear.rules import (
+    ADAGRAD,
+    DUAL_ADAGRAD,
+    FTRL,
+    REGRESSION,
+    SGD,
+    Float,
+    Rule,
+    dual_terms,
+    dual_weight,
+    margin_loss_and_slopes,
+    rate_at,
+    soft,
+    stiffness,
+)
 from trainshed.training.losses import loss_and_slopes
 
 Float32s = NDArray[np.float32]
+Floats = NDArray[np.float64]
+Index = np.uint64  # spares each access a test for a negative index
+
+_ROWS_AHEAD = 8
+_IDS_AHEAD = 2
+_LANES = 8
+
+
+class Examples(NamedTuple):
+    """The training rows, and how they are read."""
+
+    numbers: Float32s
+    bins: NDArray[np.uint8]
+    ids: NDArray[np.int32]
+    bag_ends: NDArray[np.int64]
+    bag_ids: NDArray[np.int32]
+    bag_values: Float32s  # empty where all are 1
+    labels: Floats
+    weights: Float32s
+    scales: Float32s  # of each id's values
+    class_weights: Floats  # or one for all
+    label_mean: float
+    label_scale: float
+    longest_bag: int
+    mute_unknowns_below: int
+
+
+@inlined
+def _fetch_ahead(table: Float32s, rows: Examples, soon: int, later: int) -> None:
+    columns, fields, outputs = rows.numbers.shape[1], rows.ids.shape[1], table.shape[1]
+    first_id = 1 + columns * (1 + BIN_SLOTS)
+    for column in range(0, columns + 15, 16):
+        prefetch(rows.numbers, later * columns + column)
+    for field in range(0, fields + 15, 16):
+        prefetch(rows.ids, later * fields + field)
+    prefetch(rows.bins, later * columns)
+    prefetch(rows.labels, later)
+    prefetch(rows.weights, later)
+    for field in range(fields):
+        prefetch(table, (first_id + rows.ids[Index(soon), Index(field)]) * outputs * 2)
+    if len(rows.bag_ids):
+        prefetch(rows.bag_ends, later)
+
+
+@inlined
+def _fetch_bag_ahead(table: Float32s, rows: Examples, soon: int, later: int) -> None:
+    first_id = 1 + rows.numbers.shape[1] * (1 + BIN_SLOTS)
+    for place in range(rows.bag_ends[later - 1] if later else 0, rows.bag_ends[later] + 15, 16):
+        prefetch(rows.bag_ids, place)
+        prefetch(rows.bag_values, place)
+    for place in range(rows.bag_ends[soon - 1] if soon else 0, rows.bag_ends[soon]):
+        prefetch(table, (first_id + rows.bag_ids[Index(place)]) * table.shape[1] * 2)
+
+
+@inlined
+def _spell_out(rows: Examples, row: Index, features: NDArray[np.uint32], values: Float32s) -> int:
+    """Returns the count of the row's features. The bias and the numbers' own are in place already."""
+    columns, fields = rows.numbers.shape[1], rows.ids.shape[1]
+    first_bin, first_id, count = 1 + columns, 1 + columns * (1 + BIN_SLOTS), 1 + 2 * columns
+    for column in range(columns):
+        values[Index(1 + column)] = rows.numbers[row, Index(column)]
+        features[Index(first_bin + column)] = first_bin + column * BIN_SLOTS + rows.bins[row, Index(column)]
+    for field in range(fields):
+        features[Index(count + field)] = first_id + rows.ids[row, Index(field)]
+    count += fields
+    if len(rows.bag_ids):
+        start = rows.bag_ends[row - Index(1)] if row else 0
+        size = rows.bag_ends[row] - start
+        for place in range(size):
+            features[Index(count + place)] = first_id + rows.bag_ids[Index(start + place)]
+            values[Index(count + place)] = 1
+        for place in range(size if len(rows.bag_values) else 0):
+            value = rows.bag_values[Index(start + place)]
+            values[Index(count + place)] = value * rows.scales[Index(rows.bag_ids[Index(start + place)])]
+        count += size
+    for place in range(1 + 2 * columns, count if rows.mute_unknowns_below else 0):
+        index = features[Index(place)] - first_id
+        is_heard = index >= rows.mute_unknowns_below or index % 2 == 0
+        values[Index(place)] = is_heard * (values[Index(place)] if place >= 1 + 2 * columns + fields else 1)
+    return int(count)
 
 
 @kernel
-def adagrad_pass(
-    table: Float32s,  # [features, outputs, 2]: each weight beside its sum of squared gradients
-    numbers: Float32s,
-    bins: NDArray[np.uint8],
-    ids: NDArray[np.int32],
-    bag_ends: NDArray[np.int64],
-    bag_ids: NDArray[np.int32],
-    labels: NDArray[np.float64],
-    weights: Float32s,
-    bin_slots: int,
-    task: int,
-    rate: float,
-    l2: float,
-) -> float:
-    """Returns the mean loss, each row's taken before its update."""
-    columns, outputs = numbers.shape[1], table.shape[1]
-    first_bin = 1 + columns
-    first_id = first_bin + columns * bin_slots
-    fixed = 1 + 2 * columns + ids.shape[1]
-    features = np.arange(fixed + len(bag_ids))
-    values = np.ones(len(features), np.float32)
-    slopes = np.empty(outputs)
-    total, bag_start = 0.0, 0
-    for row in range(len(labels)):
-        for column in range(columns):
-            values[1 + column] = numbers[row, column]
-            features[first_bin + column] = first_bin + column * bin_slots + bins[row, column]
-        for field in range(ids.shape[1]):
-            features[1 + 2 * columns + field] = first_id + ids[row, field]
-        count = fixed
-        for place in range(bag_start, bag_ends[row]):
-            features[count] = first_id + bag_ids[place]
-            count += 1
-        bag_start = bag_ends[row]
+def _shrinkage(rule: Rule, first_step: float, steps: int) -> Floats:
+    """SGD's penalties up to each step: the log of L2's factor, and what L1 has taken off a large weight."""
+    totals = np.zeros((steps + 1, 2))
+    for step in range(steps):
+        rate = rate_at(rule, first_step + step)
+        factor = max(1 - rate * rule.l2, 1e-30)
+        totals[step + 1, 0] = totals[step, 0] + np.log(factor)
+        totals[step + 1, 1] = totals[step, 1] * factor + rate * rule.l1
+    return totals
+
+
+@inlined
+def _catch_up(pairs: Float32s, slot: Index, totals: Floats, step: int) -> None:
+    """The penalties of all steps since a weight was last touched, at once."""
+    last = int(pairs[slot, 1])
+    if pairs[slot, 0]:
+        factor = np.exp(totals[step, 0] - totals[last, 0])
+        pairs[slot, 0] = soft(Float(pairs[slot, 0] * factor), Float(totals[step, 1] - totals[last, 1] * factor))
+    pairs[slot, 1] = step
+
+
+@kernel
+def train_rows(table: Float32s, rows: Examples, order: NDArray[np.int64], rule: Rule, first_step: float) -> float:
+    """Updates `table` [features, outputs, 2]. Returns the weighted sum of losses, each taken before its update."""
+    outputs, pairs = table.shape[1], table.reshape(-1, 2)
+    longest = 1 + 2 * rows.numbers.shape[1] + rows.ids.shape[1] + rows.longest_bag + _LANES
+    features, values = np.arange(longest).astype(np.uint32), np.ones(longest, Float)
+    penalised = np.ones(longest, Float)
+    penalised[0] = 0
+    firsts, seconds, weights = np.ones((3, outputs * longest), Float)
+    room = min(rule.batch, len(order)) * outputs * longest
+    slots, first_changes, second_changes = np.empty(room, np.uint32), np.empty(room, Float), np.empty(room, Float)
+    slopes, l2 = np.empty(outputs), Float(rule.l2)
+    is_lazy = rule.optimizer == SGD and rule.l1 + rule.l2 > 0
+    totals = _shrinkage(rule, first_step, -(-len(order) // rule.batch) * is_lazy)
+    total, step, filled, batched, last = 0.0, 0, 0, 0, len(order) - 1
+    for position in range(len(order)):
+        row, soon = Index(order[position]), order[min(position + _IDS_AHEAD, last)]
+        _fetch_ahead(table, rows, soon, order[min(position + _ROWS_AHEAD, last)])
+        if len(rows.bag_ids):
+            _fetch_bag_ahead(table, rows, soon, order[min(position + _ROWS_AHEAD // 2, last)])
+        count = _spell_out(rows, row, features, values)
+        terms = dual_terms(rule, first_step + step)
 
         for output in range(outputs):
-            margin = 0.0
-            for index in range(count):
-                margin += table[features[index], output, 0] * values[index]
+            own, kept = Index(output * longest), Index(filled + output * count)
+            for place in range(Index(1), Index(count * is_lazy)):
+                _catch_up(pairs, Index(features[place] * outputs + output), totals, step)
+            for place in range(Index(count)):
+                slots[kept + place] = slot = np.uint32(features[place] * outputs + output)
+                firsts[own + place], seconds[own + place] = pairs[slot, 0], pairs[slot, 1]
+            margin = Float(0)
+            if rule.optimizer in (DUAL_ADAGRAD, FTRL):
+                for place in range(Index(count)):
+                    weights[own + place] = dual_weight(
+                        firsts[own + place], seconds[own + place], terms, penalised[place]
+                    )
+                    margin += weights[own + place] * values[place]
+            else:
+                for place in range(Index(count)):
+                    margin += firsts[own + place] * values[place]
             slopes[output] = margin
-        total += weights[row] * loss_and_slopes(task, slopes, labels[row])
-        for index in range(count):
-            feature = features[index]
+
+        label = rows.labels[row]
+        weight = rows.weights[row] * rows.class_weights[int(label) if len(rows.class_weights) > 1 else 0]
+        label = (label - rows.label_mean) / rows.label_scale
+        if rule.loss <= REGRESSION:
+            total += weight * loss_and_slopes(rule.loss, slopes, label)
             for output in range(outputs):
-                penalty = l2 * table[feature, output, 0] if index else 0.0
-                gradient = np.float32(weights[row] * (slopes[output] * values[index] + penalty))
-                table[feature, output, 1] += gradient * gradient
-                table[feature, output, 0] -= np.float32(rate) * gradient / np.sqrt(table[feature, output, 1])
-    return total / len(labels)
+                slopes[output] *= weight
+        else:
+            norm = Float(0)
+            for place in range(Index(count)):
+                norm += values[place] * values[place]
+            total += weight * margin_loss_and_slopes(rule, slopes, label, float(norm), weight)
+
+        rate, decay = Float(rate_at(rule, first_step + step)), l2 * Float(weight)
+        for output in range(outputs):
+            own, kept, slope = Index(output * longest), Index(filled), Float(slopes[output])
+            if rule.optimizer == ADAGRAD:
+                for place in range(Index(-(-count // _LANES) * _LANES)):  # whole vectors; the surplus is never added
+                    gradient = slope * values[place] + decay * penalised[place] * firsts[own + place]
+                    first_changes[kept + place] = -rate * gradient / np.sqrt(seconds[own + place] + gradient * gradient)
+                    second_changes[kept + place] = gradient * gradient
+            elif rule.optimizer == DUAL_ADAGRAD:
+                for place in range(Index(count)):
+                    gradient = slope * values[place] + decay * penalised[place] * weights[own + place]
+                    first_changes[kept + place], second_changes[kept + place] = gradient, gradient * gradient
+            elif rule.optimizer == FTRL:
+                for place in range(Index(-(-count // _LANES) * _LANES)):
+                    gradient, squares = slope * values[place], seconds[own + place]
+                    growth = np.sqrt(squares + gradient * gradient) - np.sqrt(squares)
+                    first_changes[kept + place] = gradient - weights[own + place] * growth * terms[2]
+                    second_changes[kept + place] = gradient * gradient
+            else:
+                for place in range(Index(count)):
+                    first_changes[kept + place], second_changes[kept + place] = -rate * slope * values[place], 0
+            filled += count
+
+        batched += 1
+        if batched == rule.batch or position == last:
+            for place in range(Index(filled * (batched > 1))):
+                first_changes[place] /= batched
+                second_changes[place] /= batched
+            for place in range(Index(filled)):
+                slot = slots[place]
+                pairs[slot, 0] += first_changes[place]
+                pairs[slot, 1] += second_changes[place]
+            step, filled, batched = step + 1, 0, 0
+    for place in range(outputs, len(pairs) * is_lazy):
+        _catch_up(pairs, Index(place), totals, step)
+        pairs[place, 1] = 0
+    return total
+
+
+@kernel
+def dual_weights(table: Float32s, rule: Rule, steps: float) -> Float32s:
+    weights, terms = np.empty(table.shape[:2], Float), dual_terms(rule, steps)
+    for feature in range(len(table)):
+        for output in range(table.shape[1]):
+            total, squares = table[feature, output]
+            weights[feature, output] = dual_weight(total, squares, terms, Float(feature > 0))
+    return weights
+
+
+@kernel
+def set_dual_weights(
+    table: Float32s, weights: Float32s, is_changed: NDArray[np.bool_], rule: Rule, steps: float
+) -> None:
+    terms = dual_terms(rule, steps)
+    for feature in range(len(table)):
+        for output in range(table.shape[1]):
+            if is_changed[feature, output]:
+                weight, penalised = weights[feature, output], Float(feature > 0)
+                total = weight * stiffness(table[feature, output, 1], terms, penalised)
+                table[feature, output, 0] = -total - np.sign(weight) * terms[0] * penalised
+
+
+@kernel
+def value_scales(ids: NDArray[np.int32], values: Float32s, size: int) -> Float32s:
+    """For each id, the power of two that brings its values' root mean square to about 1, if it is larger."""
+    sums = np.zeros((size, 2))
+    for place in range(len(values)):
+        sums[Index(ids[place]), 0] += values[place] ** 2
+        sums[Index(ids[place]), 1] += 1
+    scales = np.ones(size, Float)
+    for index in range(size):
+        if sums[index, 0] > sums[index, 1]:
+            scales[index] = 2 ** -np.round(np.log2(sums[index, 0] / sums[index, 1]) / 2)
+    return scales

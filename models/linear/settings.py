@@ -1,17 +1,111 @@
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from trainshed.data.settings import DataSettings, Task
+from trainshed.errors import InputError
 from trainshed.models.family import Family
+from trainshed.settings import Settings
 from trainshed.training.settings import TrainSettings
+from trainshed.user_code import CodeReference
+
+if TYPE_CHECKING:
+    from trainshed.models.linear.explanation import Explainer
+
+Loss = Literal["logistic", "hinge", "perceptron", "squared"]
+Optimizer = Literal["adagrad", "sgd", "ftrl", "passive_aggressive", "mira"]
+Schedule = Literal["constant", "inverse", "inverse_sqrt", "exponential"]
+
+# What each optimizer heeds, of the settings that not all do.
+_RATED = {"l1", "l2", "schedule", "schedule_rows", "schedule_base", "truncation"}
+_HEEDED: dict[Optimizer, set[str]] = {
+    "adagrad": _RATED,
+    "sgd": _RATED,
+    "ftrl": {"l1", "l2", "beta"},
+    "passive_aggressive": {"aggressiveness"},
+    "mira": set(),
+}
+
+
+class Truncation(Settings):
+    period: int = Field(gt=0, description="Every so many rows, small weights move towards zero.")
+    threshold: float = Field(gt=0, description="Only weights smaller than this do.")
+    alpha: float = Field(gt=0, description="They move by this times the learning rate.")
 
 
 class LinearSettings(Family):
     family: Literal["linear"] = "linear"
-    l2: float = Field(0.0, ge=0, description="Penalty on the squared weights of each row's features.")
+    loss: Loss | None = Field(
+        None, description="`logistic`, `hinge`, `perceptron` or `squared`; by default by the task."
+    )
+    optimizer: Optimizer = Field("adagrad", description="`adagrad`, `sgd`, `ftrl`, `passive_aggressive` or `mira`.")
+    l1: float = Field(0.0, ge=0, description="Penalty on the weights' sizes, which leaves many at zero.")
+    l2: float = Field(0.0, ge=0, description="Penalty on the squared weights.")
+    schedule: Schedule | None = Field(
+        None, description="`constant`, `inverse`, `exponential`, or `inverse_sqrt`, which is the default for `sgd`."
+    )
+    schedule_rows: int = Field(10_000, gt=0, description="The rows in one unit of the schedule's time.")
+    schedule_base: float = Field(0.99, gt=0, le=1, description="The `exponential` schedule's factor for each unit.")
+    beta: float = Field(1.0, gt=0, description="FTRL's β. Its alpha is `train.learning_rate`.")
+    aggressiveness: float = Field(2.0, gt=0, description="The passive-aggressive C.")
+    truncation: Truncation | None = None
+    shards: int = Field(1, gt=0, le=1_000, description="Copies of the model that train side by side, and are averaged.")
+    keep: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(
+        {}, description="For a class, the share of its rows that each pass draws, such as `{0: 0.1}`."
+    )
+    prune: float = Field(0.001, ge=0, description="An id whose weight is this close to an unknown id's is dropped.")
+    strategy: CodeReference | None = Field(None, description="Your own `Strategy`, as `file.py:Class`.")
 
-    def check(self, settings: TrainSettings) -> None:
+    SHAPE: ClassVar = ("loss", "optimizer", "l1", "truncation")
+    CODE: ClassVar = ("strategy",)
+
+    @property
+    def is_dual(self) -> bool:
+        """Whether the optimizer keeps sums of gradients, and works the weights out from those."""
+        return self.optimizer == "ftrl" or (self.optimizer == "adagrad" and self.l1 > 0)
+
+    @property
+    def is_rateless(self) -> bool:
+        return self.optimizer in ("passive_aggressive", "mira")
+
+    @property
+    def rate_schedule(self) -> Schedule:
+        return self.schedule or ("inverse_sqrt" if self.optimizer == "sgd" else "constant")
+
+    def loss_for(self, task: Task) -> Loss:
+        return self.loss or ("hinge" if self.is_rateless else "squared" if task == "regression" else "logistic")
+
+    @model_validator(mode="after")
+    def _has_no_idle_setting(self) -> Self:
+        given = set(self.model_dump(exclude_defaults=True))
+        for key in sorted(given & set[str]().union(*_HEEDED.values()) - _HEEDED[self.optimizer]):
+            raise ValueError(f"{key} does not apply to {self.optimizer}")
+        for key in sorted(given & {"schedule", "truncation"} if self.is_dual else []):
+            raise ValueError(f"{key} does not apply to adagrad with l1")
+        if "schedule_base" in given and self.rate_schedule != "exponential":
+            raise ValueError("schedule_base needs schedule: exponential")
+        if "schedule_rows" in given and self.rate_schedule == "constant":
+            raise ValueError("schedule_rows needs a schedule")
+        if self.is_rateless and self.loss not in (None, "hinge"):
+            raise ValueError(f"{self.optimizer} has a loss of its own; leave loss out")
+        return self
+
+    def check(self, data: DataSettings, settings: TrainSettings) -> None:
         if settings.device.startswith("cuda"):
             raise ValueError("train.device: the linear family runs on the CPU; use auto or cpu")
-        if settings.batch_size not in (None, 1):
-            raise ValueError("train.batch_size: the linear family updates after each row")
+        if settings.learning_rate and self.is_rateless:
+            raise ValueError(f"train.learning_rate: {self.optimizer} sizes each step itself")
+
+    def check_task(self, task: Task) -> None:
+        if task == "regression" and self.optimizer == "mira":
+            raise InputError("model.optimizer: mira needs classes, and this label is a number")
+        if task == "regression" and self.loss not in (None, "squared"):
+            raise InputError(f"model.loss: {self.loss} needs classes, and this label is a number")
+        if task == "regression" and self.keep:
+            raise InputError("model.keep: it goes by class, and this label is a number")
+
+    def explainer(self, folder: Path) -> "Explainer":
+        from trainshed.models.linear.explanation import Explainer
+
+        return Explainer(folder)

@@ -133,8 +133,7 @@ def test_an_epoch_has_each_row_once_and_any_batch_can_be_drawn_alone(count, batc
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shuffle, "_WINDOW_BYTES", window_bytes)
         unbroken, resumed = (
-            shuffle.Shuffler(rows, batch_size, lambda window: window.labels, sorted({count // 3, count} - {0}))
-            for _ in range(2)
+            shuffle.Shuffler(rows, batch_size, rows.labels.take, sorted({count // 3, count} - {0})) for _ in range(2)
         )
     batches = [
         np.take(window, range(at.start, at.stop))

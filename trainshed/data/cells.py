@@ -23,6 +23,7 @@ from trainshed.data.notation import (
     times_from_numbers,
 )
 from trainshed.data.settings import plain_name
+from trainshed.data.tokens import split_tokens, tokens_of
 from trainshed.errors import CellError, InputError, listing, suggestion
 
 # Only where a number or date is expected: as ids, these words are values like any other.
@@ -30,6 +31,7 @@ NO_VALUE = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|\?|-|[+-]?inf|[+-]
 
 # Marks a column whose reader vouches for its spelling.
 CLEAN_IDS = {b"kind": b"clean ids"}
+NAMED_VALUES = {b"kind": b"named values"}
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -104,6 +106,29 @@ class Coded:
         return np.bincount(self.codes, minlength=len(self.texts))
 
 
+@dataclass
+class Bag:
+    """Any number of ids in each row: those of all rows in one run, with their values unless all are 1."""
+
+    ids: Coded
+    sizes: NDArray[np.int64]
+    values: NDArray[np.float32] | None = None
+
+    @classmethod
+    def of(cls, ids: Coded, sizes: NDArray[np.int64] | None = None, values: NDArray[np.float32] | None = None) -> "Bag":
+        """Without the missing ids. By default each row has one. `values` go by the distinct texts."""
+        sizes = np.ones(len(ids.codes), np.int64) if sizes is None else sizes
+        if ids.texts.null_count > 1 or int(ids.codes.max(initial=0)) == len(ids.texts) - 1:
+            is_present = ~ids.is_null[ids.codes]
+            sizes = np.diff(np.append(0, np.cumsum(is_present))[np.cumsum(sizes)], prepend=0)
+            ids = Coded(ids.texts, ids.codes[is_present])
+        return cls(ids, sizes, None if values is None or (values == 1).all() else values.take(ids.codes))
+
+
+def _sizes(lists: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
+
+
 class Cells:
     """A block of raw rows. A cell that cannot be read gives NaN and is noted, for `check` to raise."""
 
@@ -124,6 +149,11 @@ class Cells:
     def has(self, name: str) -> bool:
         return name in self._names or plain_name(name) in self._names
 
+    def add_absent(self, names: Collection[str]) -> None:
+        """As empty columns."""
+        self.table = with_columns(self.table, names)
+        vars(self).pop("_names", None)
+
     def field(self, name: str) -> pa.Field:
         if not self.has(name):
             names = self.table.column_names
@@ -137,19 +167,38 @@ class Cells:
     def coded(self, name: str) -> Coded:
         values = self._column(name)
         if pa.types.is_nested(values.type):
-            raise InputError(f"column {name!r} holds lists or objects: list it under data.multi_valued or ignore")
+            raise InputError(
+                f"column {name!r} holds lists or objects: list it under data.multi_valued, sparse or ignore"
+            )
         return Coded.of(values, self.field(name).metadata == CLEAN_IDS)
 
-    def lists(self, name: str, separator: str) -> tuple[Coded, NDArray[np.int64]]:
-        """All values of all cells in one run, and the row of each."""
+    def lists(self, name: str, separator: str) -> Bag:
         values = self._column(name)
         if not is_list(values.type):
             coded = self.coded(name)
             values = pc.split_pattern(coded.texts, separator).take(coded.codes)
-        flat = Coded.of(values.flatten())
-        rows = np.repeat(np.arange(len(self)), np.asarray(pc.list_value_length(values).fill_null(0)))
-        present = ~flat.is_null[flat.codes]
-        return Coded(flat.texts, flat.codes[present]), rows[present]
+        return Bag.of(Coded.of(values.flatten()), _sizes(values))
+
+    def tokens(self, name: str) -> pa.Array:
+        """Each cell's list of tokens."""
+        cells = self._column(name)
+        if is_list(cells.type):
+            return cells
+        if pa.types.is_nested(cells.type):
+            return pa.array(map(tokens_of, cells.to_pylist()), pa.list_(pa.string()))
+        return pc.utf8_split_whitespace(cells.cast(pa.string()))
+
+    def named_values(self, name: str) -> Bag:
+        """Names are kept exactly as they are spelt."""
+        lists = self.tokens(name)
+        flat, sizes = lists.flatten(), _sizes(lists)
+        tokens = Coded.of(flat if pa.types.is_dictionary(flat.type) else flat.cast(pa.string()), is_clean=True)
+        names, values = split_tokens(tokens.texts)
+        if np.isnan(values).any() and len(faults := np.flatnonzero(np.isnan(values)[tokens.codes])):
+            rows = np.isin(np.arange(len(self)), np.searchsorted(np.cumsum(sizes), faults, "right"))
+            held = tokens.texts[tokens.codes[faults[0]]].as_py()
+            self.reject(rows, name, "whose value is not a usable number; correct it, or set data.bad_rows: skip", held)
+        return Bag.of(Coded(names, tokens.codes), sizes, np.nan_to_num(values, nan=1))
 
     def numbers(self, name: str) -> Floats:
         """NaN stands for a missing value."""
@@ -207,12 +256,12 @@ class Cells:
             self.reject(unread[coded.codes], name, f"which is not {expected}")
         return values, coded.codes
 
-    def reject(self, rows: NDArray[np.bool_], name: str, cause: str) -> None:
+    def reject(self, rows: NDArray[np.bool_], name: str, cause: str, value: object = None) -> None:
         if rows.any():
             self.bad |= rows
             row = int(rows.argmax())
             if self._first_fault is None or row < self._first_fault.row:
-                value = self._column(name)[row].as_py()
+                value = value or self._column(name)[row].as_py()
                 held = "no value" if value in (None, "") else repr(value)[:80]
                 self._first_fault = CellError(row, f"column {name!r} holds {held}, {cause}")
 
@@ -225,7 +274,9 @@ class Cells:
         total = np.zeros(len(self), np.uint64)
         names = self.table.column_names
         for name, salt in zip(names, hash_texts(pa.array(map(plain_name, names))), strict=True):
-            if not pa.types.is_nested(self.field(name).type):
+            if self.field(name).metadata == NAMED_VALUES:
+                total += _bag_keys(self.named_values(name), salt)
+            elif not pa.types.is_nested(self.field(name).type):
                 coded = self.coded(name)
                 numbers = self._read_numbers(name, coded.texts) + 0.0  # makes -0.0 positive
                 keys = numbers.view(np.uint64).copy()
@@ -234,8 +285,18 @@ class Cells:
         return mix(total)
 
 
-def from_frame(frame: pd.DataFrame) -> pa.Table:
+def _bag_keys(bag: Bag, salt: np.uint64) -> Keys:
+    """A sum over each row's ids, each times an odd number that stands for its value."""
+    keys = mix(hash_texts(bag.ids.texts) + salt).take(bag.ids.codes)
+    values = np.ones(1, np.float32) if bag.values is None else bag.values
+    keys *= values.view(np.uint32).astype(np.uint64) * np.uint64(2) + np.uint64(1)
+    return np.diff(np.append(np.uint64(0), np.cumsum(keys))[np.cumsum(bag.sizes)], prepend=np.uint64(0))
+
+
+def from_frame(frame: pd.DataFrame, sparse: Collection[str] = ()) -> pa.Table:
     def column(values: "pd.Series[Any]") -> pa.Array:
+        if plain_name(str(values.name)) in map(plain_name, sparse):
+            return pa.array(map(tokens_of, values), pa.list_(pa.string()))
         try:
             return pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # mixed types, such as the ids 7 and "x7"

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import IO
+from typing import IO, cast
 
 import pyarrow as pa
 import pyarrow.csv
@@ -40,6 +40,12 @@ def text_lines(opener: Opener, encoding: str) -> Iterator[str]:
             if _UNDECODED.search(line):
                 raise LineError(number, f"not {encoding.removesuffix('-sig')} text; set data.encoding (cp1252, utf-16)")
             yield line
+
+
+def utf8_stream(opener: Opener, encoding: str) -> io.BufferedReader:
+    if encoding == "utf-8":  # spares a copy of every byte
+        return cast(io.BufferedReader, opener())
+    return io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(opener()), encoding, "utf-8"))
 
 
 @dataclass

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import pairwise
 from math import inf
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -11,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, Coded, as_text, is_plain_text
+from trainshed.data.bags import CROSS_MARK, cross, lay_out
+from trainshed.data.cells import Bag, Cells, Coded, as_text, is_plain_text
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.settings import ReadSettings
@@ -27,11 +29,15 @@ CalendarPart = Literal["hour", "weekday", "day", "month"]
 _CALENDAR_TEXTS = pa.array([*map(str, range(32)), None], pa.string())
 
 
+def _signed_log(values: Floats) -> Floats:
+    return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
+
+
 def scaled(values: Floats, mean: Any, scale: Any, is_logged: Any, floor: Any) -> Floats:
     """The parameters are one column's, or arrays with those of each. A gap stays NaN."""
     values = np.maximum(values, floor)
     if np.any(is_logged):
-        values = np.where(is_logged, np.copysign(np.log1p(np.abs(values)), values), values)
+        values = np.where(is_logged, _signed_log(values), values)
     return np.asarray(((values - mean) / scale).clip(-_LIMIT, _LIMIT))
 
 
@@ -53,7 +59,7 @@ class Numeric(Record):
             return cls(column=column, is_logged=True, floor=0, edges=edges)
         with np.errstate(all="ignore"):
             is_logged = len(edges) > 2 and not abs(np.mean(((values - values.mean()) / values.std()) ** 3)) < 2
-        values = np.copysign(np.log1p(np.abs(values)), values) if is_logged else values
+        values = _signed_log(values) if is_logged else values
         return cls(column=column, is_logged=is_logged, mean=values.mean(), scale=values.std() or 1.0, edges=edges)
 
     @property
@@ -62,6 +68,19 @@ class Numeric(Record):
 
     def scaled(self, values: Floats) -> Floats:
         return scaled(values, *self.parameters)
+
+    def bins(self, values: Floats) -> NDArray[np.uint8]:
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges[1:], values, "right")).astype(np.uint8)
+
+    @property
+    def bin_names(self) -> list[str]:
+        """Of each bin but that of a missing value."""
+        bounds = [f"{edge:.9g}" for edge in self.edges[1:]]
+        inner = [f"{low} to {high}" for low, high in pairwise(bounds)]
+        return [f"below {bounds[0]}", *inner, f"{bounds[-1]} or more"] if bounds else ["any"]
+
+    def coded(self, values: Floats) -> Coded:
+        return Coded(pa.array([None, *self.bin_names, None], pa.string()), self.bins(values))
 
 
 class Calendar(Record):
@@ -93,6 +112,9 @@ class Features(Document):
     categorical: list[str] = []
     calendar: list[Calendar] = []
     multi_valued: list[str] = []
+    sparse: list[str] = []
+    crosses: list[list[str]] = []
+    exact: list[str] = []  # numeric columns whose values are ids as well
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
     value_separator: str = "|"
@@ -101,9 +123,21 @@ class Features(Document):
     reading: ReadSettings = ReadSettings()
 
     @property
+    def single_fields(self) -> list[str]:
+        return [
+            *self.categorical,
+            *(feature.name for feature in self.calendar),
+            *(f"{name}.exact" for name in self.exact),
+        ]
+
+    @property
+    def bag_fields(self) -> list[str]:
+        return [*self.multi_valued, *self.sparse, *map(CROSS_MARK.join, self.crosses)]
+
+    @property
     def fields(self) -> list[str]:
         """The names of the vocabulary's fields, in order."""
-        return [*self.categorical, *(feature.name for feature in self.calendar), *self.multi_valued]
+        return self.single_fields + self.bag_fields
 
     @property
     def roles(self) -> dict[str, list[str]]:
@@ -112,19 +146,45 @@ class Features(Document):
             "categorical": self.categorical,
             "date": list(dict.fromkeys(feature.column for feature in self.calendar)),
             "multi_valued": self.multi_valued,
+            "sparse": self.sparse,
         }
 
     @property
     def columns(self) -> list[str]:
         return [column for columns in self.roles.values() for column in columns]
 
-    def coded_fields(self, cells: Cells, first: int = 0) -> tuple[list[Coded], list[NDArray[np.int64]]]:
-        """Every field's values from the `first` on, and for the multi-valued ones the row of each value."""
+    def columns_behind(self, name: str) -> list[str]:
+        """The columns that a feature is made from."""
+        sources = {feature.name: [feature.column] for feature in self.calendar}
+        sources |= {f"{column}.exact": [column] for column in self.exact}
+        for members in self.crosses:
+            sources[CROSS_MARK.join(members)] = [found for member in members for found in sources.get(member, [member])]
+        return sources.get(name, [name])
+
+    def coded_fields(self, cells: Cells, first: int = 0) -> tuple[list[Coded], list[Bag]]:
+        """The single-valued fields from the `first` on, and the others."""
         times = {column: cells.times(column) for column in {feature.column: 0 for feature in self.calendar}}
+        singles = [cells.coded(column) for column in self.categorical[first:]]
+        singles += [feature.coded(times[feature.column]) for feature in self.calendar]
+        singles += [
+            Coded.of(pa.array(cells.numbers(column).clip(-3e38, 3e38).astype(np.float32) + 0, from_pandas=True))
+            for column in self.exact
+        ]
         bags = [cells.lists(column, self.value_separator) for column in self.multi_valued]
-        columns = [cells.coded(column) for column in self.categorical[first:]]
-        columns += [feature.coded(times[feature.column]) for feature in self.calendar]
-        return columns + [values for values, _ in bags], [rows for _, rows in bags]
+        if self.reading.format == "vw":  # a namespace that no row has is simply not written
+            cells.add_absent(self.sparse)
+        bags += [cells.named_values(column) for column in self.sparse]
+
+        def member(name: str) -> Bag:
+            if name in self.bag_fields:
+                return bags[self.bag_fields.index(name)]
+            if name in self.single_fields:
+                place = self.single_fields.index(name) - first
+                return Bag.of(singles[place] if place >= 0 else cells.coded(name))
+            feature = next(feature for feature in self.numeric if feature.column == name)
+            return Bag.of(feature.coded(cells.numbers(name)))
+
+        return singles, bags + [reduce(cross, map(member, members)) for members in self.crosses]
 
     def labels_and_weights(self, cells: Cells) -> tuple[Floats, Floats]:
         labels = self.target.read(cells)
@@ -146,11 +206,8 @@ class Encoder:
         bins = np.empty(numbers.shape, np.uint8)
         for index, feature in enumerate(self.features.numeric):
             values, codes = cells.distinct_numbers(feature.column)
-            is_missing = np.isnan(values)
-            distinct_numbers = np.where(is_missing, 0, feature.scaled(values)).astype(np.float32)
-            distinct_bins = np.where(is_missing, 0, 1 + np.searchsorted(feature.edges[1:], values, "right")).astype(
-                np.uint8
-            )
+            distinct_numbers = np.where(np.isnan(values), 0, feature.scaled(values)).astype(np.float32)
+            distinct_bins = feature.bins(values)
             numbers[index] = distinct_numbers if codes is None else distinct_numbers.take(codes)
             bins[index] = distinct_bins if codes is None else distinct_bins.take(codes)
         return self._rows(_transposed(numbers), _transposed(bins), [], cells)
@@ -186,7 +243,8 @@ class Encoder:
 
     @cached_property
     def _parsed_columns(self) -> list[str]:
-        return self.features.roles["date"] + self.features.multi_valued
+        derived = self.features.fields[len(self.features.categorical) :]
+        return list(dict.fromkeys(column for name in derived for column in self.features.columns_behind(name)))
 
     @cached_property
     def _numeric_parameters(self) -> list[Floats]:
@@ -201,17 +259,18 @@ class Encoder:
     ) -> Rows:
         """`ids` has the leading fields' indices, and `cells` the other fields' values."""
         count = len(numbers)
-        columns, bag_rows = self.features.coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
-        indices = ids + self.vocabulary.lookup(columns, first_field=len(ids))
-        single = len(indices) - len(bag_rows)
-        bag_sizes, bag_ids = _bags(indices[single:], bag_rows, count, first_field=single)
+        singles, bags = self.features.coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
+        indices = ids + self.vocabulary.lookup(singles + [bag.ids for bag in bags], first_field=len(ids))
+        single = len(indices) - len(bags)
+        bag_sizes, bag_ids, bag_values = lay_out(bags, indices[single:], count, single, bool(self.features.sparse))
         return Rows(
             numbers=numbers,
             bins=bins,
             ids=_transposed(np.array(indices[:single], np.int32).reshape(single, count)),
             bag_sizes=bag_sizes,
-            bag_ends=np.cumsum(bag_sizes.sum(axis=1)) if bag_rows else np.zeros(count, np.int64),
+            bag_ends=np.cumsum(bag_sizes.sum(axis=1)) if bags else np.zeros(count, np.int64),
             bag_ids=bag_ids,
+            bag_values=bag_values,
             labels=np.zeros(count),
             weights=np.ones(count, np.float32),
         )
@@ -250,22 +309,3 @@ def _transposed(columns: NDArray[Any]) -> NDArray[Any]:
     for start in range(0, len(rows), 2_000):
         rows[start : start + 2_000] = columns[:, start : start + 2_000].T
     return rows
-
-
-def _bags(
-    indices: list[NDArray[np.int32]], rows: list[NDArray[np.int64]], count: int, first_field: int
-) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Lay the fields' values out row by row. An empty cell holds its field's missing value."""
-    sizes = np.zeros((count, len(rows)), np.int32)
-    for field, owners in enumerate(rows):
-        sizes[:, field] = np.bincount(owners, minlength=count)
-    if not rows:
-        return sizes, np.zeros(0, np.int32)
-    slots = np.maximum(sizes, 1)
-    starts = (np.cumsum(slots) - slots.ravel()).reshape(slots.shape)
-    ids = np.empty(slots.sum(), np.int32)
-    for field, (values, owners) in enumerate(zip(indices, rows, strict=True)):
-        ids[starts[:, field]] = 2 * (first_field + field)
-        shift = starts[:, field] - (np.cumsum(sizes[:, field]) - sizes[:, field])
-        ids[shift[owners] + np.arange(len(owners))] = values
-    return slots, ids

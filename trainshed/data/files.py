@@ -44,6 +44,12 @@ def format_of(name: str) -> Format | None:
     return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
 
 
+def output_format(path: Path) -> Format:
+    if (kind := format_of(path.name)) is None or path.is_dir():
+        raise InputError(f"{path}: name the output file .csv, .tsv, .jsonl or .parquet")
+    return kind
+
+
 def expand(pattern: str) -> list[Path]:
     """The files that a name, folder or glob stands for."""
     path = Path(pattern)

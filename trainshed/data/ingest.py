@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.arrow_files import write_arrow
-from trainshed.data.cells import CLEAN_IDS, is_text
+from trainshed.data.cells import CLEAN_IDS, NAMED_VALUES, is_text
 from trainshed.data.delimited import DelimitedFile, LineError
 from trainshed.data.files import DataFile, file_state, format_of, identify, list_files
 from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import JsonLinesFile, members, open_table
-from trainshed.data.settings import DataSettings, ReadSettings
+from trainshed.data.settings import DataSettings, ReadSettings, plain_name
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
 from trainshed.errors import FileError, InputError
 from trainshed.parallel import ordered_map
@@ -70,11 +70,11 @@ def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
 
 def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
     """Fills in the manifest on the way."""
-    reading, evidence, member = manifest.reading, _Evidence(), ""
+    reading, evidence, member = manifest.reading, _Evidence(manifest.reading), ""
     try:
         for member in members(path):
             file = open_table(path, member, reading)
-            manifest.has_optional_columns |= isinstance(file, JsonLinesFile)
+            manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format == "vw"
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             position = 0
             for block in file.blocks():
@@ -98,7 +98,7 @@ def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
         raise FileError(str(path), str(error), member) from None
     except _UNREADABLE as error:
         raise FileError(str(path), f"damaged, or not in the expected format ({error})", member) from None
-    manifest.notation = evidence.settle(reading)
+    manifest.notation = evidence.settle()
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
@@ -109,16 +109,21 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
 
 
 class _Evidence:
-    """What a whole file says about its decimal mark and its order of day and month."""
+    """What a whole file says about its decimal mark, its order of day and month, and its named values."""
 
-    def __init__(self) -> None:
+    def __init__(self, reading: ReadSettings) -> None:
+        self._reading = reading
         self.has_semicolons = False
+        self._sparse: set[str] = set()
         self._marks: dict[str, set[str]] = defaultdict(set)
         self._orders: dict[str, set[bool]] = defaultdict(set)
 
     def gather(self, block: pa.Table) -> None:
         for field, column in zip(block.schema, block.columns, strict=True):
             name = field.name
+            if field.metadata == NAMED_VALUES or plain_name(name) in map(plain_name, self._reading.sparse):
+                self._sparse.add(name)
+                continue
             for chunk in column.chunks if field.metadata != CLEAN_IDS else []:
                 values = chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk
                 if is_text(values.type):
@@ -126,8 +131,9 @@ class _Evidence:
                     self._marks[name] |= decimal_marks(texts)
                     self._orders[name] |= day_orders(texts)
 
-    def settle(self, reading: ReadSettings) -> dict[str, dict[str, str]]:
+    def settle(self) -> dict[str, dict[str, str]]:
         """The recipe's word comes first, then the column's own values, then the other columns'."""
+        reading = self._reading
         all_marks = set[str]().union(*self._marks.values())
         all_orders = set[bool]().union(*self._orders.values())
         notation: dict[str, dict[str, str]] = defaultdict(dict)
@@ -140,4 +146,5 @@ class _Evidence:
             orders = self._orders[name] or all_orders if reading.day_first is None else {reading.day_first}
             if len(orders) == 1:
                 notation[name]["day_first"] = str(next(iter(orders)))
-        return notation
+        marks_of_sparse = {key.decode(): value.decode() for key, value in NAMED_VALUES.items()}
+        return notation | dict.fromkeys(self._sparse, marks_of_sparse)

@@ -27,6 +27,7 @@ from trainshed.data.target import MAX_CLASSES, Target, infer_target
 from trainshed.data.vocabulary import Vocabulary
 from trainshed.errors import InputError, listing, suggestion
 from trainshed.parallel import ordered_map
+from trainshed.settings import as_list
 from trainshed.source_code import code_digest
 from trainshed.storage import Document, fingerprint, flushing, publishing
 
@@ -75,6 +76,7 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     key = fingerprint(
         [(source.folder.name, source.side) for source in selection.sources],
         selection.split,
+        selection.fold,
         settings.model_dump(exclude={"train", "valid", "test"}),
         inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
         code_digest(__name__),
@@ -135,9 +137,8 @@ def infer_features(selection: Selection, settings: DataSettings) -> tuple[Featur
 
 def _check_named_columns(settings: DataSettings, columns: list[str], path: str) -> None:
     present = set(map(plain_name, columns))
-    for key in ("label", "weight", "id", "numeric", "categorical", "multi_valued", "dates", "ignore"):
-        value = getattr(settings, key) or []
-        for column in [value] if isinstance(value, str) else value:
+    for key in ("label", "weight", "id", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore"):
+        for column in as_list(getattr(settings, key) or []):
             if plain_name(column) not in present:
                 hint = suggestion(column, columns)
                 raise InputError(f"data.{key}: {path} has no column {column!r}{hint}; there are: {listing(columns)}")

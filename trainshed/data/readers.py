@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import io
 import json
 import zipfile
 from collections.abc import Iterator
@@ -15,9 +14,10 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
-from trainshed.data.delimited import BLOCK_BYTES, DelimitedFile, LineError, Opener, text_lines
+from trainshed.data.delimited import BLOCK_BYTES, DelimitedFile, LineError, Opener, text_lines, utf8_stream
 from trainshed.data.files import format_of
-from trainshed.data.settings import ReadSettings
+from trainshed.data.settings import ReadSettings, plain_name
+from trainshed.data.tokens import NumberText, tokens_of
 from trainshed.errors import InputError
 
 _PARQUET_BLOCK_CELLS = 4_000_000
@@ -53,16 +53,17 @@ class JsonLinesFile:
     def __init__(self, opener: Opener, settings: ReadSettings) -> None:
         self._opener = opener
         self._settings = settings
+        self._sparse = set(map(plain_name, settings.sparse))
         self.skipped = 0
 
     def blocks(self) -> Iterator[pa.Table]:
         first_line = 0
-        with pa.transcoding_input_stream(self._opener(), self._settings.encoding, "utf-8") as decoded:
-            stream = io.BufferedReader(decoded)
+        with utf8_stream(self._opener, self._settings.encoding) as stream:
             while block := stream.read(BLOCK_BYTES):
                 block = block.removeprefix(codecs.BOM_UTF8) + stream.readline(BLOCK_BYTES)
                 try:
-                    table = _parse_json(block)
+                    # Arrow would make a column of each name in an object.
+                    table = self._parse_line_by_line(block, first_line) if self._sparse else _parse_json(block)
                     table.validate(full=True)
                 except pa.ArrowInvalid:
                     table = self._parse_line_by_line(block, first_line)
@@ -74,13 +75,19 @@ class JsonLinesFile:
         rows = []
         for number, line in enumerate(block.split(b"\n"), first_line):
             if (row := _json_object(line)) is not None:
-                rows.append(json.dumps(row))
+                rows.append(json.dumps(self._with_tokens(row, number)))
             elif line.strip() and self._settings.bad_rows == "fail":
                 cause = f"not one JSON object in {self._settings.encoding}"
                 raise LineError(number, f"{cause}; correct it, or set data.encoding or data.bad_rows: skip")
             elif line.strip():
                 self.skipped += 1
         return _parse_json("\n".join(rows).encode()) if rows else pa.table({})
+
+    def _with_tokens(self, row: dict[str, object], line: int) -> dict[str, object]:
+        try:
+            return {key: tokens_of(value) if plain_name(key) in self._sparse else value for key, value in row.items()}
+        except InputError as error:
+            raise LineError(line, str(error)) from None
 
     def place(self, row: int) -> str:
         lines = enumerate(text_lines(self._opener, self._settings.encoding), 1)
@@ -90,7 +97,7 @@ class JsonLinesFile:
 
 def _json_object(line: bytes) -> dict[str, object] | None:
     try:
-        row = json.loads(line.decode(), parse_int=str, parse_float=str, parse_constant=str)
+        row = json.loads(line.decode(), parse_int=NumberText, parse_float=NumberText, parse_constant=NumberText)
     except (ValueError, RecursionError):
         return None
     if not isinstance(row, dict):
@@ -143,4 +150,8 @@ def open_table(path: Path, member: str, settings: ReadSettings) -> TableFile:
             from trainshed.data.criteo import CriteoFile, MlperfFile  # numba takes half a second to load
 
             return CriteoFile(opener, settings) if kind == "criteo" else MlperfFile(opener)
-    raise InputError("the name does not tell the format; set data.format to csv, tsv, parquet, jsonl or criteo")
+        case "vw":
+            from trainshed.data.vowpal import VowpalFile
+
+            return VowpalFile(opener, settings)
+    raise InputError("the name does not tell the format; set data.format to csv, tsv, parquet, jsonl, criteo or vw")

@@ -14,7 +14,7 @@ from trainshed.data.notation import EARLIEST_DATE, Floats, looks_like_date, look
 from trainshed.data.sample import Sample
 from trainshed.data.settings import DataSettings, plain_name
 from trainshed.data.target import Target
-from trainshed.errors import InputError
+from trainshed.errors import InputError, listing, suggestion
 
 # A column this close to a type has that type, and its other cells are faults.
 _NEARLY_ALL = 0.95
@@ -22,7 +22,9 @@ _ENOUGH_ROWS = 20
 _YEAR = 365 * 86_400
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
-_ROLES = ("numeric", "categorical", "multi_valued", "date")
+_ROLES = ("numeric", "categorical", "multi_valued", "date", "sparse")
+_MOST_CLASSES_LOOKED_AT = 8
+_LEAST_EXACT_GAIN = 0.02  # of the label's variance
 
 
 def fit_features(sample: Sample, columns: list[str], target: Target, settings: DataSettings) -> Features:
@@ -46,6 +48,7 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
         categorical=having("categorical"),
         calendar=[feature for column in having("date") for feature in _calendar(column, sample.times(column))],
         multi_valued=having("multi_valued"),
+        sparse=having("sparse"),
         left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
         weight=settings.weight,
         value_separator=settings.value_separator,
@@ -56,7 +59,54 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     if not features.columns:
         reasons = "".join(f"; {column} {reason}" for column, reason in features.left_out.items())
         raise InputError(f"no column is left to learn from{reasons}")
+    # A value may stand for a day, and be of no use on later ones.
+    if settings.scaling == "auto" and not settings.time:
+        labels = sample.gather(target.read)
+        features.exact = [found.column for found in features.numeric if _acts_as_id(sample, found, labels, target)]
+    features.crosses = [[_member(name, features) for name in members] for members in settings.crosses]
+    if len(set(features.fields)) < len(features.fields) and features.crosses:
+        raise InputError("data.crosses: one is listed twice")
     return features
+
+
+def _member(name: str, features: Features) -> str:
+    known = [*features.roles["numeric"], *features.single_fields, *features.multi_valued, *features.sparse]
+    if name in known:
+        return name
+    for found in known:
+        if plain_name(found) == plain_name(name):
+            return found
+    raise InputError(f"data.crosses: {name!r} is not a feature{suggestion(name, known)}; there are: {listing(known)}")
+
+
+def _acts_as_id(sample: Sample, feature: Numeric, labels: Floats, target: Target) -> bool:
+    """Whether other rows of the same value predict a row's label better than a line through its bin does.
+
+    A disk size or a household's income is such a number.
+    """
+    values = sample.numbers(feature.column)
+    is_known = ~np.isnan(values + labels)
+    values, labels = values[is_known], labels[is_known]
+    codes, distinct = pd.factorize(values)
+    if len(distinct) <= len(feature.edges) or len(values) < 50 * _ENOUGH_ROWS:
+        return False
+    bins, repeats = feature.bins(distinct).astype(np.int64)[codes], np.bincount(codes)[codes]
+
+    def bin_means(terms: Floats) -> Floats:
+        return np.asarray((np.bincount(bins, terms) / np.bincount(bins).clip(1))[bins])
+
+    offsets = values - bin_means(values)
+    leverage = offsets / bin_means(offsets**2).clip(1e-300)
+    outcomes = [labels]
+    if target.task == "multiclass":
+        commonest = np.argsort(-np.bincount(labels.astype(np.int64)))[:_MOST_CLASSES_LOOKED_AT]
+        outcomes = [1.0 * (labels == index) for index in commonest]
+    gain = variance = 0.0
+    for outcome in outcomes:
+        errors = outcome - bin_means(outcome) - leverage * bin_means(outcome * offsets)
+        others = (np.bincount(codes, errors)[codes] - errors) / (repeats + 2)  # their mean, drawn towards zero
+        gain, variance = gain + np.mean(errors**2 - (errors - others) ** 2), variance + outcome.var()
+    return bool(gain > _LEAST_EXACT_GAIN * variance)
 
 
 def _is_empty(sample: Sample, column: str) -> bool:
@@ -65,10 +115,12 @@ def _is_empty(sample: Sample, column: str) -> bool:
 
 def _infer_role(sample: Sample, column: str, times: Floats | None, settings: DataSettings) -> str:
     """One of the roles, or the reason for leaving the column out."""
+    if sample.has_named_values(column):
+        return "sparse"
     types = sample.types(column)
     if any(map(pa.types.is_nested, types)):
         is_flat = any(is_list(kind) and not pa.types.is_nested(kind.value_type) for kind in types)
-        return "multi_valued" if is_flat else "holds nested objects"
+        return "multi_valued" if is_flat else "holds objects, which data.sparse reads as named values"
     if any(pa.types.is_binary(kind) or pa.types.is_duration(kind) for kind in types):
         return "holds bytes or durations"
     coded = sample.coded(column)

@@ -21,12 +21,15 @@ class Rows:
     bag_ids: NDArray[np.int32]
     labels: NDArray[np.float64]  # the class's index, or the number itself
     weights: NDArray[np.float32]
+    bag_values: NDArray[np.float32] | None = None  # beside bag_ids, where a column has named values
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            field.name: getattr(self, field.name) for field in fields(self) if getattr(self, field.name) is not None
+        }
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Rows":
         """A slice is a view; an array of positions makes a copy."""
@@ -34,16 +37,19 @@ class Rows:
         def pick(array: NDArray[Any]) -> NDArray[Any]:
             return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
 
-        picked = {name: pick(array) for name, array in self.arrays().items() if name != "bag_ids"}
+        arrays = self.arrays()
+        listed = {name: arrays.pop(name) for name in ("bag_ids", "bag_values") if name in arrays}
+        picked = {name: pick(array) for name, array in arrays.items()}
         if not self.bag_sizes.shape[1]:
-            return Rows(**picked, bag_ids=self.bag_ids)
+            return Rows(**picked, **listed)
         sizes = picked["bag_sizes"].sum(axis=1)
-        if isinstance(rows, slice) and rows.step is None and len(sizes):
-            first, picked["bag_ends"] = picked["bag_ends"][0] - sizes[0], np.cumsum(sizes)
-            return Rows(**picked, bag_ids=self.bag_ids[first : first + picked["bag_ends"][-1]])
         old_ends, picked["bag_ends"] = picked["bag_ends"], np.cumsum(sizes)
-        values = np.repeat(old_ends - picked["bag_ends"], sizes) + np.arange(sizes.sum())
-        return Rows(**picked, bag_ids=self.bag_ids[values])
+        places: slice | NDArray[np.int64]
+        if isinstance(rows, slice) and rows.step is None and len(sizes):
+            places = slice(old_ends[0] - sizes[0], old_ends[-1])
+        else:
+            places = np.repeat(old_ends - picked["bag_ends"], sizes) + np.arange(sizes.sum())
+        return Rows(**picked, **{name: array[places] for name, array in listed.items()})
 
     def runs(self, length: int) -> Iterator["Rows"]:
         return (self[start : start + length] for start in range(0, len(self), length))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, Coded, with_columns
+from trainshed.data.cells import NAMED_VALUES, Cells, Coded, with_columns
 from trainshed.data.notation import Floats
 from trainshed.data.source import Part
 
@@ -31,7 +31,7 @@ class Sample:
             position += len(rows)
             if draw.any():
                 table = with_columns(part.table(rows[draw]), columns)
-                plain = [_undictionaried(column) for column in table.columns]
+                plain = [_plain(column, field) for column, field in zip(table.columns, table.schema, strict=True)]
                 schema = pa.schema([field.with_type(new.type) for field, new in zip(table.schema, plain, strict=True)])
                 alike[schema.serialize().to_pybytes()].append(pa.table(plain, schema=schema))
         self.blocks = [Cells(pa.concat_tables(tables).combine_chunks()) for tables in alike.values()]
@@ -52,10 +52,15 @@ class Sample:
         blocks = [cells.coded(column) for cells in self.blocks]
         return Coded.of(pa.concat_arrays([coded.texts.take(coded.codes) for coded in blocks]), is_clean=True)
 
+    def has_named_values(self, column: str) -> bool:
+        return any(cells.field(column).metadata == NAMED_VALUES for cells in self.blocks)
+
     def types(self, column: str) -> list[pa.DataType]:
         return [cells.field(column).type for cells in self.blocks]
 
 
-def _undictionaried(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A few rows of a part would otherwise drag its whole dictionary along."""
+def _plain(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """A few rows of a part would otherwise drag its whole dictionary along. Named values need no looking at."""
+    if field.metadata == NAMED_VALUES:
+        return pa.nulls(len(column), pa.list_(pa.string()))
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.files import SIDES
-from trainshed.data.lineage import TRAIN, UNUSED, Lineage, SeenFile, Split
+from trainshed.data.hashing import mix, unit_interval
+from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
 from trainshed.data.notation import EARLIEST_DATE, Floats
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
@@ -24,6 +25,21 @@ def split_rule(settings: DataSettings) -> str:
     return fingerprint(settings.time, settings.id, settings.split, bool(settings.valid), bool(settings.test))
 
 
+class Fold(Record):
+    """One round of a cross-validation. A row's fold follows from its hash, and so never changes."""
+
+    index: int
+    count: int
+    id: str | None
+    valid_share: float
+
+    def sides(self, part: Part) -> NDArray[np.int8]:
+        keys = part.source.row_keys(self.id)[part.span]
+        is_tested = (unit_interval(keys) * self.count).astype(np.int64) == self.index
+        is_validated = unit_interval(mix(keys + np.uint64(self.index + 1))) < self.valid_share
+        return np.select([is_tested, is_validated], [TEST, VALID], TRAIN).astype(np.int8)
+
+
 class Selection(Record):
     sources: list[Source]
     rule: str
@@ -32,6 +48,7 @@ class Selection(Record):
     next_label_at: float | None = None  # when the oldest row that waits for its label is ready
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
+    fold: Fold | None = None  # deals the rows that the split uses anew
 
     @property
     def newest_date(self) -> float | None:
@@ -56,6 +73,8 @@ class Selection(Record):
             return np.full(part.span.stop - part.span.start, SIDES.index(source.side), np.int8)
         positions = self.split.positions(source, part.span)
         sides = self.split.sides(positions)
+        if self.fold:
+            return np.where(sides == UNUSED, sides, self.fold.sides(part))
         if self.parent and (seen := self.parent.seen(source)):
             is_old = self._known[source.path][part.span]
             if self.split.time is not None:

@@ -3,14 +3,16 @@
 import codecs
 import re
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from trainshed.settings import Duration, Names, Settings
+from trainshed.settings import Duration, Names, Settings, as_list
 
 Task = Literal["binary", "multiclass", "regression"]
-Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf"]
+Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw"]
+VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 Separator = Annotated[
     str,
@@ -19,16 +21,21 @@ Separator = Annotated[
 ]
 
 
+@lru_cache(65_536)
 def plain_name(column: str) -> str:
     """The form in which column names are compared: 'Dep Time ' is `dep_time`."""
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())
+
+
+def is_vowpal_name(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(".vw")
 
 
 class ReadSettings(Settings):
     """How a file is parsed: the only settings that an ingested file depends on."""
 
     format: Format | None = Field(
-        None, description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`; `mlperf`."
+        None, description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`; `mlperf`; `vw`."
     )
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
@@ -36,13 +43,13 @@ class ReadSettings(Settings):
     decimal: Literal[".", ","] | None = Field(None, description="Decimal mark; detected by default.")
     day_first: bool | None = Field(None, description="Whether 01/02/2024 is in February; detected by default.")
     bad_rows: Literal["fail", "skip"] = Field("fail", description="Stop at a bad row, or skip and count it.")
-
     max_rows: int | None = Field(None, gt=0, description="Read no more than so many rows of each file.")
+    sparse: Names = Field([], description="Columns of named values: objects, or text such as `a:1.5 b`.")
 
     @model_validator(mode="after")
     def _suits_the_format(self) -> Self:
-        if self.format in ("criteo", "mlperf", "parquet"):
-            for key in ("delimiter", "columns", "encoding"):
+        if self.format in ("criteo", "mlperf", "parquet", "vw"):
+            for key in ("delimiter", "columns", *["encoding"] * (self.format != "vw")):
                 if getattr(self, key) != ReadSettings.model_fields[key].default:
                     raise ValueError(f"{key} does not apply to the {self.format} format")
         return self
@@ -93,6 +100,9 @@ class DataSettings(ReadSettings):
     multi_valued: Names = Field([], description="Columns that hold several ids.")
     dates: Names = Field([], description="Columns that give calendar features.")
     ignore: Names = Field([], description="Columns left out. Any other unlisted column's role is inferred.")
+    crosses: list[Annotated[list[str], Field(min_length=2, max_length=4)]] = Field(
+        [], description="Features whose combinations become ids, such as `[[shop, at.hour]]`."
+    )
     value_separator: Separator = Field("|", description="Separator inside a multi-valued cell.")
     min_count: int = Field(2, gt=0, description="Ids rarer than this in training share the unknown entry.")
     max_ind_range: int | None = Field(None, gt=0, description="Hash each column's ids into at most so many.")
@@ -110,18 +120,30 @@ class DataSettings(ReadSettings):
             return fields
         roles = {"numeric": CRITEO_COLUMNS[1:14], "categorical": CRITEO_COLUMNS[14:]}
         listed = [fields.get(key) or [] for key in ("label", "weight", "ignore", *roles)]
-        taken = {plain_name(str(name)) for names in listed for name in (names if isinstance(names, list) else [names])}
+        taken = {plain_name(str(name)) for names in listed for name in as_list(names)}
         free = {role: [name for name in names if plain_name(name) not in taken] for role, names in roles.items()}
         return {"label": "label", **free, **fields}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_vowpals_roles(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        files, ignored = (as_list(fields.get(key) or []) for key in ("train", "ignore"))
+        is_named = files and all(is_vowpal_name(str(file)) for file in files)
+        if fields.get("format", "vw" if is_named else None) != "vw":
+            return fields
+        fields = {"label": "label", **({} if "importance" in ignored else {"weight": "importance"}), **fields}
+        taken = [*ignored, *as_list(fields.get("categorical") or []), fields.get("id"), fields.get("time")]
+        return fields | {"format": "vw", "ignore": ignored + ["tag"] * ("tag" not in taken)}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.split.days and (self.time or self.id or self.valid or self.test):
             raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
-        for key in ("label", "weight", "numeric", "categorical", "multi_valued", "dates", "ignore"):
-            value = getattr(self, key) or []
-            for column in [value] if isinstance(value, str) else value:
+        for key in ("label", "weight", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore"):
+            for column in as_list(getattr(self, key) or []):
                 if (other := uses.setdefault(plain_name(column), key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")
         timed = {
@@ -149,4 +171,5 @@ class DataSettings(ReadSettings):
             "categorical": self.categorical,
             "multi_valued": self.multi_valued,
             "date": self.dates,
+            "sparse": self.sparse,
         }

@@ -71,11 +71,11 @@ class Target(Record):
         cells.reject(labels < 0, self.column, f"which is none of the classes {listing(self.classes)}; {advice}")
         return np.where(labels < 0, np.nan, labels)
 
-    def _positions_of(self, classes: list[str]) -> Floats:
+    def positions_of(self, classes: list[str]) -> Floats:
         return self.read(Cells(pa.table({self.column: classes})))
 
     def lacks(self, classes: list[str]) -> list[str]:
-        return [name for name, position in zip(classes, self._positions_of(classes), strict=True) if np.isnan(position)]
+        return [name for name, position in zip(classes, self.positions_of(classes), strict=True) if np.isnan(position)]
 
     def poses_same_question(self, other: "Target") -> bool:
         is_alike = plain_name(self.column) == plain_name(other.column) and self.task == other.task
@@ -85,7 +85,7 @@ class Target(Record):
         """Another model's scores in this one's order of classes. A class that it lacks gets zero."""
         if self.task == "regression":
             return scores
-        positions = theirs._positions_of(self.classes)
+        positions = theirs.positions_of(self.classes)
         if self.task == "binary":
             return scores if positions[1] == 1 else 1 - scores
         return np.where(np.isnan(positions), 0, scores[:, np.nan_to_num(positions).astype(np.int64)])
@@ -117,6 +117,10 @@ class Target(Record):
         if all(_INTEGER.fullmatch(name) for name in self.classes):
             return values.astype(np.int64)
         return np.asarray(values == "true") if set(self.classes) == {"false", "true"} else values
+
+    def values_of(self, labels: Floats) -> NDArray[Any]:
+        """The reverse of `read`."""
+        return self._class_values[labels.astype(np.int64)] if self.classes else labels
 
     def answers(self, scores: Floats) -> dict[str, NDArray[Any]]:
         """The columns of a prediction."""

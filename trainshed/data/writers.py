@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from trainshed.data.files import format_of
-from trainshed.errors import InputError
+from trainshed.data.files import output_format
 from trainshed.storage import publishing
 
 
@@ -20,8 +19,7 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None) -> int:
     """Without a path, CSV to standard output. The file appears only once it is whole. Returns the row count."""
     if path is None:
         return _write(blocks, sys.stdout.buffer, "csv")
-    if (kind := format_of(path.name)) is None or path.is_dir():
-        raise InputError(f"{path}: name the output file .csv, .tsv, .jsonl or .parquet")
+    kind = output_format(path)
     with (
         publishing(path) as draft,
         gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,

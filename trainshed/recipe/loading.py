@@ -11,12 +11,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from trainshed.data.files import format_of
-from trainshed.data.settings import ReadSettings
+from trainshed.data.settings import ReadSettings, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
 from trainshed.settings import Settings
+from trainshed.user_code import pinned
 
 MAX_BYTES = 1 << 20
 
@@ -43,6 +44,7 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
 
 def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, places: dict[Key, str]) -> Recipe:
     """`places` says where each key was written, for error messages."""
+    written = dict(section) if isinstance(section := fields.get("model"), dict) else {}
     places = places | apply_overrides(fields, overrides)
     try:
         recipe = Recipe.model_validate(fields)
@@ -51,16 +53,24 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
     paths = {
         side: [_absolute(folder, name) for name in getattr(recipe.data, side)] for side in ("train", "valid", "test")
     }
-    return recipe.model_copy(update={"data": recipe.data.model_copy(update=paths)})
+    code = {key: reference for key in recipe.model.CODE if (reference := getattr(recipe.model, key))}
+    for key, reference in code.items():
+        if reference != written.get(key):  # whoever can fill in a run form must not choose what a worker imports
+            raise InputError(f"override model.{key}: code can be named in the recipe alone")
+        code[key] = pinned(reference, folder)
+    sections = {"data": recipe.data.model_copy(update=paths), "model": recipe.model.model_copy(update=code)}
+    return recipe.model_copy(update=sections)
 
 
 def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) -> ReadSettings:
     """How to read a file for prediction: as the training files were read, unless it is told or named otherwise."""
-    # Criteo's own files end in .txt or .tsv.
+    # Criteo's own files end in .txt or .tsv, and Vowpal Wabbit's often in .txt.
     is_named = format_of(file.name) and not (
-        trained.format == "criteo" and re.search(r"\.(txt|tsv)", file.name.lower())
+        trained.format in ("criteo", "vw") and re.search(r"\.(txt|tsv)", file.name.lower())
     )
     fields = {"data": trained.model_dump(exclude={"max_rows", *(["format"] if is_named else [])})}
+    if is_vowpal_name(file.name):
+        fields["data"] |= {"format": "vw", "delimiter": None, "columns": None}
     places = {(): "predict"} | apply_overrides(fields, overrides)
     try:
         return _Reading.model_validate(fields).data

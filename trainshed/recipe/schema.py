@@ -22,6 +22,7 @@ _PATHS = {"train", "valid", "test"}
 _FEATURE_SETTINGS = (
     *("label", "task", "positive", "time", "id", "weight", "split"),
     *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
+    *("sparse", "crosses"),
 )
 
 
@@ -100,7 +101,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        self.model.check(self.train)
+        self.model.check(self.data, self.train)
         if self.schedule and self.data.split.valid_from:
             raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
         return self

@@ -13,7 +13,7 @@ from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.flows.deployed import loadtest, promote, retrain, rollback, train
+from trainshed.flows.deployed import crossvalidate, loadtest, promote, retrain, rollback, train
 from trainshed.recipe.schema import Recipe
 
 POOL = "trainshed"
@@ -61,6 +61,7 @@ def deploy(recipe: Recipe, file: Path) -> None:
         for earlier in [] if schedules else client.read_deployment_schedules(retraining):
             if earlier.slug == "recipe":  # those that people added in the UI are theirs
                 client.delete_deployment_schedule(retraining, earlier.id)
+    apply(crossvalidate, training_queue, {"recipe": str(file)}, [])
     apply(loadtest, training_queue, {"model": recipe.name}, [])  # training beside it would spoil its figures
     apply(rollback, control_queue, {"model": recipe.name}, [])
     apply(promote, control_queue, {"model": recipe.name}, [])

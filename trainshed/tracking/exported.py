@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,11 @@ from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document
 from trainshed.training.predictor import score_in_chunks
 
+if TYPE_CHECKING:
+    from trainshed.models.linear.explanation import Explainer
+
 DATA_FOLDER = "data/trainshed"
+_MOST_REASONS = 100
 
 
 class Origin(Document):
@@ -69,10 +73,24 @@ class ExportedModel:
         with _our_errors():
             return np.asarray(self._predictor.scores(rows))
 
-    def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
+    @cached_property
+    def explainer(self) -> "Explainer | None":
+        return self.origin.recipe.model.explainer(self.data)
+
+    def check_explain(self, count: int) -> None:
+        if count and self.explainer is None:
+            raise InputError(f"explain: it takes a linear model, and this one is {self.origin.recipe.model.family}")
+        if not 0 <= count <= _MOST_REASONS:
+            raise InputError(f"explain: should be from 1 to {_MOST_REASONS}")
+
+    def predict(self, rows: pd.DataFrame | pa.Table, explain: int = 0) -> pd.DataFrame:
+        """With `explain`, also so many of each row's largest contributions."""
         with _our_errors():
             predictions: pd.DataFrame = self._predictor.predict(rows)
-        return predictions
+        self.check_explain(explain)
+        if not (explain and self.explainer):
+            return predictions
+        return pd.concat([predictions, self.explainer.explain(rows, explain).set_axis(predictions.index)], axis=1)
 
     def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         with _our_errors():

@@ -76,6 +76,7 @@ def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:
         else:
             coded = cells.coded(column)
             columns[column] = coded.texts.take(coded.codes).to_pandas()
+    columns |= {column: cells.tokens(column).to_pylist() for column in features.sparse}
     for column in features.roles["date"]:
         columns[column] = pd.to_datetime(np.floor(cells.times(column)), unit="s").strftime("%Y-%m-%d %H:%M:%S")
     return pd.DataFrame(columns)

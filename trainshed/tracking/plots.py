@@ -86,6 +86,14 @@ def plot_drift(folder: Path, drift: Mapping[str, float], notable: float) -> None
         axes.axvline(notable, linestyle=":", color="grey")
 
 
+def plot_weights(folder: Path, weights: Mapping[str, float]) -> None:
+    names = list(weights)[::-1]
+    with plot(folder / "weights.png", "Strongest weights", "Weight", "", 0.46) as axes:
+        colours = ["tab:blue" if weights[name] > 0 else "tab:red" for name in names]
+        axes.barh(range(len(names)), [weights[name] for name in names], color=colours)
+        axes.set_yticks(range(len(names)), [name[:34] for name in names], fontsize=8)
+
+
 def plot_latency(folder: Path, figures: Mapping[str, float], scenario: str) -> None:
     latencies = {name.split("_")[1]: value for name, value in figures.items() if name.startswith("latency_")}
     with plot(folder / "latency.png", f"Latency, {scenario}", "Percentile", "Milliseconds") as axes:

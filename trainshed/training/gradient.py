@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -79,9 +80,15 @@ class GradientLearner(TabularLearner):
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
 
-    def _stage(self, rows: Rows) -> TensorRows:
+    def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
         """A whole window moves to the device at once; its batches are views."""
-        return TensorRows.of(self.for_training(rows), self.device)
+        rows = self.training_rows[positions]
+        # Labels and weights near one, so that a learning rate means the same in any unit.
+        rows.labels, rows.weights = (
+            (rows.labels - self.target.mean) / self.target.scale,
+            rows.weights / self.mean_weight,
+        )
+        return TensorRows.of(rows, self.device)
 
     def batch(self, seed: int, epoch: int, position: int) -> TensorRows:
         window, rows = self._shuffler.locate(seed, epoch, position)

@@ -3,20 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.compiled import kernel
+from trainshed.compiled import inlined, kernel
 
 TASK_CODES = {"binary": 0, "multiclass": 1, "regression": 2}
 
 
-@kernel
+@inlined
 def loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> float:
     """Turns the margins into the loss's derivatives, in place."""
     if task == 2:
         margins[0] -= label
         return float(margins[0] ** 2 / 2)
     if task == 0:
-        loss = max(margins[0], 0) + np.log1p(np.exp(-abs(margins[0]))) - label * margins[0]
-        margins[0] = 1 / (1 + np.exp(-margins[0])) - label
+        odds = np.exp(-abs(margins[0]))  # of the less likely class
+        loss = max(margins[0], 0) + np.log(1 + odds) - label * margins[0]
+        margins[0] = (1 if margins[0] > 0 else odds) / (1 + odds) - label
         return float(loss)
     highest, total, own = margins.max(), 0.0, margins[int(label)]
     for output in range(len(margins)):

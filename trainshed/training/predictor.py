@@ -39,10 +39,13 @@ class TabularPredictor(ABC):
 
     def scores(self, table: pa.Table) -> Floats:
         """The positive class's probability, every class's, or the predicted number."""
+        return score_in_chunks(self.margins, self.encoded(table), self.encoder.features.target)
+
+    def encoded(self, table: pa.Table) -> Rows:
         cells = Cells(table, self.encoder.features.day_first)
         rows = self.encoder.encode(cells)
         cells.check()
-        return score_in_chunks(self.margins, rows, self.encoder.features.target)
+        return rows
 
     def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
         target = self.encoder.features.target
@@ -51,7 +54,7 @@ class TabularPredictor(ABC):
         scores = None
         if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique:
             scores = self._score_few(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True)))
-        return target.predictions(self.scores(from_frame(rows)) if scores is None else scores, rows.index)
+        return target.predictions(self.scores(self.table_of(rows)) if scores is None else scores, rows.index)
 
     def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """For single requests, where building a DataFrame would take longer than the model."""
@@ -59,12 +62,18 @@ class TabularPredictor(ABC):
         if 0 < len(rows) <= _FEW_ROWS:
             scores = self._score_few({name: [row.get(name) for row in rows] for name in rows[0]})
         if scores is None:
-            scores = self.scores(from_frame(pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)))
+            scores = self.scores(self.table_of(pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)))
         answers = self.encoder.features.target.answers(scores)
         return [
             dict(zip(answers, row, strict=True))
             for row in zip(*(column.tolist() for column in answers.values()), strict=True)
         ]
+
+    def table_of(self, rows: pd.DataFrame) -> pa.Table:
+        table = from_frame(rows, self.encoder.features.sparse)
+        if not any(map((cells := Cells(table)).has, self.columns)):
+            cells.field(self.columns[0])  # raises: some namespaces may be left out, but not all
+        return table
 
     def _score_few(self, columns: dict[str, list[Any]]) -> Floats | None:
         rows = self.encoder.encode_few(columns)

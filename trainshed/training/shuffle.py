@@ -6,9 +6,11 @@ from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainshed.data.rows import Rows
 
+Positions = NDArray[np.int64]
 Window = TypeVar("Window")
 
 _WINDOW_BYTES = 128 << 20
@@ -18,10 +20,10 @@ _RUN_ROWS = 256
 class Shuffler(Generic[Window]):
     """Each epoch deals short runs of rows into windows, and shuffles one window at a time.
 
-    A window draws on the whole table, yet is read from disk in runs. `stage` readies it for a learner.
+    A window draws on the whole table, yet is read from disk in runs. `stage` readies it, from its rows' positions.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Rows], Window], ends: list[int]) -> None:
+    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Positions], Window], ends: list[int]) -> None:
         """Rows move only within the stretches that `ends` marks off. With none, they keep their order."""
         self._stretches = list(pairwise([0, *ends]))
         self._rows = rows
@@ -43,16 +45,18 @@ class Shuffler(Generic[Window]):
             start, start + min(self._batch_size, len(self._rows) - position * self._batch_size)
         )
 
-    def _draw(self, seed: int, epoch: int, window: int) -> Rows:
+    def _draw(self, seed: int, epoch: int, window: int) -> Positions:
         size = self._steps_per_window * self._batch_size
         first, last = window * size, min((window + 1) * size, len(self._rows))
         chosen = []
         for start, end in self._stretches:
             if start < last and first < end:
-                places = np.arange(max(first, start), min(last, end)) - start
+                low, high = max(first, start) - start, min(last, end) - start
                 # The short last run keeps its place, so that every place maps to one row.
                 whole_runs = (end - start) // _RUN_ROWS
                 runs = np.append(np.random.default_rng([seed, epoch, start]).permutation(whole_runs), whole_runs)
-                rows = start + runs[places // _RUN_ROWS] * _RUN_ROWS + places % _RUN_ROWS
-                chosen.append(np.random.default_rng([seed, epoch, start, window + 1]).permutation(rows))
-        return self._rows[np.concatenate(chosen) if chosen else slice(first, last)]
+                starts = start + runs[low // _RUN_ROWS : high // _RUN_ROWS + 1] * _RUN_ROWS
+                rows = (starts[:, None] + np.arange(_RUN_ROWS)).ravel()[low % _RUN_ROWS :][: high - low]
+                np.random.default_rng([seed, epoch, start, window + 1]).shuffle(rows)
+                chosen.append(rows)
+        return np.concatenate(chosen) if chosen else np.arange(first, last)

@@ -1,7 +1,6 @@
 """What every learner of a table shares: its rows, its metrics and the layout of its export."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +28,7 @@ class TabularLearner(Learner, ABC):
         self.encoder = data.encoder
         self.target = data.encoder.features.target
         self.training_rows = data.rows("train")
-        self._mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
+        self.mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
         self.stopping_metric = choose_metric(self.target.task, settings.early_stopping.metric)
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
         # On a small table an epoch is cheap, and its validation figure is noisy.
@@ -44,11 +43,6 @@ class TabularLearner(Learner, ABC):
     @abstractmethod
     def weights(self) -> State:
         """The part of the state that prediction needs."""
-
-    def for_training(self, rows: Rows) -> Rows:
-        """Labels and weights near one, so that a learning rate means the same in any unit."""
-        labels = (rows.labels - self.target.mean) / self.target.scale
-        return replace(rows, labels=labels, weights=rows.weights / self._mean_weight)
 
     def scores(self, side: Side) -> Floats:
         return score_in_chunks(self.margins, self.data.rows(side), self.target)

@@ -1,0 +1,139 @@
+"""K-fold cross-validation. A finished fold stays on disk, so an interrupted run goes on where it stopped."""
+
+import logging
+import time
+import uuid
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from trainshed.data.cells import Cells
+from trainshed.data.notation import Floats
+from trainshed.data.prepare import Prepared, prepare
+from trainshed.data.selection import Fold, Selection, select
+from trainshed.errors import InputError
+from trainshed.home import Home
+from trainshed.recipe.schema import Recipe
+from trainshed.result import FoldsResult
+from trainshed.storage import Document, Record, fingerprint, publishing, remove
+from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.intake import Intake
+from trainshed.tasks.markdown import publish, table
+from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.runs import close_run, log_files, log_setup, open_run
+from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.loop import fit
+from trainshed.training.metrics import describe, evaluate
+
+log = logging.getLogger(__name__)
+
+PREDICTIONS = "out-of-fold.parquet"
+
+
+class Plan(Record):
+    recipe: Recipe
+    selection: Selection
+    folds: int
+    folder: Path
+    token: str  # finds its MLflow run
+
+    def results_of(self, fold: int) -> Path:
+        return self.folder / f"fold-{fold}"
+
+
+class FoldFigures(Document):
+    FILE: ClassVar[str] = "figures.json"
+    metrics: dict[str, float]
+
+
+@stage
+def plan_folds(intake: Intake, folds: int) -> Plan:
+    recipe = intake.listing.recipe
+    if not (sources := [source for source in intake.sources if source.side == "train"]):
+        raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
+    if recipe.data.time:
+        log.warning("Folds mix old rows with new, so their figures may be better than a forecast would be")
+    if len(sources) < len(intake.sources):
+        log.info("The folds are drawn from data.train alone")
+    recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"valid": [], "test": []})})
+    selection = select(sources, recipe.data, None, time.time(), 0)
+    key = fingerprint([source.digest for source in sources], selection.split, recipe.learning_key, folds)
+    folder = Home.current().jobs(recipe.name) / f"folds-{key}"
+    for other in folder.parent.glob("folds-*"):
+        if other != folder:
+            remove(other)
+    return Plan(recipe=recipe, selection=selection, folds=folds, folder=folder, token=uuid.uuid4().hex)
+
+
+@stage
+def train_fold(plan: Plan, index: int) -> None:
+    recipe, scratch = plan.recipe, plan.folder / "under-way" / str(index)
+    if plan.results_of(index).exists():
+        log.info("Fold %d of %d is done already", index + 1, plan.folds)
+        return
+    fold = Fold(index=index, count=plan.folds, id=recipe.data.id, valid_share=recipe.data.split.valid)
+    selection = plan.selection.model_copy(update={"fold": fold})
+    data = prepare(selection, recipe.data, scratch)
+    learner = recipe.model.learner(data, recipe.train)
+    fit(learner, recipe.train, Checkpoints(scratch / "checkpoints"), lambda figures, update: None)
+    scores, test = learner.scores("test"), data.rows("test")
+    metrics = evaluate(learner.target.task, scores, test.labels, test.weights.astype(np.float64))
+    log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))
+    with publishing(plan.results_of(index)) as draft:
+        FoldFigures(metrics=metrics).write(draft)
+        _predictions(data, selection, fold, scores).to_parquet(draft / PREDICTIONS)
+    remove(scratch)
+
+
+def _predictions(data: Prepared, selection: Selection, fold: Fold, scores: Floats) -> pd.DataFrame:
+    target, labels = data.encoder.features.target, data.rows("test").labels
+    paths, blocks = pd.CategoricalDtype([source.path for source in selection.sources], ordered=True), []
+    for part, rows in data.raw_test_rows(selection, len(scores))[1]:
+        block = pd.DataFrame({"file": part.source.path, "row": part.span.start + rows + 1}).astype({"file": paths})
+        if fold.id:
+            ids = Cells(part.table(rows)).coded(fold.id)
+            block["id"] = ids.texts.take(ids.codes).to_pandas()
+        blocks.append(block)
+    places = pd.concat(blocks, ignore_index=True)
+    return places.assign(fold=fold.index + 1, label=target.values_of(labels), **target.answers(scores))
+
+
+@stage
+def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
+    name, folders = plan.recipe.name, [plan.results_of(fold) for fold in range(plan.folds)]
+    figures = pd.DataFrame([FoldFigures.read(folder).metrics for folder in folders]).dropna(axis=1)
+    predictions = pd.concat(pd.read_parquet(folder / PREDICTIONS) for folder in folders).sort_values(["file", "row"])
+    ticket.job = plan.token
+    ticket.save()
+    run = open_run(name, plan.token, f"crossvalidate-{plan.folds}", prefect_tags("crossvalidate"))
+    log_setup(run, plan.recipe, {"folds": plan.folds}, plan.selection.sources)
+    result = FoldsResult(
+        folds=plan.folds,
+        rows=len(predictions),
+        mean=figures.mean().to_dict(),
+        deviation=figures.std().to_dict(),
+        by_fold=figures.to_dict("list"),
+        run_id=run.id,
+        run_url=run.url,
+    )
+    journal = Journal(run, plan.folder)
+    for metric, values in result.by_fold.items():
+        summary = {"mean": result.mean[metric], "std": result.deviation[metric], "median": float(np.median(values))}
+        journal.record({f"cv_{kind}_{metric}": value for kind, value in summary.items()}, 0)
+        for fold, value in enumerate(values, 1):
+            journal.record({f"fold_{metric}": value}, fold)
+    journal.deliver()
+
+    titled = figures.set_axis(range(1, plan.folds + 1)).T.assign(Mean=figures.mean(), Deviation=figures.std()).T
+    cells = ([str(title), *(f"{value:.4f}" for value in values)] for title, values in titled.iterrows())
+    text = f"## {plan.folds} folds of {result.rows:,} rows\n\n{table(['Fold', *result.mean], cells)}"
+    (logged := plan.folder / "logged").mkdir(exist_ok=True)
+    predictions.astype({"file": "str"}).to_parquet(logged / PREDICTIONS, index=False)
+    log_files(run, logged)
+    close_run(run.id, "FINISHED", {"mlflow.note.content": text})
+    publish(f"crossvalidate-{name}", f"{text}\n\n[MLflow run]({run.url})")
+    remove(plan.folder)
+    return result
