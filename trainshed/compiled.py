@@ -37,8 +37,13 @@ def kernel(function: Function) -> Function:
     return _compiled(function)
 
 
+def lean_kernel(function: Function) -> Function:
+    """For one that allocates nothing, and so need not count references to its arrays at every turn."""
+    return _compiled(function, _nrt=False)
+
+
 def inlined(function: Function) -> Function:
-    """For a part of an inner loop, where a call would count references to each of its arrays."""
+    """For a part of an inner loop."""
     return _compiled(function, inline="always")
 
 

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -33,6 +34,7 @@ def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
         pool.shutdown(cancel_futures=True)
 
 
+@cache
 def reuse_freed_memory() -> None:
     """Once it has freed a block this large, glibc keeps smaller ones, and stops faulting their pages in anew."""
     bytes(31 << 20)

@@ -25,12 +25,16 @@ TUNED_ON = [
     ("modeldata", "mlc_churn", "churn", "binary", []),
     ("modeldata", "deliveries", "time_to_delivery", "regression", []),
     ("wooldridge", "k401ksubs", "e401k", "binary", ["p401k"]),
-]
-NOT_TUNED_ON = [
     ("ggplot2movies", "movies", "rating", "regression", ["title", *(f"r{index}" for index in range(1, 11))]),
     ("Ecdat", "Computers", "price", "regression", []),
     ("Ecdat", "DoctorContacts", "health", "multiclass", []),
     ("wooldridge", "labsup", "worked", "binary", ["weeks", "hours", "labinc", "faminc"]),
+]
+NOT_TUNED_ON = [
+    ("AER", "CPS1988", "wage", "regression", []),
+    ("modeldata", "lending_club", "Class", "binary", []),
+    ("ISLR", "Default", "default", "binary", []),
+    ("Ecdat", "HI", "education", "multiclass", []),
 ]
 
 

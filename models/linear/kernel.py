@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.compiled import inlined, kernel, prefetch
+from trainshed.compiled import inlined, kernel, lean_kernel, prefetch
 from trainshed.data.encoder import BIN_SLOTS
 from trainshed.models.linear.rules import (
     ADAGRAD,
@@ -27,6 +27,7 @@ from trainshed.models.linear.rules import (
     stiffness,
 )
 from trainshed.training.losses import loss_and_slopes
+from trainshed.training.vectors import Width, add_scaled, constant, set_scaled
 
 Float32s = NDArray[np.float32]
 Floats = NDArray[np.float64]
@@ -35,6 +36,8 @@ Index = np.uint64  # spares each access a test for a negative index
 _ROWS_AHEAD = 8
 _IDS_AHEAD = 2
 _LANES = 8
+_MOST_VALUES_SCALED_BY = 1 << 22  # what 32 bits can still add up
+_ONE, _TWO = Index(1), Index(2)
 
 
 class Examples(NamedTuple):
@@ -54,6 +57,28 @@ class Examples(NamedTuple):
     label_scale: float
     longest_bag: int
     mute_unknowns_below: int
+
+
+class _Scratch(NamedTuple):
+    features: NDArray[np.uint32]  # of the row in hand
+    values: Float32s
+    penalised: Float32s  # 0 for the bias
+    state: Float32s  # its weights' pairs, output by output
+    weights: Float32s  # where they have to be worked out
+    slots: NDArray[np.uint32]  # of the pairs that the mini-batch changes
+    changes: Float32s
+    slopes: Floats
+    shrinkage: Floats
+
+
+@inlined
+def _first(place: Index) -> Index:
+    return _TWO * place
+
+
+@inlined
+def _second(place: Index) -> Index:
+    return _TWO * place + _ONE
 
 
 @inlined
@@ -133,20 +158,39 @@ def _catch_up(pairs: Float32s, slot: Index, totals: Floats, step: int) -> None:
     pairs[slot, 1] = step
 
 
-@kernel
 def train_rows(table: Float32s, rows: Examples, order: NDArray[np.int64], rule: Rule, first_step: float) -> float:
     """Updates `table` [features, outputs, 2]. Returns the weighted sum of losses, each taken before its update."""
-    outputs, pairs = table.shape[1], table.reshape(-1, 2)
+    outputs = table.shape[1]
     longest = 1 + 2 * rows.numbers.shape[1] + rows.ids.shape[1] + rows.longest_bag + _LANES
-    features, values = np.arange(longest).astype(np.uint32), np.ones(longest, Float)
-    penalised = np.ones(longest, Float)
-    penalised[0] = 0
-    firsts, seconds, weights = np.ones((3, outputs * longest), Float)
     room = min(rule.batch, len(order)) * outputs * longest
-    slots, first_changes, second_changes = np.empty(room, np.uint32), np.empty(room, Float), np.empty(room, Float)
-    slopes, l2 = np.empty(outputs), Float(rule.l2)
     is_lazy = rule.optimizer == SGD and rule.l1 + rule.l2 > 0
-    totals = _shrinkage(rule, first_step, -(-len(order) // rule.batch) * is_lazy)
+    scratch = _Scratch(
+        np.arange(longest, dtype=np.uint32),
+        np.ones(longest, Float),
+        (np.arange(longest) > 0).astype(Float),
+        np.ones(2 * outputs * longest, Float),
+        np.ones(outputs * longest, Float),
+        np.empty(room, np.uint32),
+        np.empty(2 * room, Float),
+        np.empty(outputs),
+        _shrinkage(rule, first_step, -(-len(order) // rule.batch)) if is_lazy else np.zeros((0, 2)),
+    )
+    return _train(table, table.reshape(-1, 2), rows, order, rule, first_step, scratch, constant(2))
+
+
+@lean_kernel
+def _train(
+    table: Float32s,
+    pairs: Float32s,
+    rows: Examples,
+    order: NDArray[np.int64],
+    rule: Rule,
+    first_step: float,
+    scratch: _Scratch,
+    pair: Width,
+) -> float:
+    features, values, penalised, state, weights, slots, changes, slopes, totals = scratch
+    outputs, longest, is_lazy, l2 = table.shape[1], len(features), len(totals) > 0, Float(rule.l2)
     total, step, filled, batched, last = 0.0, 0, 0, 0, len(order) - 1
     for position in range(len(order)):
         row, soon = Index(order[position]), order[min(position + _IDS_AHEAD, last)]
@@ -154,25 +198,33 @@ def train_rows(table: Float32s, rows: Examples, order: NDArray[np.int64], rule: 
         if len(rows.bag_ids):
             _fetch_bag_ahead(table, rows, soon, order[min(position + _ROWS_AHEAD // 2, last)])
         count = _spell_out(rows, row, features, values)
+        # Whole vectors leave no remainder to be worked one number at a time. The surplus counts for nothing.
+        padded = Index(count + _LANES - 1 & -_LANES)
+        for place in range(_LANES):
+            features[Index(count + place)], values[Index(count + place)] = 0, 0
         terms = dual_terms(rule, first_step + step)
 
         for output in range(outputs):
             own, kept = Index(output * longest), Index(filled + output * count)
             for place in range(Index(1), Index(count * is_lazy)):
                 _catch_up(pairs, Index(features[place] * outputs + output), totals, step)
-            for place in range(Index(count)):
-                slots[kept + place] = slot = np.uint32(features[place] * outputs + output)
-                firsts[own + place], seconds[own + place] = pairs[slot, 0], pairs[slot, 1]
+            for place in range(padded):
+                slots[kept + place] = np.uint32(features[place] * np.uint32(outputs)) + np.uint32(output)
+            for start in range(Index(0), padded, Index(_LANES)):
+                for place in range(Index(_LANES)):  # a fixed count, which is unrolled
+                    set_scaled(
+                        state, _first(own + start + place), pairs, _first(slots[kept + start + place]), 1.0, pair
+                    )
             margin = Float(0)
             if rule.optimizer in (DUAL_ADAGRAD, FTRL):
-                for place in range(Index(count)):
+                for place in range(padded):
                     weights[own + place] = dual_weight(
-                        firsts[own + place], seconds[own + place], terms, penalised[place]
+                        state[_first(own + place)], state[_second(own + place)], terms, penalised[place]
                     )
                     margin += weights[own + place] * values[place]
             else:
-                for place in range(Index(count)):
-                    margin += firsts[own + place] * values[place]
+                for place in range(padded):
+                    margin += state[_first(own + place)] * values[place]
             slopes[output] = margin
 
         label = rows.labels[row]
@@ -184,7 +236,7 @@ def train_rows(table: Float32s, rows: Examples, order: NDArray[np.int64], rule: 
                 slopes[output] *= weight
         else:
             norm = Float(0)
-            for place in range(Index(count)):
+            for place in range(padded):
                 norm += values[place] * values[place]
             total += weight * margin_loss_and_slopes(rule, slopes, label, float(norm), weight)
 
@@ -192,39 +244,43 @@ def train_rows(table: Float32s, rows: Examples, order: NDArray[np.int64], rule: 
         for output in range(outputs):
             own, kept, slope = Index(output * longest), Index(filled), Float(slopes[output])
             if rule.optimizer == ADAGRAD:
-                for place in range(Index(-(-count // _LANES) * _LANES)):  # whole vectors; the surplus is never added
-                    gradient = slope * values[place] + decay * penalised[place] * firsts[own + place]
-                    first_changes[kept + place] = -rate * gradient / np.sqrt(seconds[own + place] + gradient * gradient)
-                    second_changes[kept + place] = gradient * gradient
+                for place in range(padded):
+                    gradient = slope * values[place] + decay * penalised[place] * state[_first(own + place)]
+                    changes[_first(kept + place)] = (
+                        -rate * gradient / np.sqrt(state[_second(own + place)] + gradient * gradient)
+                    )
+                    changes[_second(kept + place)] = gradient * gradient
             elif rule.optimizer == DUAL_ADAGRAD:
-                for place in range(Index(count)):
+                for place in range(padded):
                     gradient = slope * values[place] + decay * penalised[place] * weights[own + place]
-                    first_changes[kept + place], second_changes[kept + place] = gradient, gradient * gradient
+                    changes[_first(kept + place)], changes[_second(kept + place)] = gradient, gradient * gradient
             elif rule.optimizer == FTRL:
-                for place in range(Index(-(-count // _LANES) * _LANES)):
-                    gradient, squares = slope * values[place], seconds[own + place]
+                for place in range(padded):
+                    gradient, squares = slope * values[place], state[_second(own + place)]
                     growth = np.sqrt(squares + gradient * gradient) - np.sqrt(squares)
-                    first_changes[kept + place] = gradient - weights[own + place] * growth * terms[2]
-                    second_changes[kept + place] = gradient * gradient
+                    changes[_first(kept + place)] = gradient - weights[own + place] * growth * terms[2]
+                    changes[_second(kept + place)] = gradient * gradient
             else:
-                for place in range(Index(count)):
-                    first_changes[kept + place], second_changes[kept + place] = -rate * slope * values[place], 0
+                for place in range(padded):
+                    changes[_first(kept + place)], changes[_second(kept + place)] = -rate * slope * values[place], 0
             filled += count
 
         batched += 1
         if batched == rule.batch or position == last:
-            for place in range(Index(filled * (batched > 1))):
-                first_changes[place] /= batched
-                second_changes[place] /= batched
+            share = Float(1 / batched)
             for place in range(Index(filled)):
-                slot = slots[place]
-                pairs[slot, 0] += first_changes[place]
-                pairs[slot, 1] += second_changes[place]
+                add_scaled(pairs, _TWO * slots[place], changes, _TWO * place, share, pair)
             step, filled, batched = step + 1, 0, 0
     for place in range(outputs, len(pairs) * is_lazy):
         _catch_up(pairs, Index(place), totals, step)
         pairs[place, 1] = 0
     return total
+
+
+@kernel
+def move_towards(mean: Float32s, other: Float32s, share: Float) -> None:
+    for place in range(len(mean)):
+        mean[place] += share * (other[place] - mean[place])
 
 
 @kernel
@@ -250,15 +306,17 @@ def set_dual_weights(
                 table[feature, output, 0] = -total - np.sign(weight) * terms[0] * penalised
 
 
-@kernel
 def value_scales(ids: NDArray[np.int32], values: Float32s, size: int) -> Float32s:
     """For each id, the power of two that brings its values' root mean square to about 1, if it is larger."""
-    sums = np.zeros((size, 2))
+    sums = np.zeros((size, 2), Float)
+    _sum_squares(ids, values, sums)
+    return np.asarray(2 ** -np.round(np.log2((sums[:, 0] / sums[:, 1].clip(1)).clip(1)) / 2), Float)
+
+
+@kernel
+def _sum_squares(ids: NDArray[np.int32], values: Float32s, sums: Float32s) -> None:
+    """Only of values other than 1, which spares a visit to most ids."""
     for place in range(len(values)):
-        sums[Index(ids[place]), 0] += values[place] ** 2
-        sums[Index(ids[place]), 1] += 1
-    scales = np.ones(size, Float)
-    for index in range(size):
-        if sums[index, 0] > sums[index, 1]:
-            scales[index] = 2 ** -np.round(np.log2(sums[index, 0] / sums[index, 1]) / 2)
-    return scales
+        if values[place] != 1 and sums[Index(ids[place]), 1] < _MOST_VALUES_SCALED_BY:
+            sums[Index(ids[place]), 0] += values[place] ** 2
+            sums[Index(ids[place]), 1] += 1

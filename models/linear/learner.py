@@ -27,6 +27,7 @@ from trainshed.training.tabular import TabularLearner
 from trainshed.user_code import load_class, source_of
 
 _LEARNING_RATE = 0.05
+_DUAL_ADAGRAD_RATE = 0.3  # a small one would also hold every weight near zero
 _LEAST_ROUNDS = 20
 _SHARD_ROWS = 65_536
 _WEIGHTS_PER_SHARD_ROW = 8  # at most, so that copying and merging stay a small part of a round
@@ -106,7 +107,8 @@ class LinearLearner(TabularLearner):
         """Averaging divides a rare id's step by the shards, so these step further."""
         rows = self.training_rows
         if self._model.optimizer != "sgd":
-            return _LEARNING_RATE * math.sqrt(self._model.shards)
+            is_summing = self._model.optimizer == "adagrad" and self._model.is_dual
+            return (_DUAL_ADAGRAD_RATE if is_summing else _LEARNING_RATE) * math.sqrt(self._model.shards)
         length: float = 1 + 2 * rows.numbers.shape[1] + rows.ids.shape[1] + len(rows.bag_ids) / len(rows)
         return (0.5 if self._model.loss_for(self.target.task) == "logistic" else 0.1) / length
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.encoder import Encoder
 from trainshed.errors import InputError, suggestion
+from trainshed.models.linear.kernel import move_towards
 from trainshed.models.linear.layout import feature_names
 
 Float32s = NDArray[np.float32]
@@ -66,11 +67,9 @@ class Strategy:
         for model, count in zip(models, rows, strict=True):
             seen += count
             if merged is None:
-                merged = model
+                merged = np.ascontiguousarray(model)
             else:  # as a running mean, in which a weight that no shard touched stays exactly as it was
-                model -= merged
-                model *= np.float32(count / seen)
-                merged += model
+                move_towards(merged.reshape(-1), model.reshape(-1), np.float32(count / seen))
         assert merged is not None
         return merged
 

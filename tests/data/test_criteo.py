@@ -163,3 +163,16 @@ def test_mlperfs_layout_is_written_and_read_back(tmp_path, monkeypatch):
     (tmp_path / "out/val_data.bin").write_bytes(bytes(170))
     with pytest.raises(InputError, match="no multiple of 160 bytes"):
         prepared(tmp_path, format="mlperf", label="label", **files)
+
+
+def test_kaggles_unlabelled_file_is_read_with_empty_labels(tmp_path):
+    row = "\t".join(["", *map(str, range(12)), *["68fd1e64"] * 26])
+    table = (
+        selected(tmp_path, train=str(saved(tmp_path, f"{row}\r\n" * 3, "test.txt")), label="label", format="criteo")[0]
+        .parts()[0]
+        .table()
+    )
+    assert (
+        table.select(["label", "I1", "I2", "C26"]).to_pylist()
+        == [{"label": None, "I1": None, "I2": 0, "C26": "68fd1e64"}] * 3
+    )

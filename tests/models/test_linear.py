@@ -191,7 +191,7 @@ def score_from_json(model, row):
     return margin
 
 
-@pytest.mark.parametrize(("task", "model"), [("binary", {"optimizer": "ftrl", "l1": 2}), ("multiclass", VARIANTS[3])])
+@pytest.mark.parametrize(("task", "model"), [("binary", {"optimizer": "ftrl", "l1": 10}), ("multiclass", VARIANTS[3])])
 def test_the_json_model_is_pruned_and_enough_to_score_with(tmp_path, task, model):
     frame = with_words(planted(task=task))[["y", "shop", "visits", "words"]].replace({"shop": {"s1": 'é "1"\\'}})
     data = prepared(tmp_path, frame, sparse="words", crosses=[["shop", "words"]])

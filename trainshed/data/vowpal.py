@@ -27,6 +27,7 @@ from trainshed.data.vowpal_scanner import (
 )
 
 _UNNAMED = "default"
+_GROUPS = FIRST_NAMESPACE + MOST_NAMESPACES
 _CAUSES = {
     NO_BAR: f"no | before the features; {SKIP_ADVICE}",
     LONG_HEADER: f"more than a label, an importance and a tag before the |; {SKIP_ADVICE}",
@@ -44,16 +45,18 @@ class VowpalFile(ScannedFile):
         codes, runs, lines = np.empty(most, np.int32), np.empty(most, RUN), np.empty(most // 2, np.int64)
         while True:
             slots = np.zeros(min(self._slots, 4 << len(text).bit_length()), np.int32)
-            entries = np.empty(len(slots) // 2, ENTRY)
-            fault, line, skipped, rows, run_count, filled = scan(text, self._skips, slots, entries, codes, runs, lines)
+            entries, distinct = np.empty(len(slots) // 2, ENTRY), np.zeros(_GROUPS, np.int32)
+            fault, line, skipped, rows, run_count, filled = scan(
+                text, self._skips, slots, entries, distinct, codes, runs, lines
+            )
             if fault != CROWDED:
                 break
             self._slots = 4 * len(slots)
         if fault:
             raise LineError(line, _CAUSES[fault])
 
-        distinct = _by_group(entries[1:filled])
-        names = [name or _UNNAMED for name in _texts_of(text, distinct[NAMES]).to_pylist()]
+        spellings = _by_group(entries[1:filled])
+        names = [name or _UNNAMED for name in _texts_of(text, spellings[NAMES]).to_pylist()]
         if any(":" in name for name in names) and _SCALED.search(text.data):
             return self._scan(padded(_SCALED.sub(_with_scaled_values, text.data)))
         by_group = _by_group(runs[:run_count])
@@ -64,7 +67,7 @@ class VowpalFile(ScannedFile):
                 continue
             if group >= FIRST_NAMESPACE and (cause := _fault_in_name(name, names)):
                 raise LineError(int(lines[own["row"][0]]), cause)
-            texts, (offsets, found) = _texts_of(text, distinct[group]), gather(codes, own)
+            texts, (offsets, found) = _texts_of(text, spellings[group]), gather(codes, own)
             if group < FIRST_NAMESPACE:
                 columns.append(_header_column(texts, found, own["row"], rows, group))
             else:
@@ -88,7 +91,7 @@ def _texts_of(text: Bytes, entries: NDArray[np.void]) -> pa.Array:
 
 def _by_group(records: NDArray[np.void]) -> list[NDArray[np.void]]:
     groups = records["group"].astype(np.int16)
-    ends = np.bincount(groups, minlength=FIRST_NAMESPACE + MOST_NAMESPACES).cumsum()
+    ends = np.bincount(groups, minlength=_GROUPS).cumsum()
     return np.split(records.take(np.argsort(groups, kind="stable")), ends)
 
 

@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from trainshed.compiled import kernel
+from trainshed.compiled import inlined, kernel, lean_kernel
 
 # The groups that tokens belong to. Namespace n is group FIRST_NAMESPACE + n, and its name is token n of NAMES.
 LABEL, IMPORTANCE, TAG, NAMES, FIRST_NAMESPACE = range(5)
@@ -42,7 +42,7 @@ def _word(_: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, types.int64), emit
 
 
-@kernel
+@inlined
 def _token(text: Bytes, at: int) -> tuple[int, np.uint64]:
     """Where the token ends, at a space, a control character or a bar, and its hash."""
     digest, length = np.uint64(0), np.uint64(8)
@@ -59,18 +59,18 @@ def _token(text: Bytes, at: int) -> tuple[int, np.uint64]:
     return at, digest
 
 
-@kernel
+@lean_kernel
 def scan(
     text: Bytes,
     skips: bool,
     slots: Int32s,  # zeros, a power of two of them
     entries: NDArray[np.void],  # half as many: the distinct tokens, from the second on
+    distinct: Int32s,  # zeros: how many of those each group has
     codes: Int32s,  # each token's number among its group's distinct ones
     runs: NDArray[np.void],
     lines: NDArray[np.int64],  # each row's
 ) -> tuple[int, int, int, int, int, int]:
     """Returns the fault if any, the lines passed and skipped, and how many rows, runs and entries are filled."""
-    distinct = np.zeros(FIRST_NAMESPACE + MOST_NAMESPACES, np.int32)
     mask, shift = np.uint64(len(slots) - 1), np.uint64(64) - trailing_zeros(np.uint64(len(slots)))
     at = line = skipped = row = token = run = 0
     filled = 1

@@ -19,7 +19,9 @@ def loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> fl
         loss = max(margins[0], 0) + np.log(1 + odds) - label * margins[0]
         margins[0] = (1 if margins[0] > 0 else odds) / (1 + odds) - label
         return float(loss)
-    highest, total, own = margins.max(), 0.0, margins[int(label)]
+    highest, total, own = margins[0], 0.0, margins[int(label)]
+    for output in range(len(margins)):
+        highest = max(highest, margins[output])
     for output in range(len(margins)):
         margins[output] = np.exp(margins[output] - highest)
         total += margins[output]
