@@ -5,7 +5,18 @@ import sys
 
 from benchmarks.commands import peer_python
 
-OURS = ["overhead", "retrain", "replay", "gate", "preparation", "file_to_model", "inference", "linear"]
+OURS = [
+    "overhead",
+    "retrain",
+    "replay",
+    "gate",
+    "preparation",
+    "file_to_model",
+    "inference",
+    "linear",
+    "recommender",
+    "towers",
+]
 WITH_PEERS = ["steps", "tables"]
 
 for name in sys.argv[1:] or OURS + WITH_PEERS:

@@ -8,7 +8,7 @@ import torch
 from benchmarks.clicks import day_file
 from benchmarks.library import calls_per_second, prepared, stepper
 from trainshed.data.settings import DataSettings
-from trainshed.models.registry import FAMILIES
+from trainshed.models.registry import FAMILIES, TABULAR
 from trainshed.training.settings import GradientSettings, TrainSettings
 
 _SECONDS = 5
@@ -21,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = prepared(settings, Path(scratch))
         print("| Family | Batch | Precision | Examples/s |\n|---|---|---|---|")
-        for name, family in FAMILIES.items():
+        for name, family in ((name, FAMILIES[name]) for name in TABULAR):
             for batch_size in (2_048, 16_384) if issubclass(family, GradientSettings) else ():
                 for precision in ("fp32", "bf16") if has_gpu else ("fp32",):
                     learner = family(precision=precision).learner(data, TrainSettings(batch_size=batch_size))

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 from trainshed.data.settings import DataSettings, Task
 from trainshed.settings import Settings
@@ -11,7 +11,7 @@ from trainshed.training.settings import TrainSettings
 if TYPE_CHECKING:
     from trainshed.data.prepare import Prepared
     from trainshed.models.linear.explanation import Explainer
-    from trainshed.training.tabular import TabularLearner
+    from trainshed.training.learner import PipelineLearner
 
 
 class Family(Settings):
@@ -20,23 +20,28 @@ class Family(Settings):
     family: str
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()  # what its predictor imports beyond the encoder's needs
     SHAPE: ClassVar[tuple[str, ...]] = ()  # the settings that a warm start cannot change
+    TAKES_EVENTS: ClassVar[bool] = False  # of users and items, in place of a table
     CODE: ClassVar[tuple[str, ...]] = ()  # the settings that name a class of the user's own
 
-    def module(self, name: Literal["learner", "predictor"]) -> str:
+    def module(self, name: str) -> str:
         return f"{type(self).__module__.rpartition('.')[0]}.{name}"
 
     def preload(self) -> None:
         """Import what a run will need, for a caller that has time to spare."""
         import_module(self.module("learner"))
 
-    def learner(self, data: "Prepared", settings: TrainSettings) -> "TabularLearner":
-        learner: TabularLearner = import_module(self.module("learner")).make_learner(data, settings, self)
+    def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":
+        learner: PipelineLearner = import_module(self.module("learner")).make_learner(data, settings, self)
         return learner
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
         """Raise ValueError for a setting that the family cannot honour."""
         if data.sparse or data.format == "vw":
             raise ValueError(f"model.family: {self.family} takes no named values, as in data.sparse or vw; use linear")
+
+    def usual_metric(self) -> str | None:
+        """None leaves it to the task."""
+        return None
 
     def check_task(self, task: Task) -> None:
         """Raise InputError if the family, as it is set up, cannot learn the label."""

@@ -4,5 +4,12 @@ from trainshed.models.dcn.settings import DcnSettings
 from trainshed.models.dlrm.settings import DlrmSettings
 from trainshed.models.family import Family
 from trainshed.models.linear.settings import LinearSettings
+from trainshed.models.recommender.settings import RecommenderSettings
 
-FAMILIES: dict[str, type[Family]] = {"linear": LinearSettings, "dlrm": DlrmSettings, "dcn": DcnSettings}
+FAMILIES: dict[str, type[Family]] = {
+    "linear": LinearSettings,
+    "dlrm": DlrmSettings,
+    "dcn": DcnSettings,
+    "recommender": RecommenderSettings,
+}
+TABULAR = [name for name, family in FAMILIES.items() if not family.TAKES_EVENTS]

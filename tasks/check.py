@@ -35,7 +35,7 @@ from trainshed.training.screening import (
 log = logging.getLogger(__name__)
 
 _MOST_ROWS = 50_000
-_OTHER_QUESTION = {"data.label", "data.task"}
+_OTHER_QUESTION = {"data.label", "data.task", "data.user", "data.item"}
 
 
 @stage
@@ -54,12 +54,13 @@ def check(intake: Intake) -> Intake:
     if arrivals and len(rows := Rows.joined([arrival.rows for arrival in arrivals])):
         scores = np.concatenate([screen.for_every_class(arrival.scores) for arrival in arrivals])
         task = champion.features.target.task
-        intake.champion_on_new_rows = evaluate(task, scores, rows.labels, rows.weights.astype(np.float64))
+        if champion.features.target.column:
+            intake.champion_on_new_rows = evaluate(task, scores, rows.labels, rows.weights.astype(np.float64))
+            log.info("The champion on the new rows: %s", describe(intake.champion_on_new_rows))
         changes = screen.changes(rows)
         # A new day always differs in its weekday.
         calendar = {feature.name for feature in champion.features.calendar}
         intake.drift = {name: change for name, change in changes.items() if name not in calendar}
-        log.info("The champion on the new rows: %s", describe(intake.champion_on_new_rows))
         if drifted := [name for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT]:
             log.info("Drifted since the champion: %s", listing(drifted))
     return intake

@@ -4,37 +4,42 @@ import tempfile
 import time
 from pathlib import Path
 
-from trainshed.storage import publishing
+from trainshed.storage import PARTIAL, publishing
 from trainshed.tasks.job import Job
 from trainshed.tasks.stage import stage
 from trainshed.tracking.exported import DATA_FOLDER, Origin
 from trainshed.tracking.packaging import save_model
 from trainshed.training.checkpoints import Position, read_state
 from trainshed.training.comparison import skill
+from trainshed.training.learner import PipelineLearner
 
 _EXAMPLE_ROWS = 3
+
+# The learner that has just trained, by its job's token, which spares the export building it again.
+at_hand: dict[str, PipelineLearner] = {}
 
 
 @stage
 def export(job: Job, position: Position) -> Path:
+    learner, checkpoint = at_hand.pop(job.token, None), job.checkpoints.best(position)
     if job.model_folder.exists():
         return job.model_folder
-    recipe, data, champion = job.recipe, job.data, job.intake.champion
-    checkpoint = job.checkpoints.best(position)
-    learner = recipe.model.learner(data, recipe.train)
-    learner.restore(read_state(checkpoint))
-    origin = Origin(
-        recipe=recipe,
-        checkpoint=checkpoint.name,
-        rebuilt_at=champion.origin.rebuilt_at if job.is_warm and champion else time.time(),
-        skill=skill(job.test_scores(), data.rows("test").labels),
-    )
-    part, rows = data.raw_test_rows(job.selection, _EXAMPLE_ROWS)[1][0]
-    with tempfile.TemporaryDirectory(dir=job.folder) as scratch, publishing(job.model_folder) as draft:
+    if learner is None:
+        learner = job.recipe.model.learner(job.data, job.recipe.train)
+        learner.restore(read_state(checkpoint))
+    with publishing(job.model_folder) as draft:
+        write_model(job, learner, checkpoint.name, skill(job.test_scores(), job.data.rows("test").labels), draft)
+    return job.model_folder
+
+
+def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: float, folder: Path) -> None:
+    champion = job.intake.champion
+    rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else time.time()
+    part, rows = job.data.raw_test_rows(job.selection, _EXAMPLE_ROWS)[1][0]
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         contents = Path(scratch) / Path(DATA_FOLDER).name
         contents.mkdir()
         learner.export(contents)
-        origin.write(contents)
+        Origin(recipe=job.recipe, checkpoint=checkpoint, rebuilt_at=rebuilt_at, skill=its_skill).write(contents)
         job.selection.lineage().write(contents)
-        save_model(contents, recipe.model, part.table(rows), draft)
-    return job.model_folder
+        save_model(contents, job.recipe.model, part.table(rows), folder)

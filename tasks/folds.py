@@ -15,6 +15,7 @@ from trainshed.data.prepare import Prepared, prepare
 from trainshed.data.selection import Fold, Selection, select
 from trainshed.errors import InputError
 from trainshed.home import Home
+from trainshed.parallel import limited_to
 from trainshed.recipe.schema import Recipe
 from trainshed.result import FoldsResult
 from trainshed.storage import Document, Record, fingerprint, publishing, remove
@@ -52,6 +53,8 @@ class FoldFigures(Document):
 @stage
 def plan_folds(intake: Intake, folds: int) -> Plan:
     recipe = intake.listing.recipe
+    if recipe.model.TAKES_EVENTS or recipe.train.start_from or recipe.train.snapshots:
+        raise InputError("crossvalidate is for the families that take a table, without train.start_from or snapshots")
     if not (sources := [source for source in intake.sources if source.side == "train"]):
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
     if recipe.data.time:
@@ -77,8 +80,9 @@ def train_fold(plan: Plan, index: int) -> None:
     fold = Fold(index=index, count=plan.folds, id=recipe.data.id, valid_share=recipe.data.split.valid)
     selection = plan.selection.model_copy(update={"fold": fold})
     data = prepare(selection, recipe.data, scratch)
-    learner = recipe.model.learner(data, recipe.train)
-    fit(learner, recipe.train, Checkpoints(scratch / "checkpoints"), lambda figures, update: None)
+    with limited_to(recipe.train.threads):
+        learner = recipe.model.learner(data, recipe.train)
+        fit(learner, recipe.train, Checkpoints(scratch / "checkpoints"), lambda figures, update: None)
     scores, test = learner.scores("test"), data.rows("test")
     metrics = evaluate(learner.target.task, scores, test.labels, test.weights.astype(np.float64))
     log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))

@@ -31,12 +31,12 @@ def ingest(listing: Listing) -> Intake:
         elif (twin := files.setdefault((file.digest, file.side), file)) is not file:
             log.warning("Leaving out %s, a copy of %s", file.path, twin.path)
 
-    cache, reading = Home.current().cache("ingested"), recipe.data.reading
-    unparsed = sum(not cache_folder(file, reading, cache).exists() for file in files.values())
+    cache, reading_for = Home.current().cache("ingested"), recipe.data.reading_for
+    unparsed = sum(not cache_folder(file, reading_for(file.side), cache).exists() for file in files.values())
     log.info("Parsing %d of %d files", unparsed, len(files))
     pool = ThreadPoolExecutor(cores())
     try:
-        parsings = [pool.submit(ingest_file, file, reading, cache) for file in files.values()]
+        parsings = [pool.submit(ingest_file, file, reading_for(file.side), cache) for file in files.values()]
         recipe.model.preload()  # seconds of work for a core that one file leaves idle
         for parsing in parsings:
             try:

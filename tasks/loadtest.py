@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.data.encoder import Encoder
-from trainshed.data.files import identify
+from trainshed.data.files import SIDES, identify
 from trainshed.data.ingest import ingest, ingest_all
 from trainshed.data.rows import Rows
 from trainshed.errors import InputError
@@ -75,7 +75,9 @@ def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
         reading = load_reading(model.features.reading, path, [])
         sources = [ingest(identify(path, "test", home.cache("digests")), reading, home.cache("ingested"))]
     else:
-        sources = ingest_all(model.origin.recipe.data, home.cache("ingested"))
+        sources = [
+            found for found in ingest_all(model.origin.recipe.data, home.cache("ingested")) if found.side in SIDES
+        ]
     blocks: list[Rows] = []
     for part in (part for source in sources for part in source.parts()):
         chosen = None if settings.dataset_path else np.flatnonzero(model.lineage.untouched(part.source, part.span))

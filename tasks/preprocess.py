@@ -7,6 +7,7 @@ import uuid
 from prefect.runtime import flow_run
 
 from trainshed.data.cells import Cells
+from trainshed.data.events import KINDS, Entities
 from trainshed.data.lineage import TEST
 from trainshed.data.prepare import Prepared, new_classes, prepare
 from trainshed.data.selection import Selection
@@ -18,7 +19,9 @@ from trainshed.storage import remove
 from trainshed.tasks.conclude import Skip, note_set_aside
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.job import Job
+from trainshed.tasks.snapshots import open_snapshot
 from trainshed.tasks.stage import stage
+from trainshed.tracking.exported import ExportedModel
 from trainshed.training.metrics import choose_metric
 
 log = logging.getLogger(__name__)
@@ -53,7 +56,11 @@ def _plan(intake: Intake) -> Job | Skip:
     parent = champion if why_afresh is None else None
     if parent:
         selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
-    data = prepare(selection, recipe.data, Home.current().cache("prepared"), parent.data if parent else None)
+    start = f"from version {intake.listing.standing.champion}" if parent else f"from scratch{why_afresh}"
+    if snapshot := None if parent else _snapshot(recipe):
+        start = f"from {snapshot.folder}{why_afresh}"
+    beginning = parent or snapshot
+    data = prepare(selection, recipe.data, Home.current().cache("prepared"), beginning.data if beginning else None)
     _check_recipe_suits(recipe, data, selection)
     return Job(
         token=uuid.uuid4().hex,
@@ -61,9 +68,18 @@ def _plan(intake: Intake) -> Job | Skip:
         selection=selection,
         prepared=data.folder,
         is_warm=parent is not None,
-        start=f"from version {intake.listing.standing.champion}" if parent else f"from scratch{why_afresh}",
+        start=start,
         flow_run_id=flow_run.id,
     )
+
+
+def _snapshot(recipe: Recipe) -> ExportedModel | None:
+    if not recipe.train.start_from:
+        return None
+    before = (model := open_snapshot(recipe.train.start_from)).origin.recipe
+    if changes := recipe.feature_changes(before) + recipe.shape_changes(before):
+        raise InputError(f"train.start_from: {model.folder} was trained with another {listing(changes)}")
+    return model
 
 
 def _too_little_is_new(intake: Intake, selection: Selection) -> str | None:
@@ -106,8 +122,8 @@ def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:
     """Faults that would otherwise show only after training."""
-    task = data.encoder.features.target.task
-    recipe.model.check_task(task)
+    recipe.model.check_task(data.encoder.features.target.task)
+    task = data.encoder.features.goal
     choose_metric(task, recipe.train.early_stopping.metric)
     for name in recipe.gate.floors:
         choose_metric(task, name, "gate.floors")
@@ -121,10 +137,18 @@ def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) ->
 def _log_data(job: Job) -> None:
     contents, features = job.data.contents, job.data.encoder.features
     sizes = ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items())
-    log.info("Rows: %s; task: %s", sizes, features.target.task)
+    log.info("Rows: %s; task: %s", sizes, features.goal)
     for role, columns in features.roles.items():
         if columns:
             log.info("%s: %s", role.replace("_", "-").capitalize(), listing(columns, 40))
+    for kind in KINDS if features.has_events else []:
+        entities = Entities.read(job.prepared / kind)
+        roles = [
+            f"{column} ({role.replace('_', '-')})"
+            for role, columns in entities.encoder.features.roles.items()
+            for column in columns
+        ]
+        log.info("%s %s, described by %s", f"{len(entities) - 1:,}", kind, listing(roles) or "their events alone")
     if features.exact:
         log.info("Also read as ids: %s", listing(features.exact))
     if features.left_out:

@@ -36,8 +36,9 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     figures = {f"test_{name}": value for name, value in judgement.test_metrics.items()}
     # MLflow's summary shows a metric's last value, which early stopping has passed over.
     figures |= {f"best_valid_{name}": value for name, value in position.best_metrics.items()}
+    figures |= {f"popularity_test_{name}": value for name, value in judgement.popularity.items()}
     for rival, comparison in (("constant", verdict.constant), ("champion", verdict.champion)):
-        if comparison:
+        if comparison and (rival == "champion" or verdict.metric not in judgement.popularity):
             figures[f"{rival}_test_{verdict.metric}"] = comparison.theirs
     if verdict.latency_ms is not None:
         figures["latency_ms"] = verdict.latency_ms
@@ -68,16 +69,19 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
 def _write_files(job: Job, folder: Path, text: str) -> None:
     test, target = job.data.rows("test"), job.data.encoder.features.target
     shown = slice(None, None, -(-len(test) // _MOST_PLOTTED_ROWS))
-    plot_test(
-        folder / "plots",
-        target,
-        job.test_scores()[shown],
-        test.labels[shown],
-        test.weights[shown].astype(np.float64),
-    )
+    if target.column:
+        plot_test(
+            folder / "plots",
+            target,
+            job.test_scores()[shown],
+            test.labels[shown],
+            test.weights[shown].astype(np.float64),
+        )
     if job.intake.drift:
         plot_drift(folder / "plots", {name: change.drift for name, change in job.intake.drift.items()}, NOTABLE_DRIFT)
-    files = [source.model_dump(include={"path", "side", "digest"}) for source in job.selection.sources]
+    files = [
+        source.model_dump(include={"path", "side", "digest"}) for source in job.selection.sources + job.selection.tables
+    ]
     recipe = job.recipe.model_dump(mode="json", exclude_none=True)
     (folder / "data-files.json").write_text(json.dumps(files, indent=1))
     (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
@@ -97,21 +101,22 @@ def _figure(value: float, sign: str = "") -> str:
 
 
 def _gate(verdict: Verdict) -> str:
-    rivals = {"A constant": verdict.constant, "The champion": verdict.champion}
+    rivals = {verdict.baseline.capitalize(): verdict.constant, "The champion": verdict.champion}
     rivals |= {f"The champion where {name}": comparison for name, comparison in verdict.slices.items()}
     rows = [
         [name, _figure(comparison.ours), _figure(comparison.theirs), _figure(comparison.gain, "+")]
         for name, comparison in rivals.items()
         if comparison
     ]
-    return f"### Gate: {verdict.metric} on {verdict.rows:,} test rows\n\n" + table(
+    return f"### Gate: {verdict.metric} on {verdict.rows:,} test {verdict.units}\n\n" + table(
         ["Against", "Ours", "Theirs", "Gain"], rows
     )
 
 
 def _metrics(position: Position, judgement: Judgement) -> str:
     rows = [
-        [name, _figure(position.best_metrics[name]), _figure(value)] for name, value in judgement.test_metrics.items()
+        [name, _figure(position.best_metrics.get(name, math.nan)), _figure(value)]
+        for name, value in judgement.test_metrics.items()
     ]
     return f"### Metrics at update {position.best_updates:,} of {position.updates:,}\n\n" + table(
         ["Metric", "Validation", "Test"], rows

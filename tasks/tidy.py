@@ -53,7 +53,7 @@ def _jobs(folder: Path) -> list[Job]:
 
 def _entries(job: Job) -> set[str]:
     downloaded = job.intake.champion_folder.name if job.intake.champion_folder else ""
-    parsed = {source.folder.name for source in job.selection.sources}
+    parsed = {source.folder.name for source in job.selection.sources + job.selection.tables}
     return {job.prepared.name, downloaded, *parsed, *(file.ingested for file in job.selection.lineage().files)}
 
 

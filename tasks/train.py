@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from prefect.runtime import flow_run
 
+from trainshed.parallel import limited_to
 from trainshed.storage import publishing
+from trainshed.tasks.export import at_hand
 from trainshed.tasks.job import Job
+from trainshed.tasks.snapshots import milestones, open_snapshot, snapshot_state
 from trainshed.tasks.stage import prefect_tags, stage
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
@@ -27,7 +30,7 @@ def start_run(job: Job) -> Run:
     features = job.data.encoder.features
     facts: dict[str, Any] = {
         "start": job.start,
-        "task": features.target.task,
+        "task": features.goal,
         "roles": features.roles,
         "rows": {side: len(rows) for side, rows in job.data.contents.sides.items()},
         "vocabulary": len(job.data.encoder.vocabulary),
@@ -40,25 +43,25 @@ def start_run(job: Job) -> Run:
 @stage
 def train(job: Job, run: Run) -> Position:
     recipe = job.recipe
-    learner = recipe.model.learner(job.data, recipe.train)
+    recipe.model.preload()
     journal = Journal(run, job.folder)
     journal.record({f"champion_new_{name}": value for name, value in job.intake.champion_on_new_rows.items()}, 0)
-    with Courier(run, journal, job.checkpoints):
-        position = fit(
-            learner,
-            recipe.train,
-            job.checkpoints,
-            journal.record,
-            partial(_parents_state, job) if job.is_warm else None,
-        )
+    parent = partial(_parents_state, job) if job.is_warm or recipe.train.start_from else None
+    with limited_to(recipe.train.threads), Courier(run, journal, job.checkpoints):
+        learner = recipe.model.learner(job.data, recipe.train)
+        position = fit(learner, recipe.train, job.checkpoints, journal.record, parent, milestones(job, learner))
         if not job.test_scores_file.exists():
             with publishing(job.test_scores_file) as draft:
                 np.save(draft, learner.scores("test"))
+    at_hand.clear()
+    at_hand[job.token] = learner
     return position
 
 
 def _parents_state(job: Job) -> State:
     """From its best checkpoint, which has the optimizer's state as well as the exported weights."""
+    if not job.is_warm:
+        return snapshot_state(open_snapshot(str(job.recipe.train.start_from)))
     assert job.intake.champion
     version = get_version(job.recipe.name, job.intake.listing.standing.require_champion())
     return read_state(

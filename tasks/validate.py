@@ -1,6 +1,7 @@
 """Reload the export, hold its answers to the trainer's, and put it before the gate."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,9 @@ from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.packaging import check_answers, plain_frame, predict_through_mlflow
 from trainshed.training.checkpoints import Position
 from trainshed.training.gate import Evidence, Verdict, judge
-from trainshed.training.metrics import choose_metric, evaluate
+from trainshed.training.metrics import Metric, choose_metric, evaluate
 from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
-from trainshed.training.settings import LatencyBound
+from trainshed.training.settings import TASK_METRICS, LatencyBound
 
 _GATE_ROWS = 100_000
 _CHECKED_ROWS = 5_000
@@ -35,6 +36,7 @@ _TIMED_REQUESTS = 300
 class Judgement(Record):
     test_metrics: dict[str, float]
     verdict: Verdict
+    popularity: dict[str, float] = {}  # a recommender's baseline on the same users
 
 
 @stage
@@ -56,13 +58,45 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     )
     if recipe.gate.latency:
         evidence.latency_ms = _latency_ms(model, pieces[0], recipe.gate.latency)
-    if champion := job.intake.champion:
+    metric, champion = choose_metric(data.encoder.features.goal, recipe.metric), job.intake.champion
+    if champion and metric.name in TASK_METRICS[target.task]:
         evidence.champion, evidence.champion_fault = _champions_scores(champion, pieces, target)
-    verdict = judge(evidence, choose_metric(target.task, recipe.train.early_stopping.metric), recipe.gate)
+    figures = evaluate(target.task, scores, test.labels, weights) if target.column else {}
+    if model.features.has_events:
+        return _judge_by_user(job, model, evidence, metric, figures, chosen)
+    verdict = judge(evidence, metric, recipe.gate)
     if job.is_warm and position.best_updates == 0:
         verdict.passed = False
         verdict.reason = "no update beat the champion on the validation rows; the new rows train again in the next run"
-    return Judgement(test_metrics=evaluate(target.task, scores, test.labels, weights), verdict=verdict)
+    return Judgement(test_metrics=figures, verdict=verdict)
+
+
+def _judge_by_user(
+    job: Job, model: ExportedModel, by_row: Evidence, metric: Metric, figures: dict[str, float], rows: NDArray[np.int64]
+) -> Judgement:
+    from trainshed.tasks.user_evidence import RankingTest, by_user  # loads torch
+
+    test, champion = RankingTest(job), job.intake.champion
+    ours, popularity = test.of_model(model), test.of_popularity()
+    by_row.figures = figures = _means(ours) | figures
+    if metric.name in ours:
+        ones = np.ones(len(ours[metric.name]))
+        evidence = replace(
+            by_row, labels=ones, weights=ones, challenger=ours[metric.name], constant=popularity[metric.name]
+        )
+        evidence.units, evidence.baseline = "users", "popularity"
+        if champion and champion.features.has_events:
+            evidence.champion = test.of_champion(champion, metric)
+        elif champion:
+            evidence.champion_fault = "the champion is no recommender"
+    else:
+        evidence, metric = by_user(by_row, metric, test.row_users[rows])
+    verdict = judge(evidence, metric, job.recipe.gate)
+    return Judgement(test_metrics=figures, verdict=verdict, popularity=_means(popularity))
+
+
+def _means(by_user: dict[str, Floats]) -> dict[str, float]:
+    return {name: float(values.mean()) if len(values) else np.nan for name, values in by_user.items()}
 
 
 def _check_export(job: Job, model: ExportedModel, scores: Floats) -> None:
@@ -82,6 +116,8 @@ def _latency_ms(model: ExportedModel, piece: Piece, bound: LatencyBound) -> floa
     """From raw rows to predictions, in this process: what `serve` does for a request."""
     part, rows = piece
     frame = plain_frame(part.table(rows[:_CHECKED_ROWS]), model.features)
+    if model.features.has_events:  # the request that matters is for a user's top ten
+        frame = frame[model.features.categorical[:1]]
     records: list[Any] = frame.to_dict("records")
     random = np.random.default_rng(0)
 

@@ -13,7 +13,7 @@ import yaml
 from mlflow import MlflowClient
 
 import trainshed
-from tests.support import planted, saved
+from tests.support import example_for, saved
 from trainshed.home import Home
 
 COMMAND = [sys.executable, "-m", "trainshed"]
@@ -35,9 +35,16 @@ class Project:
         self.write_recipe()
 
     def write_recipe(self, family="linear", data=None, **sections):
+        self.family = family
         recipe = {
             "name": self.name,
-            "data": {"train": "data/*.csv", "label": "y", "time": "at", **(data or {})},
+            "data": {
+                "train": "data/*.csv",
+                "label": "y",
+                "time": "at",
+                **example_for(family, rows=1)[1],
+                **(data or {}),
+            },
             "model": {"family": family},
             "train": {"epochs": 4},
             "retrain": {"quiet_period": "0 seconds"},
@@ -49,7 +56,11 @@ class Project:
         self.recipe.write_text(yaml.safe_dump(recipe))
 
     def add_day(self, day, rows=None, **options):
-        return saved(self.folder, planted(day=day, **options) if rows is None else rows, f"data/day-{day:02}.csv")
+        return saved(
+            self.folder,
+            example_for(self.family, day=day, **options)[0] if rows is None else rows,
+            f"data/day-{day:02}.csv",
+        )
 
     def train(self, *overrides):
         return trainshed.train(self.recipe, overrides)

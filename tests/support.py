@@ -41,6 +41,25 @@ def planted(rows=3000, seed=0, task="binary", day=0, shops=range(20)):
     )
 
 
+EVENTS = {"user": "user", "item": "item"}
+
+
+def planted_events(rows=6000, seed=0, day=0, users=range(300), items=range(120)):
+    """One day's ratings. Users mostly meet items of their own group of four, and like those with small numbers."""
+    random = np.random.default_rng([seed, day])
+    user, item = random.choice(list(users), rows), random.choice(list(items), rows)
+    item = np.where(random.random(rows) < 0.85, item - item % 4 + user % 4, item)
+    liking = 4.2 - item % 40 / 20 + 0.5 * (user % 3 - 1) + random.normal(0, 0.4, rows)
+    seconds = day * 86_400 + np.sort(random.integers(86_400, size=rows))
+    frame = {"y": liking.round().clip(1, 5).astype(int), "user": [f"u{number}" for number in user], "item": item}
+    return pd.DataFrame(frame).assign(at=(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")).astype(str))
+
+
+def example_for(family, **options):
+    """Rows that suit the family, and the data settings that they need."""
+    return (planted_events(**options), EVENTS) if FAMILIES[family].TAKES_EVENTS else (planted(**options), {})
+
+
 def saved(folder, content, name="data.csv"):
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)

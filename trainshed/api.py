@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from trainshed.data.files import list_files, output_format
+from trainshed.data.files import expand, list_files, output_format
 from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.loadgen.settings import load_settings
@@ -67,31 +67,39 @@ def crossvalidate(
 
 
 def predict(
-    model: str | Path, rows: "pd.DataFrame | str | Path", overrides: Overrides = (), *, explain: int = 0
+    model: str | Path,
+    rows: "pd.DataFrame | str | Path",
+    overrides: Overrides = (),
+    *,
+    explain: int = 0,
+    top: int | None = None,
 ) -> "pd.DataFrame":
     """One prediction for each row, in order. `model` is a name (its champion), an MLflow URI or a folder.
 
     `overrides`, such as `data.encoding=cp1252`, say how to read a file. For a linear model, `explain` adds so many
-    of each row's largest contributions.
+    of each row's largest contributions. Given users without items, a recommender returns its `top` ten for each.
     """
     import pandas as pd
 
     from trainshed.scoring import open_model
 
     if not isinstance(rows, pd.DataFrame):
-        return pd.concat(predict_blocks(model, Path(rows), overrides, explain), ignore_index=True)
+        return pd.concat(predict_blocks(model, [str(rows)], overrides, explain, top), ignore_index=True)
     if overrides:
         raise InputError("overrides say how to read a file, and do not apply to a DataFrame")
-    return open_model(model).predict(rows, explain)
+    return open_model(model).predict(rows, explain, top)
 
 
 def predict_blocks(
-    model: str | Path, file: Path, overrides: Overrides = (), explain: int = 0
+    model: str | Path, patterns: list[str], overrides: Overrides = (), explain: int = 0, top: int | None = None
 ) -> "Iterator[pd.DataFrame]":
+    """For files, folders or globs."""
     from trainshed.scoring import open_model, score_file
 
     opened = open_model(model)
-    return score_file(opened, file, load_reading(opened.features.reading, file, _as_list(overrides)), explain)
+    files = [file for pattern in patterns for file in expand(pattern) or [Path(pattern)]]
+    readings = [load_reading(opened.features.reading, file, _as_list(overrides)) for file in files]
+    return (block for found in zip(files, readings, strict=True) for block in score_file(opened, *found, explain, top))
 
 
 def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str | Path | None = None) -> Path:

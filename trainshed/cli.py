@@ -28,7 +28,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[[Arguments], None], **positionals: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        added = commands.add_parser(run.__name__.rstrip("_"), help=run.__doc__, description=run.__doc__)
         added.set_defaults(run=run)
         for name, help_text in positionals.items():
             if name == "overrides":
@@ -54,12 +54,10 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added.add_argument("-o", "--output", help="the recipe to write; by default named after the data")
     with_json(command(train, recipe="a YAML file", overrides=settings))
     with_json(command(retrain, recipe="a YAML file", overrides=settings))
-    added = command(
-        predict,
-        model="a name (its champion), an MLflow URI or a folder",
-        input="a data file",
-        overrides="how to read it, such as data.encoding=cp1252",
-    )
+    added = command(predict, model="a name (its champion), an MLflow URI, a folder, or a recipe with a predict section")
+    added.add_argument("input", nargs="?", metavar="INPUT", help="a data file, folder or quoted glob")
+    added.add_argument("overrides", nargs="*", metavar="key=value", help="how to read it, such as data.encoding=cp1252")
+    added.add_argument("--top", type=int, metavar="K", help="recommender: items for each user (10)")
     added.add_argument(
         "-o", "--output", type=Path, help=".csv, .tsv, .jsonl or .parquet; by default CSV on standard output"
     )
@@ -94,6 +92,11 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added = with_json(command(loadtest, model="a name (its champion), an MLflow URI or a folder"))
     if "loadtest" in argv[:1]:
         _add_loadtest_flags(added)
+    added = command(import_)
+    added.add_argument("system", choices=["paddlerec"])
+    added.add_argument("file", metavar="FILE", help="its config")
+    added.add_argument("overrides", nargs="*", metavar="key=value", help="settings to change in the recipe")
+    added.add_argument("--model", choices=["recall", "rank", "both"], default="rank", help="default: %(default)s")
     added = command(convert, recipe="a YAML file for Criteo's columns", overrides=settings)
     added.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new folder")
     return parser
@@ -145,14 +148,31 @@ def retrain(arguments: Arguments) -> None:
 def predict(arguments: Arguments) -> None:
     """score a file"""
     from trainshed import api
+    from trainshed.data.files import expand
     from trainshed.data.writers import write_rows
+    from trainshed.recipe.loading import load_recipe
 
-    if arguments.output and arguments.output.resolve() == Path(arguments.input).resolve():
-        raise InputError(f"{arguments.output} is the input; name another output file")
-    blocks = api.predict_blocks(arguments.model, Path(arguments.input), arguments.overrides, arguments.explain)
-    rows = write_rows(blocks, arguments.output)
-    if arguments.output:
-        print(f"Wrote {rows:,} predictions to {arguments.output}")
+    model, inputs, output = arguments.model, [arguments.input], arguments.output
+    if arguments.input is None:
+        recipe = load_recipe(model) if Path(model).is_file() else None
+        if not (recipe and recipe.predict):
+            raise InputError("name the file to score, or a recipe with a predict section")
+        model, inputs = recipe.predict.model or recipe.name, recipe.predict.input
+        output = output or (recipe.predict.output and Path(recipe.predict.output))
+    if output and output.resolve() in {file.resolve() for pattern in inputs for file in expand(pattern)}:
+        raise InputError(f"{output} is the input; name another output file")
+    blocks = api.predict_blocks(model, inputs, arguments.overrides, arguments.explain, arguments.top)
+    rows = write_rows(blocks, output or None)
+    if output:
+        print(f"Wrote {rows:,} predictions to {output}")
+
+
+def import_(arguments: Arguments) -> None:
+    """print a recipe for another system's config"""
+    from trainshed.recipe.paddlerec import import_paddlerec
+
+    stage = None if arguments.model == "both" else arguments.model
+    print(import_paddlerec(Path(arguments.file), stage, arguments.overrides), end="")
 
 
 def crossvalidate(arguments: Arguments) -> None:
@@ -275,6 +295,8 @@ def _parse(argv: list[str]) -> Arguments:
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest and getattr(arguments, "input", "") is None:
+        arguments.input = rest.pop(0)
     if rest:  # argparse stops collecting them at the first option
         arguments.overrides += rest
     return arguments

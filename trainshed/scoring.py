@@ -25,7 +25,9 @@ def open_model(reference: str | Path) -> ExportedModel:
     return ExportedModel(fetch_model(str(reference)))
 
 
-def score_file(model: ExportedModel, path: Path, reading: ReadSettings, explain: int = 0) -> Iterator[pd.DataFrame]:
+def score_file(
+    model: ExportedModel, path: Path, reading: ReadSettings, explain: int = 0, top: int | None = None
+) -> Iterator[pd.DataFrame]:
     """One block of predictions after another, a row for each of the file's, in bounded memory."""
     model.check_explain(explain)
     try:
@@ -37,12 +39,18 @@ def score_file(model: ExportedModel, path: Path, reading: ReadSettings, explain:
     with tempfile.TemporaryDirectory() as scratch:
         parts = ingest(file, reading.model_copy(update={"bad_rows": "fail"}), Path(scratch)).parts()
 
+        if reading.format == "slots" and parts:
+            needed = model.features.columns[:1] if model.features.has_events else model.features.columns
+            for column in set(needed) - set(parts[0].manifest.columns):
+                raise FileError(str(path), f"the slot of {column!r} never occurs")
+
         def score(part: Part) -> pd.DataFrame:
             table = part.table()
             with part.blamed():
                 return model.predict(
                     with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table,
                     explain,
+                    top,
                 )
 
         yield from map(score, parts)

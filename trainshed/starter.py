@@ -15,7 +15,7 @@ from trainshed.data.prepare import infer_features
 from trainshed.data.selection import select
 from trainshed.data.settings import is_vowpal_name
 from trainshed.errors import InputError
-from trainshed.models.registry import FAMILIES
+from trainshed.models.registry import TABULAR
 from trainshed.recipe.loading import make_recipe
 from trainshed.storage import publishing
 
@@ -26,7 +26,8 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     named = next(part for part in reversed(Path(data).absolute().parts) if re.match(r"[^*?.\[]", part))
     name = re.sub(r"[^A-Za-z0-9]+", "-", re.split(r"[*?.\[]", named)[0]).strip("-").lower()[:100] or "model"
     is_sparse = is_vowpal_name(data) or any(word.startswith(("data.sparse=", "data.format=vw")) for word in overrides)
-    family = "linear" if is_sparse else "dlrm"
+    has_events = any(word.startswith(("data.user=", "data.format=movielens")) for word in overrides)
+    family = "recommender" if has_events else "linear" if is_sparse else "dlrm"
     fields = {"name": name, "data": {"train": data, "label": label}, "model": {"family": family}}
     recipe = make_recipe(fields, overrides, Path.cwd(), {(): "init"})
     output = output or Path(f"{recipe.name}.yaml")
@@ -41,7 +42,11 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     for side in ("train", "valid", "test"):
         if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(side, [])]:
             section[side] = paths[0] if len(paths) == 1 else paths
-    roles = {"dates" if role == "date" else role: columns for role, columns in features.roles.items() if columns}
+    roles = {
+        "dates" if role == "date" else role: columns
+        for role, columns in features.roles.items()
+        if columns and not has_events
+    }
     section |= {"task": features.target.task, **roles}
     if ignored := [*section.get("ignore", []), *features.left_out]:
         section["ignore"] = ignored
@@ -64,7 +69,7 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         f"  # {json.dumps(column)} alone gives away the label: ignore it unless it is known at prediction time"
         for column in giveaways
     ]
-    lines += ["model:", f"  {_line('family', recipe.model.family, ', '.join(FAMILIES))}"]
+    lines += ["model:", f"  {_line('family', recipe.model.family, ', '.join(TABULAR))}"]
     lines += [f"  {_line(key, value)}" for key, value in settings["model"].items()]
     lines += [_line(key, value) for key, value in settings.items() if key not in ("name", "data", "model")]
     if "train" not in settings:

@@ -9,10 +9,11 @@ from trainshed.data.prepare import Prepared
 from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.models.dlrm.settings import DlrmSettings
-from trainshed.training.gradient import GradientLearner, Gradients
+from trainshed.training.gradient import GradientLearner
 from trainshed.training.losses import TASK_CODES, mean_loss_and_slopes
 from trainshed.training.settings import TrainSettings
 from trainshed.training.tensors import TensorRows
+from trainshed.training.trainer import Gradients
 from trainshed.training.vectors import constant
 
 

@@ -1,3 +1,4 @@
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
@@ -106,6 +107,5 @@ class LinearSettings(Family):
             raise InputError("model.keep: it goes by class, and this label is a number")
 
     def explainer(self, folder: Path) -> "Explainer":
-        from trainshed.models.linear.explanation import Explainer
-
-        return Explainer(folder)
+        explainer: Explainer = import_module(self.module("explanation")).Explainer(folder)
+        return explainer

@@ -117,6 +117,7 @@ def test_inferred_roles_leave_out_row_ids_and_absolute_time(tmp_path):
         "date": ["at", "created_ts"],
         "multi_valued": ["tags"],
         "sparse": [],
+        "text": [],
     }
     assert set(data.encoder.features.left_out) == {"row", "uuid", "day_number", "version"}
     assert {feature.part for feature in data.encoder.features.calendar} == {"hour", "weekday"}

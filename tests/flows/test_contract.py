@@ -7,6 +7,7 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 
@@ -27,19 +28,21 @@ import mlflow.pyfunc, pandas
 rows = pandas.read_json(sys.argv[1], convert_dates=False)
 models = [mlflow.pyfunc.load_model(folder) for folder in sys.argv[2:]]
 assert all(len(model.predict(model.input_example)) for model in models)
-print(json.dumps([model.predict(rows)["probability"].tolist() for model in models]))
+print(json.dumps([model.predict(rows).iloc[:, -1].tolist() for model in models]))
 """
 
 
-def awkward_rows():
+def awkward_rows(family):
+    if FAMILIES[family].TAKES_EVENTS:
+        return pd.DataFrame({"item": [1, 2, 5000, 3, None], "user": ["u1", "never seen", "u2", None, "u3"]})
     rows = planted(50, day=9)
     rows.loc[:4, ["shop", "visits", "at"]] = None
     rows.loc[5:9, "shop"] = "never seen"
     return rows[rows.columns[::-1]]
 
 
-def scores_elsewhere(python, folder, *models):
-    awkward_rows().to_json(folder / "rows.json")
+def scores_elsewhere(family, python, folder, *models):
+    awkward_rows(family).to_json(folder / "rows.json")
     done = subprocess.run(
         [python, "-c", SCORE_ELSEWHERE, "rows.json", *models], cwd=folder, capture_output=True, text=True
     )
@@ -62,9 +65,9 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
     assert len({package.name for model in (old, new) for package in (model.folder / "code").iterdir()}) == 2
     assert "trainshed" not in (new.folder / "requirements.txt").read_text()
     assert not [path for path in new.folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
-    expected = [model.predict(awkward_rows())["probability"] for model in (old, new)]
+    expected = [model.predict(awkward_rows(family)).iloc[:, -1] for model in (old, new)]
     np.testing.assert_allclose(
-        scores_elsewhere(sys.executable, project.folder, old.folder, new.folder), expected, atol=1e-5
+        scores_elsewhere(family, sys.executable, project.folder, old.folder, new.folder), expected, atol=1e-5
     )
 
 
@@ -78,8 +81,8 @@ def test_a_model_runs_with_only_its_listed_requirements(family, project):
     subprocess.run(
         [python, "-m", "pip", "install", "-q", "--no-compile", "-r", model.folder / "requirements.txt"], check=True
     )
-    expected = trainshed.predict(project.name, awkward_rows())["probability"]
-    np.testing.assert_allclose(scores_elsewhere(python, project.folder, model.folder)[0], expected, atol=1e-5)
+    expected = trainshed.predict(project.name, awkward_rows(family)).iloc[:, -1]
+    np.testing.assert_allclose(scores_elsewhere(family, python, project.folder, model.folder)[0], expected, atol=1e-5)
 
 
 def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(family, project, tmp_path_factory):

@@ -6,13 +6,13 @@ import torch
 
 from tests.support import learner_for, planted, predictor_of, prepared, trained
 from trainshed.data.cells import from_frame
-from trainshed.models.registry import FAMILIES
+from trainshed.models.registry import FAMILIES, TABULAR
 from trainshed.training.settings import GradientSettings
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
-    pytest.mark.parametrize("family", [name for name, kind in FAMILIES.items() if issubclass(kind, GradientSettings)]),
+    pytest.mark.parametrize("family", [name for name in TABULAR if issubclass(FAMILIES[name], GradientSettings)]),
 ]
 
 

@@ -6,25 +6,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, trained
+from tests.support import assert_same_arrays, example_for, learner_for, planted, predictor_of, prepared, trained
 from trainshed.data.cells import from_frame
-from trainshed.models.registry import FAMILIES
+from trainshed.models.registry import FAMILIES, TABULAR
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 from trainshed.training.metrics import evaluate
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+for_tables = pytest.mark.parametrize("family", TABULAR)
+for_all = pytest.mark.parametrize("family", FAMILIES)
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return prepared(tmp_path_factory.mktemp("data"), planted(), time="at")
+@pytest.fixture
+def data(family, tmp_path):
+    rows, settings = example_for(family)
+    return prepared(tmp_path / "data", rows, time="at", **settings)
 
 
 @pytest.mark.parametrize(
     ("task", "metric", "share"),
     [("binary", "logloss", 0.7), ("multiclass", "logloss", 0.8), ("regression", "rmse", 0.3)],
 )
+@for_tables
 def test_it_learns_a_planted_signal(family, tmp_path, task, metric, share):
     data = prepared(tmp_path, planted(6000, task=task))
     learner, _ = trained(family, data, tmp_path / "run")
@@ -38,6 +41,7 @@ def test_it_learns_a_planted_signal(family, tmp_path, task, metric, share):
 
 
 @pytest.mark.parametrize("column", ["size", "shop", "tags"])
+@for_tables
 def test_one_column_of_any_role_is_enough(family, tmp_path, column):
     _, position = trained(
         family, prepared(tmp_path, planted(6000)[["y", column]].assign(row=range(6000))), tmp_path / "run", epochs=2
@@ -45,22 +49,24 @@ def test_one_column_of_any_role_is_enough(family, tmp_path, column):
     assert position.best_metrics["auc"] > 0.55
 
 
+@for_all
 def test_the_same_seed_gives_the_same_weights(family, data, tmp_path):
     first, again, other = (
         trained(family, data, tmp_path / str(run), epochs=2, seed=seed)[0].weights()
         for run, seed in enumerate([1, 1, 2])
     )
     assert_same_arrays(first, again)
-    assert any((first[name] != other[name]).any() for name in first)
+    assert any(not np.array_equal(first[name], other[name]) for name in first)
 
 
+@for_all
 def test_a_run_resumed_in_mid_epoch_ends_exactly_as_an_unbroken_one(family, data, tmp_path):
     model = {"dropout": 0.2, "warmup_updates": 150} if "dropout" in FAMILIES[family].model_fields else {}
     options = {"epochs": 3, "checkpoint": {"every": "7 updates"}}
     unbroken, position = trained(family, data, tmp_path / "unbroken", model, **options)
 
     def die_in_mid_epoch(figures, update):
-        if update > 1.4 * unbroken.steps_per_epoch:
+        if update > 1.4 * unbroken.steps_per_epoch and "train_loss" in figures:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -70,6 +76,7 @@ def test_a_run_resumed_in_mid_epoch_ends_exactly_as_an_unbroken_one(family, data
     assert_same_arrays(resumed.state(), unbroken.state())
 
 
+@for_all
 def test_validation_leaves_the_state_alone(family, data):
     learner, _ = learner_for(family, data)
     learner.step(learner.batch(0, 0, 0), 0)
@@ -78,6 +85,7 @@ def test_validation_leaves_the_state_alone(family, data):
     assert_same_arrays(learner.state(), before)
 
 
+@for_tables
 def test_row_weights_count(family, tmp_path):
     frame = planted(8000).assign(y=np.arange(8000) % 2, weight=1 + 3 * (np.arange(8000) % 2))
     learner, _ = trained(family, prepared(tmp_path, frame, weight="weight"), tmp_path / "run", epochs=2)
@@ -85,6 +93,7 @@ def test_row_weights_count(family, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
+@for_tables
 def test_the_export_scores_raw_rows_as_the_trainer_did(family, tmp_path, task):
     frame = planted(task=task)
     learner, _ = trained(family, prepared(tmp_path, frame, time="at"), tmp_path / "run", epochs=1)
@@ -99,6 +108,7 @@ def test_the_export_scores_raw_rows_as_the_trainer_did(family, tmp_path, task):
     assert predictor.predict(odd).notna().all(axis=None)
 
 
+@for_tables
 def test_a_warm_start_scores_as_its_parent_and_keeps_its_optimizer_state(family, data, tmp_path):
     parent, _ = trained(family, data, tmp_path / "run", epochs=2)
     later = planted(day=1, shops=range(10, 40)).assign(size=lambda rows: rows["size"] * 2)
@@ -114,6 +124,7 @@ def test_a_warm_start_scores_as_its_parent_and_keeps_its_optimizer_state(family,
     np.testing.assert_array_equal(*scores)
 
 
+@for_tables
 def test_it_learns_from_real_criteo_rows(family, outside_data, tmp_path):
     data = prepared(tmp_path, train=str(outside_data / "criteo/kaggle_head_10k.tsv.gz"), label="label", format="criteo")
     assert trained(family, data, tmp_path / "run", epochs=2)[1].best_metrics["auc"] > 0.68
@@ -127,6 +138,7 @@ CELLS = {
 }
 
 
+@for_tables
 def test_a_few_rows_score_as_they_would_among_many(family, data, tmp_path):
     predictor = predictor_of(family, trained(family, data, tmp_path / "run", epochs=1)[0], tmp_path / "model")
 

@@ -56,7 +56,7 @@ CUT_OFFS = ["data.time=t", "data.split.valid_from=2024-01-01", "data.split.test_
         (LEAST + "  epochs: 3\n", [], r"line 7: unknown key model.epochs .*'train.epochs'"),
         (LEAST + "  l2: 3\n", [], r"line 7: .*another model family"),
         (LEAST.replace("label", "lable"), [], r"line 4: unknown key data.lable .*'data.label'"),
-        (LEAST.replace("  label: y\n", ""), [], r"line 2: data.label is missing"),
+        (LEAST.replace("  label: y\n", ""), [], r"line 2: data: label is missing"),
         (LEAST.replace("dlrm", "dlmr"), [], r"line 5: .*did you mean 'dlrm'"),
         (LEAST.replace("name: m", "name: ../m'"), [], r"line 1: name: should be letters"),
         (LEAST + "name: n\n", [], r"line 7: name is set twice, first on line 1"),

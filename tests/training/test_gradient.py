@@ -4,7 +4,7 @@ import torch
 
 from tests.support import learner_for, planted, prepared, trained
 from trainshed.errors import InputError
-from trainshed.training import dense, gradient
+from trainshed.training import dense
 from trainshed.training.sparse import SparseOptimizer
 
 
@@ -39,7 +39,7 @@ def test_a_step_makes_nothing_of_the_tables_size(tmp_path):
 
 def test_a_step_never_reads_a_value_back_from_the_device(data, monkeypatch):
     """Tensors on the meta device have no values, so any wait for one raises."""
-    monkeypatch.setattr(gradient, "choose_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr(trainer, "choose_device", lambda name: torch.device("meta"))
     monkeypatch.setattr(dense, "adamw", lambda *arguments, **options: None)  # its fused form has no meta kernel
     learner, _ = learner_for("dlrm", data, {"clip_norm": 1.0})
     assert learner.step(learner.batch(0, 0, 3), 0).device.type == "meta"

@@ -14,7 +14,7 @@ CROSS_MARK = " & "
 _MOST_CROSSED = 50_000_000  # values in one block of rows
 
 
-def _places(starts: NDArray[np.integer], sizes: NDArray[np.integer]) -> NDArray[np.int64]:
+def places_of_runs(starts: NDArray[np.integer], sizes: NDArray[np.integer]) -> NDArray[np.int64]:
     """Each run's start, start + 1 and so on, one run after another."""
     places = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
     places += np.arange(len(places))
@@ -28,7 +28,7 @@ def cross(left: Bag, right: Bag) -> Bag:
         raise InputError(f"data.crosses: {sizes.mean():,.0f} pairs a row are too many; cross columns with fewer values")
     partners = np.repeat(right.sizes, left.sizes)
     lefts = np.repeat(np.arange(len(partners)), partners)
-    rights = _places(np.repeat(np.cumsum(right.sizes) - right.sizes, left.sizes), partners)
+    rights = places_of_runs(np.repeat(np.cumsum(right.sizes) - right.sizes, left.sizes), partners)
     width = len(right.ids.texts)
     pairs = pa.array(left.ids.codes[lefts].astype(np.int64) * width + right.ids.codes[rights]).dictionary_encode()
     halves = np.divmod(np.asarray(pairs.dictionary), width)
@@ -49,7 +49,7 @@ def lay_out(
     values = np.ones(len(ids), np.float32) if has_values else None
     for field, (bag, own) in enumerate(zip(bags, indices, strict=True)):
         ids[starts[bag.sizes == 0, field]] = 2 * (first_field + field)
-        places = _places(starts[:, field], bag.sizes)
+        places = places_of_runs(starts[:, field], bag.sizes)
         ids[places] = own
         if values is not None and bag.values is not None:
             values[places] = bag.values

@@ -31,7 +31,8 @@ NO_VALUE = r"(?i)^(na|n/a|#n/a|<na>|nan|nat|null|none|nil|\\n|\?|-|[+-]?inf|[+-]
 
 # Marks a column whose reader vouches for its spelling.
 CLEAN_IDS = {b"kind": b"clean ids"}
-NAMED_VALUES = {b"kind": b"named values"}
+# What a reader knows of a column's role.
+NAMED_VALUES, IDS, ID_LISTS = ({b"kind": kind} for kind in (b"named values", b"ids", b"id lists"))
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -178,6 +179,18 @@ class Cells:
             coded = self.coded(name)
             values = pc.split_pattern(coded.texts, separator).take(coded.codes)
         return Bag.of(Coded.of(values.flatten()), _sizes(values))
+
+    def words(self, name: str) -> Bag:
+        """Runs of letters and digits, in lower case."""
+        coded = self.coded(name)
+        words = pc.split_pattern_regex(pc.utf8_lower(coded.texts), r"[^\pL\pM\pN]+").take(coded.codes)
+        return Bag.of(Coded.of(words.flatten()), _sizes(words))
+
+    def is_filled(self, name: str) -> NDArray[np.bool_]:
+        if pa.types.is_nested(self.field(name).type):
+            return np.asarray(self._column(name).is_valid())
+        coded = self.coded(name)
+        return np.asarray(~coded.is_null[coded.codes])
 
     def tokens(self, name: str) -> pa.Array:
         """Each cell's list of tokens."""

@@ -16,7 +16,7 @@ from trainshed.data.bags import CROSS_MARK, cross, lay_out
 from trainshed.data.cells import Bag, Cells, Coded, as_text, is_plain_text
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
-from trainshed.data.settings import ReadSettings
+from trainshed.data.settings import Goal, ReadSettings
 from trainshed.data.target import Target
 from trainshed.data.vocabulary import Vocabulary
 from trainshed.storage import Document, Record
@@ -113,7 +113,9 @@ class Features(Document):
     calendar: list[Calendar] = []
     multi_valued: list[str] = []
     sparse: list[str] = []
+    text: list[str] = []
     crosses: list[list[str]] = []
+    has_events: bool = False  # then the two categorical columns are the user and the item
     exact: list[str] = []  # numeric columns whose values are ids as well
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
@@ -121,6 +123,11 @@ class Features(Document):
     buckets: int | None = None
     day_first: bool | None = None
     reading: ReadSettings = ReadSettings()
+
+    @property
+    def goal(self) -> Goal:
+        """Which metrics apply."""
+        return ("ratings" if self.target.column else "events") if self.has_events else self.target.task
 
     @property
     def single_fields(self) -> list[str]:
@@ -132,7 +139,7 @@ class Features(Document):
 
     @property
     def bag_fields(self) -> list[str]:
-        return [*self.multi_valued, *self.sparse, *map(CROSS_MARK.join, self.crosses)]
+        return [*self.multi_valued, *self.sparse, *self.text, *map(CROSS_MARK.join, self.crosses)]
 
     @property
     def fields(self) -> list[str]:
@@ -147,6 +154,7 @@ class Features(Document):
             "date": list(dict.fromkeys(feature.column for feature in self.calendar)),
             "multi_valued": self.multi_valued,
             "sparse": self.sparse,
+            "text": self.text,
         }
 
     @property
@@ -174,6 +182,7 @@ class Features(Document):
         if self.reading.format == "vw":  # a namespace that no row has is simply not written
             cells.add_absent(self.sparse)
         bags += [cells.named_values(column) for column in self.sparse]
+        bags += [cells.words(column) for column in self.text]
 
         def member(name: str) -> Bag:
             if name in self.bag_fields:
@@ -188,6 +197,10 @@ class Features(Document):
 
     def labels_and_weights(self, cells: Cells) -> tuple[Floats, Floats]:
         labels = self.target.read(cells)
+        for column in self.categorical if self.has_events else []:
+            cells.reject(
+                ~cells.is_filled(column), column, "and an event needs one; correct it, or set data.bad_rows: skip"
+            )
         if self.weight is None:
             return labels, np.ones(len(cells))
         weights = cells.numbers(self.weight)

@@ -14,8 +14,9 @@ from trainshed.data.settings import DataSettings, Format
 from trainshed.errors import FileError, InputError
 from trainshed.storage import Record, fingerprint, publishing
 
-Side = Literal["train", "valid", "test"]
+Side = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
 SIDES: tuple[Side, ...] = ("train", "valid", "test")
+TABLES: tuple[Side, ...] = ("users", "items")
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -79,6 +80,11 @@ def list_files(settings: DataSettings) -> dict[Path, Side]:
                 raise InputError(f"data.{side}: no file matches {pattern}")
             if side == "test" and (twice := [path for path in found if sides.get(path) == "valid"]):
                 raise InputError(f"{twice[0]} is under both data.valid and data.test")
+            sides |= dict.fromkeys(found, side)
+    for side in TABLES:
+        if (table := getattr(settings, side)) and table.path:
+            if not (found := expand(table.path)):
+                raise InputError(f"data.{side}: no file matches {table.path}")
             sides |= dict.fromkeys(found, side)
     if "train" not in sides.values():
         raise InputError("data.train: every file is also under data.valid or data.test")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.arrow_files import write_arrow
-from trainshed.data.cells import CLEAN_IDS, NAMED_VALUES, is_text
+from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
 from trainshed.data.delimited import DelimitedFile, LineError
 from trainshed.data.files import DataFile, file_state, format_of, identify, list_files
 from trainshed.data.notation import day_orders, decimal_marks
@@ -55,7 +55,10 @@ def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
 def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> list[Source]:
     """Every file that the settings name, for use outside a flow."""
     files = list(list_files(settings).items())[:most]
-    return [ingest(identify(path, side, cache.with_name("digests")), settings.reading, cache) for path, side in files]
+    return [
+        ingest(identify(path, side, cache.with_name("digests")), settings.reading_for(side), cache)
+        for path, side in files
+    ]
 
 
 def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
@@ -74,7 +77,7 @@ def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
     try:
         for member in members(path):
             file = open_table(path, member, reading)
-            manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format == "vw"
+            manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format in ("vw", "slots")
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             position = 0
             for block in file.blocks():
@@ -109,12 +112,12 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
 
 
 class _Evidence:
-    """What a whole file says about its decimal mark, its order of day and month, and its named values."""
+    """What a whole file says about its decimal mark, its order of day and month, and its kinds of column."""
 
     def __init__(self, reading: ReadSettings) -> None:
         self._reading = reading
         self.has_semicolons = False
-        self._sparse: set[str] = set()
+        self._kinds: dict[str, dict[bytes, bytes]] = {}
         self._marks: dict[str, set[str]] = defaultdict(set)
         self._orders: dict[str, set[bool]] = defaultdict(set)
 
@@ -122,7 +125,10 @@ class _Evidence:
         for field, column in zip(block.schema, block.columns, strict=True):
             name = field.name
             if field.metadata == NAMED_VALUES or plain_name(name) in map(plain_name, self._reading.sparse):
-                self._sparse.add(name)
+                self._kinds[name] = NAMED_VALUES
+            elif field.metadata in (IDS, ID_LISTS) and self._kinds.get(name) != ID_LISTS:
+                self._kinds[name] = field.metadata
+            if name in self._kinds:
                 continue
             for chunk in column.chunks if field.metadata != CLEAN_IDS else []:
                 values = chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk
@@ -146,5 +152,4 @@ class _Evidence:
             orders = self._orders[name] or all_orders if reading.day_first is None else {reading.day_first}
             if len(orders) == 1:
                 notation[name]["day_first"] = str(next(iter(orders)))
-        marks_of_sparse = {key.decode(): value.decode() for key, value in NAMED_VALUES.items()}
-        return notation | dict.fromkeys(self._sparse, marks_of_sparse)
+        return notation | {name: {"kind": kind[b"kind"].decode()} for name, kind in self._kinds.items()}

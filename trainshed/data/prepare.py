@@ -11,9 +11,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.catalogue import build_catalogue, tally_listed
 from trainshed.data.cells import Cells
 from trainshed.data.encoder import Encoder, Features
 from trainshed.data.encoding import EncodedPart, tallied_parts
+from trainshed.data.events import Catalogue
 from trainshed.data.files import SIDES, Side
 from trainshed.data.lineage import TEST, TRAIN, UNUSED
 from trainshed.data.profile import Profile
@@ -21,7 +23,7 @@ from trainshed.data.roles import fit_features, giveaways
 from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
-from trainshed.data.settings import DataSettings, plain_name
+from trainshed.data.settings import DataSettings, dense_columns, plain_name
 from trainshed.data.tally import Tally, renumber
 from trainshed.data.target import MAX_CLASSES, Target, infer_target
 from trainshed.data.vocabulary import Vocabulary
@@ -41,6 +43,7 @@ class Contents(Document):
     bad_rows: int = 0
     unlabelled_rows: int = 0  # or of weight zero
     giveaways: list[str] = []
+    has_test_files: bool = False
     earlier_rows: int = 0  # that the parent of a warm start had
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
@@ -74,11 +77,12 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     """With `parent`, the folder of a model, keep its features and extend its vocabulary."""
     inherited = Encoder.read(parent) if parent else None
     key = fingerprint(
-        [(source.folder.name, source.side) for source in selection.sources],
+        [(source.folder.name, source.side) for source in selection.sources + selection.tables],
         selection.split,
         selection.fold,
         settings.model_dump(exclude={"train", "valid", "test"}),
         inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
+        str(parent),
         code_digest(__name__),
     )
     folder = cache / key
@@ -87,12 +91,13 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     else:
         with publishing(folder) as draft:
             draft.mkdir()
-            _build(selection, settings, inherited, draft)
+            _build(selection, settings, parent, draft)
     return Prepared(folder)
 
 
-def _build(selection: Selection, settings: DataSettings, inherited: Encoder | None, folder: Path) -> None:
-    contents = Contents(sides={side: StoredRows(name=side) for side in SIDES})
+def _build(selection: Selection, settings: DataSettings, parent: Path | None, folder: Path) -> None:
+    contents = Contents(sides={side: StoredRows(name=side) for side in SIDES}, has_test_files=bool(settings.test))
+    inherited = Encoder.read(parent) if parent else None
     if inherited:
         features, vocabulary = inherited.features.model_copy(deep=True), inherited.vocabulary
         features.reading, contents.earlier_rows = settings.reading, selection.parents_rows
@@ -104,14 +109,21 @@ def _build(selection: Selection, settings: DataSettings, inherited: Encoder | No
     tally = Tally(vocabulary)
     with flushing(folder):
         _store(tallied_parts(selection, features, tally, settings), selection, settings, contents, folder)
-        vocabulary, indices = tally.settle(settings.min_count)
+        if features.has_events:
+            tally_listed(tally, features, selection, settings)
+        # A held-out user has to be told from the others, though nothing was learnt about them.
+        vocabulary, indices = tally.settle(0 if features.has_events else settings.min_count)
         for side, stored in contents.sides.items():
             if not len(stored):
                 raise InputError(_no_rows(side, settings))
             deque(ordered_map(lambda rows: renumber(rows, indices), stored.open(folder, "r+").runs(_RUN_ROWS)), 0)
     encoder = Encoder(features, vocabulary)
     training = contents.sides["train"].open(folder)
-    _describe_labels(features.target, training, keep_scaling=inherited is not None)
+    _describe_labels(features.target, training, keep_scaling=inherited is not None or not features.target.column)
+    if features.has_events:
+        _describe_ratings(features.target, training, settings, is_warm=inherited is not None)
+        sides = {side: stored.open(folder) for side, stored in contents.sides.items()}
+        build_catalogue(sides, encoder, selection, settings, Catalogue.read(parent) if parent else None).write(folder)
     Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, features).write(folder)
     encoder.write(folder)
     contents.write(folder)
@@ -130,6 +142,10 @@ def infer_features(selection: Selection, settings: DataSettings) -> tuple[Featur
     total = sum(len(rows) for _, rows in selection.pieces(TRAIN))
     if not total:
         raise InputError(_no_rows("train", settings))
+    if settings.user and settings.item:
+        target = Target(column=settings.label or "", task="regression")
+        spelling = {"value_separator": settings.value_separator, "reading": settings.reading}
+        return Features(target=target, categorical=[settings.user, settings.item], has_events=True, **spelling), []
     sample = Sample(selection.pieces(TRAIN), total, columns)
     features = fit_features(sample, columns, infer_target(label_counts(selection, settings), settings), settings)
     return features, giveaways(sample, features)
@@ -137,7 +153,25 @@ def infer_features(selection: Selection, settings: DataSettings) -> tuple[Featur
 
 def _check_named_columns(settings: DataSettings, columns: list[str], path: str) -> None:
     present = set(map(plain_name, columns))
-    for key in ("label", "weight", "id", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore"):
+    for slot, size in settings.dense_slots.items():
+        if plain_name(dense_columns(slot, size)[0]) not in present:
+            raise InputError(f"data.dense_slots: {slot!r} never occurs in {path}")
+    for slot in settings.slots:
+        if slot not in columns:
+            raise InputError(f"data.slots: {slot!r} never occurs in {path}")
+    for key in (
+        "label",
+        "user",
+        "item",
+        "weight",
+        "id",
+        "numeric",
+        "categorical",
+        "multi_valued",
+        "sparse",
+        "dates",
+        "ignore",
+    ):
         for column in as_list(getattr(settings, key) or []):
             if plain_name(column) not in present:
                 hint = suggestion(column, columns)
@@ -151,7 +185,7 @@ def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
         rows = np.flatnonzero(selection.sides(part) != UNUSED)
         if len(rows) and len(spellings) <= MAX_CLASSES:
             with part.blamed():
-                coded = Cells(part.table()).coded(settings.label)
+                coded = Cells(part.table()).coded(str(settings.label))
             counts = np.bincount(coded.codes[rows], minlength=len(coded.texts))
             present = np.flatnonzero((counts > 0) & ~coded.is_null)[: MAX_CLASSES + 1]
             for spelling, count in zip(coded.texts.take(present).to_pylist(), counts[present], strict=True):
@@ -212,6 +246,13 @@ def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
     if not keep_scaling:
         variance = sum((rows.labels[at] - mean) ** 2 @ rows.weights[at] for at in chunks) / weight
         target.mean, target.scale = mean, float(np.sqrt(variance)) or 1.0
+
+
+def _describe_ratings(target: Target, rows: Rows, settings: DataSettings, is_warm: bool) -> None:
+    if target.column:
+        labels = np.array([rows.labels.min(), rows.labels.max(), *(target.bounds if is_warm else [])])
+        target.bounds = float(labels.min()), float(labels.max())
+        target.relevant_from = target.mean if settings.relevant_from is None else settings.relevant_from
 
 
 def _no_rows(side: Side, settings: DataSettings) -> str:

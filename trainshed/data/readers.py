@@ -16,7 +16,9 @@ import pyarrow.parquet
 
 from trainshed.data.delimited import BLOCK_BYTES, DelimitedFile, LineError, Opener, text_lines, utf8_stream
 from trainshed.data.files import format_of
+from trainshed.data.movielens import MovieLensFile
 from trainshed.data.settings import ReadSettings, plain_name
+from trainshed.data.slots import SlotsFile
 from trainshed.data.tokens import NumberText, tokens_of
 from trainshed.errors import InputError
 
@@ -24,7 +26,8 @@ _PARQUET_BLOCK_CELLS = 4_000_000
 
 
 class TableFile(Protocol):
-    skipped: int
+    @property
+    def skipped(self) -> int: ...
 
     def blocks(self) -> Iterator[pa.Table]: ...
 
@@ -154,4 +157,10 @@ def open_table(path: Path, member: str, settings: ReadSettings) -> TableFile:
             from trainshed.data.vowpal import VowpalFile
 
             return VowpalFile(opener, settings)
-    raise InputError("the name does not tell the format; set data.format to csv, tsv, parquet, jsonl, criteo or vw")
+        case "slots":
+            return SlotsFile(opener, settings)
+        case "movielens":
+            return MovieLensFile(opener, settings)
+    raise InputError(
+        "the name does not tell the format; set data.format to csv, tsv, parquet, jsonl, criteo, vw, slots or movielens"
+    )

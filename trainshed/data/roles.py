@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.cells import NO_VALUE, Coded, is_list
+from trainshed.data.cells import ID_LISTS, IDS, NAMED_VALUES, NO_VALUE, Coded, is_list
 from trainshed.data.encoder import Calendar, CalendarPart, Features, Numeric
 from trainshed.data.notation import EARLIEST_DATE, Floats, looks_like_date, looks_like_number, matches
 from trainshed.data.sample import Sample
@@ -22,7 +22,8 @@ _ENOUGH_ROWS = 20
 _YEAR = 365 * 86_400
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
-_ROLES = ("numeric", "categorical", "multi_valued", "date", "sparse")
+_ROLES = ("numeric", "categorical", "multi_valued", "date", "sparse", "text")
+_ALWAYS_DIFFERENT = "is different in every row"
 _MOST_CLASSES_LOOKED_AT = 8
 _LEAST_EXACT_GAIN = 0.02  # of the label's variance
 
@@ -37,25 +38,11 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     times = sample.times(settings.time) if settings.time else None
     for column in columns:
         if plain_name(column) not in taken:
-            roles[column] = _infer_role(sample, column, times, settings)
+            roles[column] = _infer_role(sample, column, times, settings.time, settings.value_separator)
 
-    def having(role: str) -> list[str]:
-        return sorted((column for column in roles if roles[column] == role), key=plain_name)
-
-    features = Features(
-        target=target,
-        numeric=[Numeric.fit(column, sample.numbers(column), settings.scaling) for column in having("numeric")],
-        categorical=having("categorical"),
-        calendar=[feature for column in having("date") for feature in _calendar(column, sample.times(column))],
-        multi_valued=having("multi_valued"),
-        sparse=having("sparse"),
-        left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
-        weight=settings.weight,
-        value_separator=settings.value_separator,
-        buckets=settings.max_ind_range,
-        day_first=_day_first(sample, having("date")),
-        reading=settings.reading,
-    )
+    features = _with_roles(sample, roles, target, settings.scaling)
+    features.weight, features.buckets = settings.weight, settings.max_ind_range
+    features.value_separator, features.reading = settings.value_separator, settings.reading
     if not features.columns:
         reasons = "".join(f"; {column} {reason}" for column, reason in features.left_out.items())
         raise InputError(f"no column is left to learn from{reasons}")
@@ -67,6 +54,39 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     if len(set(features.fields)) < len(features.fields) and features.crosses:
         raise InputError("data.crosses: one is listed twice")
     return features
+
+
+def fit_attributes(sample: Sample, columns: list[str], declared: dict[str, str], events: Features) -> Features:
+    """For a table of users or items, in which a column of many different phrases is text."""
+    roles = dict(declared)
+    for column in columns:
+        if plain_name(column) not in map(plain_name, declared):
+            role = _infer_role(sample, column, None, None, events.value_separator)
+            if role in ("categorical", _ALWAYS_DIFFERENT):
+                coded = sample.coded(column)
+                is_text = np.count_nonzero(matches(coded.texts, r"\S\s+\S")) > len(coded.codes) / 4 >= _ENOUGH_ROWS / 4
+                role = "text" if is_text else role
+            roles[column] = role
+    features = _with_roles(sample, roles, events.target, "auto")
+    features.value_separator = events.value_separator
+    return features
+
+
+def _with_roles(sample: Sample, roles: dict[str, str], target: Target, scaling: str) -> Features:
+    def having(role: str) -> list[str]:
+        return sorted((column for column in roles if roles[column] == role), key=plain_name)
+
+    return Features(
+        target=target,
+        numeric=[Numeric.fit(column, sample.numbers(column), scaling) for column in having("numeric")],
+        categorical=having("categorical"),
+        calendar=[feature for column in having("date") for feature in _calendar(column, sample.times(column))],
+        multi_valued=having("multi_valued"),
+        sparse=having("sparse"),
+        text=having("text"),
+        left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
+        day_first=_day_first(sample, having("date")),
+    )
 
 
 def _member(name: str, features: Features) -> str:
@@ -113,10 +133,12 @@ def _is_empty(sample: Sample, column: str) -> bool:
     return len(sample) == sample.total and bool((coded := sample.coded(column)).is_null[coded.codes].all())
 
 
-def _infer_role(sample: Sample, column: str, times: Floats | None, settings: DataSettings) -> str:
+def _infer_role(sample: Sample, column: str, times: Floats | None, time: str | None, separator: str) -> str:
     """One of the roles, or the reason for leaving the column out."""
-    if sample.has_named_values(column):
+    if sample.is_marked(column, NAMED_VALUES):
         return "sparse"
+    if sample.is_marked(column, ID_LISTS):
+        return "multi_valued"
     types = sample.types(column)
     if any(map(pa.types.is_nested, types)):
         is_flat = any(is_list(kind) and not pa.types.is_nested(kind.value_type) for kind in types)
@@ -136,14 +158,18 @@ def _infer_role(sample: Sample, column: str, times: Floats | None, settings: Dat
     distinct = float(np.count_nonzero(counts) / max(counts.sum(), 1))
     is_unique = int(counts.sum()) >= _ENOUGH_ROWS and distinct >= (0.98 if len(sample) == sample.total else 1)
     is_padded = bool(matches(coded.texts, r"^0\d+$").any())
-    if share(looks_like_number(coded.texts)) >= _NEARLY_ALL and not is_padded:
-        is_time = settings.time is not None and plain_name(column) == plain_name(settings.time)
+    is_time = time is not None and plain_name(column) == plain_name(time)
+    if (
+        share(looks_like_number(coded.texts)) >= _NEARLY_ALL
+        and not is_padded
+        and (is_time or not sample.is_marked(column, IDS))
+    ):
         return _role_of_numbers(sample, column, is_unique, times, is_time)
     if share(looks_like_date(coded.texts)) >= _NEARLY_ALL:
         return "date"
-    if _holds_lists(coded, settings.value_separator):
+    if _holds_lists(coded, separator):
         return "multi_valued"
-    return "is different in every row" if is_unique else "categorical"
+    return _ALWAYS_DIFFERENT if is_unique else "categorical"
 
 
 def _role_of_numbers(sample: Sample, column: str, is_unique: bool, times: Floats | None, is_time: bool) -> str:

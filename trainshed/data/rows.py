@@ -31,7 +31,7 @@ class Rows:
             field.name: getattr(self, field.name) for field in fields(self) if getattr(self, field.name) is not None
         }
 
-    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Rows":
+    def __getitem__(self, rows: slice | NDArray[np.integer]) -> "Rows":
         """A slice is a view; an array of positions makes a copy."""
 
         def pick(array: NDArray[Any]) -> NDArray[Any]:

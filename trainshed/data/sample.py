@@ -52,8 +52,8 @@ class Sample:
         blocks = [cells.coded(column) for cells in self.blocks]
         return Coded.of(pa.concat_arrays([coded.texts.take(coded.codes) for coded in blocks]), is_clean=True)
 
-    def has_named_values(self, column: str) -> bool:
-        return any(cells.field(column).metadata == NAMED_VALUES for cells in self.blocks)
+    def is_marked(self, column: str, kind: dict[bytes, bytes]) -> bool:
+        return any(cells.field(column).metadata == kind for cells in self.blocks)
 
     def types(self, column: str) -> list[pa.DataType]:
         return [cells.field(column).type for cells in self.blocks]

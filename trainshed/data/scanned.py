@@ -32,6 +32,14 @@ def padded(text: bytes) -> Bytes:
     return np.frombuffer(bytearray(text + bytes(PADDING)), np.uint8)[:-PADDING]
 
 
+def decoded(text: Bytes) -> str:
+    try:
+        return str(text.data, "utf-8")
+    except UnicodeDecodeError as error:
+        line = int(np.count_nonzero(text[: error.start] == ord("\n")))
+        raise LineError(line, "not utf-8 text; set data.encoding (cp1252, utf-16)") from None
+
+
 class ScannedFile(ABC):
     def __init__(self, opener: Opener, settings: ReadSettings) -> None:
         self._opener = opener

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import SIDES
+from trainshed.data.files import SIDES, TABLES
 from trainshed.data.hashing import mix, unit_interval
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
 from trainshed.data.notation import EARLIEST_DATE, Floats
@@ -42,6 +42,7 @@ class Fold(Record):
 
 class Selection(Record):
     sources: list[Source]
+    tables: list[Source] = []  # of a recommender's users and items
     rule: str
     split: Split
     new_rows: int  # those that the champion did not have
@@ -121,7 +122,8 @@ def select(
     sources: list[Source], settings: DataSettings, champion: Lineage | None, now: float, enough_new_rows: int
 ) -> Selection:
     """Cut the rows so that the test falls on rows that the champion, if there is one, has not used."""
-    rule = split_rule(settings)
+    rule, tables = split_rule(settings), [source for source in sources if source.side in TABLES]
+    sources = [source for source in sources if source.side in SIDES]
     valid_share = 0 if settings.valid else settings.split.valid
     test_share = 0 if settings.test else settings.split.test
     training = [source for source in sources if source.side == "train"]
@@ -136,7 +138,7 @@ def select(
             split.valid_from = 1 - test_share - valid_share
         known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
         new_rows = sum(source.manifest.rows for source in training) - known
-        return Selection(sources=sources, rule=rule, split=split, new_rows=new_rows)
+        return Selection(sources=sources, tables=tables, rule=rule, split=split, new_rows=new_rows)
 
     line = _Timeline(training, settings, champion, now)
     split = Split(time=settings.time, newest=line.newest)
@@ -157,7 +159,9 @@ def select(
         split.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=split.test_from)
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
-    return Selection(sources=sources, rule=rule, split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+    return Selection(
+        sources=sources, tables=tables, rule=rule, split=split, new_rows=line.new_rows, next_label_at=next_label_at
+    )
 
 
 def _split_by_days(sources: list[Source], days: int | str) -> Split:

@@ -11,7 +11,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from trainshed.settings import Duration, Names, Settings, as_list
 
 Task = Literal["binary", "multiclass", "regression"]
-Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw"]
+Goal = Task | Literal["ratings", "events"]  # a recommender's, with labels and without
+Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw", "slots", "movielens"]
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 Separator = Annotated[
@@ -31,11 +32,17 @@ def is_vowpal_name(name: str) -> bool:
     return name.lower().removesuffix(".gz").endswith(".vw")
 
 
+def dense_columns(slot: str, size: int) -> list[str]:
+    return [slot] if size == 1 else [f"{slot}_{place}" for place in range(size)]
+
+
 class ReadSettings(Settings):
     """How a file is parsed: the only settings that an ingested file depends on."""
 
     format: Format | None = Field(
-        None, description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`; `mlperf`; `vw`."
+        None,
+        description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`, `mlperf`, `vw`, `slots` "
+        "or `movielens`.",
     )
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
@@ -45,11 +52,17 @@ class ReadSettings(Settings):
     bad_rows: Literal["fail", "skip"] = Field("fail", description="Stop at a bad row, or skip and count it.")
     max_rows: int | None = Field(None, gt=0, description="Read no more than so many rows of each file.")
     sparse: Names = Field([], description="Columns of named values: objects, or text such as `a:1.5 b`.")
+    slots: Names = Field([], description="The sparse slots to read from slot files; by default all that occur.")
+    dense_slots: dict[str, Annotated[int, Field(gt=0, le=20_000)]] = Field(
+        {}, description="The dense slots, each with its count of values."
+    )
 
     @model_validator(mode="after")
     def _suits_the_format(self) -> Self:
-        if self.format in ("criteo", "mlperf", "parquet", "vw"):
-            for key in ("delimiter", "columns", *["encoding"] * (self.format != "vw")):
+        if (self.slots or self.dense_slots) and self.format != "slots":
+            raise ValueError("slots and dense_slots need format: slots")
+        if self.format in ("criteo", "mlperf", "parquet", "vw", "slots"):
+            for key in ("delimiter", "columns", *["encoding"] * (self.format not in ("vw", "slots"))):
                 if getattr(self, key) != ReadSettings.model_fields[key].default:
                     raise ValueError(f"{key} does not apply to the {self.format} format")
         return self
@@ -85,11 +98,55 @@ class SplitSettings(Settings):
         return self
 
 
+class TableSettings(Settings):
+    """What describes a recommender's users, or its items."""
+
+    path: str | None = Field(None, description="A table with a row for each; without it, the events have the columns.")
+    id: str | None = Field(None, description="Its column of ids, if that is named otherwise than in the events.")
+    numeric: Names = Field([], description="Columns read as numbers.")
+    categorical: Names = Field([], description="Columns read as ids.")
+    multi_valued: Names = Field([], description="Columns that hold several ids.")
+    text: Names = Field([], description="Columns read as words.")
+    ignore: Names = Field([], description="Columns left out. The role of any other column of the table is inferred.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_path(cls, fields: Any) -> Any:
+        return {"path": fields} if isinstance(fields, str) else fields
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not self.path and (self.id or self.ignore):
+            raise ValueError("id and ignore need a path")
+        names = [*self.numeric, *self.categorical, *self.multi_valued, *self.text, *self.ignore]
+        if len(set(map(plain_name, names))) < len(names):
+            raise ValueError("a column is listed twice")
+        return self
+
+    @property
+    def declared(self) -> dict[str, str]:
+        """Each listed column's role."""
+        return {
+            name: role for role in ("numeric", "categorical", "multi_valued", "text") for name in getattr(self, role)
+        }
+
+
+_NOT_FOR_EVENTS = (
+    *("weight", "positive", "numeric", "categorical", "multi_valued", "dates", "sparse", "crosses"),
+    *("max_ind_range", "scaling", "sub_sample_rate", "randomize"),
+)
+
+
 class DataSettings(ReadSettings):
     train: Names = Field(min_length=1, description="Files, folders or globs, relative to the recipe.")
     valid: Names = Field([], description="Validation files; by default split from `train`.")
     test: Names = Field([], description="Test files; by default split from `train`.")
-    label: str = Field(description="The column to predict.")
+    label: str | None = Field(None, description="The column to predict. Only a recommender can do without.")
+    user: str | None = Field(None, description="For a recommender, the column of user ids.")
+    item: str | None = Field(None, description="For a recommender, the column of item ids.")
+    users: TableSettings | None = None
+    items: TableSettings | None = None
+    relevant_from: float | None = Field(None, description="An event with a lower label is no hit; by default the mean.")
     task: Task | None = Field(None, description="`binary`, `multiclass` or `regression`; inferred by default.")
     positive: str | None = Field(None, description="The binary class that `probability` refers to.")
     time: str | None = Field(None, description="Split by this column, holding out the newest rows.")
@@ -137,12 +194,48 @@ class DataSettings(ReadSettings):
         taken = [*ignored, *as_list(fields.get("categorical") or []), fields.get("id"), fields.get("time")]
         return fields | {"format": "vw", "ignore": ignored + ["tag"] * ("tag" not in taken)}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_movielens_columns(cls, fields: Any) -> Any:
+        is_movielens = isinstance(fields, dict) and fields.get("format") == "movielens"
+        return {"user": "user", "item": "item", "label": "rating"} | fields if is_movielens else fields
+
+    @model_validator(mode="after")
+    def _suits_events_or_a_table(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        if not (self.user or self.item):
+            if not self.label:
+                raise ValueError("label is missing")
+            for key in sorted({"users", "items", "relevant_from"} & set(given)):
+                raise ValueError(f"{key} needs user and item")
+            return self
+        if not (self.user and self.item):
+            raise ValueError("give both user and item")
+        for key in (key for key in _NOT_FOR_EVENTS if key in given):
+            raise ValueError(f"{key} does not apply to events; data.users and data.items describe those")
+        if self.task not in (None, "regression"):
+            raise ValueError("a recommender's label is a number, such as a rating or 0 and 1; leave task out")
+        if self.relevant_from is not None and not self.label:
+            raise ValueError("relevant_from needs a label")
+        return self
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.split.days and (self.time or self.id or self.valid or self.test):
             raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
-        for key in ("label", "weight", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore"):
+        for key in (
+            "label",
+            "user",
+            "item",
+            "weight",
+            "numeric",
+            "categorical",
+            "multi_valued",
+            "sparse",
+            "dates",
+            "ignore",
+        ):
             for column in as_list(getattr(self, key) or []):
                 if (other := uses.setdefault(plain_name(column), key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")
@@ -163,6 +256,13 @@ class DataSettings(ReadSettings):
     @property
     def reading(self) -> ReadSettings:
         return ReadSettings(**{key: getattr(self, key) for key in ReadSettings.model_fields})
+
+    def reading_for(self, side: str) -> ReadSettings:
+        """A table of users or items shares only the events' spelling."""
+        if side not in ("users", "items"):
+            return self.reading
+        shared = self.model_dump(include={"encoding", "decimal", "day_first", "bad_rows"})
+        return ReadSettings(**shared, format=self.format if self.format == "movielens" else None)
 
     @property
     def declared_roles(self) -> dict[str, list[str]]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,14 @@ def _key(label: str) -> str:
 
 
 class Target(Record):
-    column: str
+    column: str  # empty for events without a label, each of which counts as 1
     task: Task
     classes: list[str] = []  # binary: the negative class, then the positive
     mean: float = 0.0
     scale: float = 1.0
     prior: list[float] = []  # the classes' shares of the training rows, or their mean label
+    bounds: tuple[float, float] = (-inf, inf)  # of a recommender's training labels
+    relevant_from: float = -inf
 
     @property
     def outputs(self) -> int:
@@ -48,7 +51,7 @@ class Target(Record):
     def read(self, cells: Cells) -> Floats:
         """The class's index or the number itself; NaN for a row without a label."""
         if self.task == "regression":
-            return cells.numbers(self.column)
+            return cells.numbers(self.column) if self.column else np.ones(len(cells))
         index = {_key(name): position for position, name in enumerate(self.classes)}
         truths = {_TRUTH.get(name.casefold()): position for position, name in enumerate(self.classes)}
         is_yes_or_no = self.task == "binary" and set(truths) == {False, True}
@@ -137,7 +140,7 @@ class Target(Record):
 
 def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target:
     """Choose the task and classes. A stray value is left out of the classes, for `read` to refuse."""
-    column, task = settings.label, settings.task or ("binary" if settings.positive else None)
+    column, task = str(settings.label), settings.task or ("binary" if settings.positive else None)
     counts: Counter[str] = Counter()
     names: dict[str, str] = {}
     for spelling, count in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.cells import NAMED_VALUES
 from trainshed.data.delimited import LineError
-from trainshed.data.scanned import SKIP_ADVICE, Bytes, Scan, ScannedFile, padded
+from trainshed.data.scanned import SKIP_ADVICE, Bytes, Scan, ScannedFile, decoded, padded
 from trainshed.data.settings import VOWPAL_COLUMNS, plain_name
 from trainshed.data.vowpal_scanner import (
     COSTS,
@@ -84,8 +84,7 @@ def _texts_of(text: Bytes, entries: NDArray[np.void]) -> pa.Array:
     try:
         texts.validate(full=True)
     except pa.ArrowInvalid:
-        before = re.split("[\udc80-\udcff]", text.tobytes().decode(errors="surrogateescape"), maxsplit=1)[0]
-        raise LineError(before.count("\n"), "not utf-8 text; set data.encoding (cp1252, utf-16)") from None
+        decoded(text)  # raises, with the line
     return texts
 
 

@@ -5,37 +5,42 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from trainshed.data.files import format_of
+from trainshed.data.files import SIDES, TABLES, format_of
 from trainshed.data.settings import ReadSettings, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
-from trainshed.settings import Settings
+from trainshed.settings import Settings, as_list
 from trainshed.user_code import pinned
 
 MAX_BYTES = 1 << 20
 
+Section = TypeVar("Section", bound=Settings)
 
-def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    path = Path(path)
+
+def read_yaml(path: Path, allows_repeats: bool = False) -> tuple[Any, dict[Key, int]]:
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB for a recipe")
-        fields, lines = parse(content.decode("utf-8-sig"))
+        return parse(content.decode("utf-8-sig"), allows_repeats)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{path}: the text is in another encoding; save it as UTF-8") from None
     except YamlError as error:
         raise InputError(f"{path}, line {error.line}: {error}") from None
+
+
+def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
+    fields, lines = read_yaml(path := Path(path))
     if not isinstance(fields, dict):
         raise InputError(f"{path}: a recipe has the keys name, data and model; `trainshed init` writes one")
     places = {key: f"{path}, line {line}" for key, line in lines.items()} | {(): str(path)}
@@ -50,25 +55,46 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
         raise InputError(explain(error, places)) from None
-    paths = {
-        side: [_absolute(folder, name) for name in getattr(recipe.data, side)] for side in ("train", "valid", "test")
-    }
     code = {key: reference for key in recipe.model.CODE if (reference := getattr(recipe.model, key))}
     for key, reference in code.items():
         if reference != written.get(key):  # whoever can fill in a run form must not choose what a worker imports
             raise InputError(f"override model.{key}: code can be named in the recipe alone")
         code[key] = pinned(reference, folder)
-    sections = {"data": recipe.data.model_copy(update=paths), "model": recipe.model.model_copy(update=code)}
+    return _with_absolute_paths(recipe.model_copy(update={"model": recipe.model.model_copy(update=code)}), folder)
+
+
+def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
+    def patterns(section: Section, *keys: str) -> Section:
+        found = {key: getattr(section, key) for key in keys if getattr(section, key)}
+        made = {key: [_absolute(folder, name) for name in as_list(value)] for key, value in found.items()}
+        return section.model_copy(
+            update={key: made[key] if isinstance(found[key], list) else made[key][0] for key in made}
+        )
+
+    def places(section: Section, *keys: str) -> Section:
+        named = {key: name for key in keys if (name := getattr(section, key)) and ":/" not in name}
+        return section.model_copy(
+            update={key: os.path.normpath(folder / Path(name).expanduser()) for key, name in named.items()}
+        )
+
+    tables = {str(side): patterns(table, "path") for side in TABLES if (table := getattr(recipe.data, side))}
+    snapshots = [places(wanted, "folder") for wanted in recipe.train.snapshots]
+    sections = {
+        "data": patterns(recipe.data, *SIDES).model_copy(update=tables),
+        "train": places(recipe.train, "start_from").model_copy(update={"snapshots": snapshots}),
+        "predict": recipe.predict and places(patterns(recipe.predict, "input"), "model", "output"),
+    }
     return recipe.model_copy(update=sections)
 
 
 def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) -> ReadSettings:
     """How to read a file for prediction: as the training files were read, unless it is told or named otherwise."""
-    # Criteo's own files end in .txt or .tsv, and Vowpal Wabbit's often in .txt.
-    is_named = format_of(file.name) and not (
-        trained.format in ("criteo", "vw") and re.search(r"\.(txt|tsv)", file.name.lower())
-    )
-    fields = {"data": trained.model_dump(exclude={"max_rows", *(["format"] if is_named else [])})}
+    # These formats' own files have endings that would suggest another.
+    endings = {"criteo": "txt|tsv", "vw": "txt", "slots": "txt", "movielens": "txt|tsv|csv"}.get(trained.format or "")
+    is_named = format_of(file.name) and not (endings and re.search(rf"\.({endings})", file.name.lower()))
+    fields = {
+        "data": trained.model_dump(exclude={"max_rows", *(["format", "slots", "dense_slots"] if is_named else [])})
+    }
     if is_vowpal_name(file.name):
         fields["data"] |= {"format": "vw", "delimiter": None, "columns": None}
     places = {(): "predict"} | apply_overrides(fields, overrides)

@@ -1,6 +1,8 @@
 """The reference page, made from the settings: `python -m trainshed.recipe.reference > docs/recipe.md`."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 
 from pydantic.fields import FieldInfo
@@ -11,8 +13,9 @@ from trainshed.settings import spell_duration
 
 _INTRODUCTION = """# Recipe reference
 
-Only `name`, `data.train`, `data.label` and `model.family` are needed. Paths are relative to the recipe, also in
-overrides. An unknown or repeated key is an error. A recipe holds no secrets, and is limited to 1 MiB and 16 levels.
+Only `name`, `data.train`, `model.family` and `data.label` are needed, or for a recommender `data.user` and `data.item`.
+`data.items` has the settings of `data.users`, and `train.snapshots` is a list. Paths are relative to the recipe, also
+in overrides. An unknown or repeated key is an error. A recipe holds no secrets, and is limited to 1 MiB and 16 levels.
 
 Any setting can be overridden for one run: `trainshed train r.yaml train.epochs=5 'data.ignore=[a, b]'`. The value
 `null` restores the default.
@@ -32,18 +35,36 @@ def _row(name: str, field: FieldInfo) -> str:
     else:
         text = spell_duration(default) if hasattr(default, "total_seconds") else default
         shown = f"`{text if isinstance(text, str | tuple) else json.dumps(text)}`"
-    families = [family for family, kind in FAMILIES.items() if name.removeprefix("model.") in kind.model_fields]
-    owners = f"{', '.join(families)}: " if name.startswith("model.") else ""
-    return f"| `{name}` | {shown.replace('|', chr(92) + '|')} | {owners}{field.description} |"
+    return f"| `{name}` | {shown.replace('|', chr(92) + '|')} | {field.description} |"
+
+
+def _table(title: str, settings: Iterable[tuple[str, FieldInfo]]) -> str:
+    rows = "\n".join(_row(name, field) for name, field in settings)
+    return f"{title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n{rows}"
+
+
+def _model_tables() -> list[str]:
+    """A setting stands once, under all the families that have it in the same form."""
+    owners: dict[str, list[str]] = defaultdict(list)
+    fields = {}
+    for family, kind in FAMILIES.items():
+        for name, field in all_settings(kind, "model."):
+            if name != "model.family":
+                owners[row := _row(name, field)].append(f"`{family}`")
+                fields[row] = name, field
+    groups = dict.fromkeys(", ".join(families) for families in owners.values())
+    return [
+        _table(f"## model: {group}", [fields[row] for row in owners if ", ".join(owners[row]) == group])
+        for group in groups
+    ]
 
 
 def page() -> str:
-    settings = {name: field for name, field in all_settings() if name != "model.family"}
     sections = [_INTRODUCTION]
-    for section, names in groupby(settings, lambda name: name.partition(".")[0]):
-        choice = f"`model.family` is one of {', '.join(f'`{name}`' for name in FAMILIES)}.\n\n" * (section == "model")
-        rows = "\n".join(_row(name, settings[name]) for name in names)
-        sections.append(f"## {section}\n\n{choice}| Setting | Default | Meaning |\n|---|---|---|\n{rows}")
+    for section, settings in groupby(all_settings(), lambda setting: setting[0].partition(".")[0]):
+        # The two tables have the same settings.
+        shown = ((name, field) for name, field in settings if not name.startswith("data.items."))
+        sections += _model_tables() if section == "model" else [_table(f"## {section}", shown)]
     return "\n\n".join(sections)
 
 

@@ -11,7 +11,7 @@ from trainshed.data.settings import DataSettings
 from trainshed.errors import suggestion
 from trainshed.models.family import Family
 from trainshed.models.registry import FAMILIES
-from trainshed.settings import Duration, Settings
+from trainshed.settings import Duration, Names, Settings
 from trainshed.storage import fingerprint
 from trainshed.training.settings import GateSettings, TrainSettings
 
@@ -22,7 +22,7 @@ _PATHS = {"train", "valid", "test"}
 _FEATURE_SETTINGS = (
     *("label", "task", "positive", "time", "id", "weight", "split"),
     *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
-    *("sparse", "crosses"),
+    *("sparse", "crosses", "user", "item", "users", "items", "relevant_from"),
 )
 
 
@@ -79,6 +79,14 @@ class Alerts(Settings):
     champion_older_than: Duration | None = Field(None, description="Emit an event when the champion is older.")
 
 
+class Prediction(Settings):
+    model: str | None = Field(
+        None, description="For `trainshed predict RECIPE`: a folder or URI; by default the champion."
+    )
+    input: Names = Field(min_length=1, description="Files, folders or globs to score.")
+    output: str | None = Field(None, description="The file to write; by default CSV on standard output.")
+
+
 class Recipe(Settings):
     name: str = Field(pattern=NAME_PATTERN, description="Names the experiment, the model and the deployments.")
     data: DataSettings
@@ -86,6 +94,7 @@ class Recipe(Settings):
     train: TrainSettings = Field(default_factory=TrainSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    predict: Prediction | None = None
     schedule: Schedule | None = None
     retention: Retention = Field(default_factory=Retention)
     alerts: Alerts = Field(default_factory=Alerts)
@@ -101,10 +110,19 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if bool(self.data.user) != self.model.TAKES_EVENTS:
+            raise ValueError("data.user and data.item go with the recommender family, which needs both")
         self.model.check(self.data, self.train)
+        if self.data.user and self.gate.slices:
+            raise ValueError("gate.slices: a recommender is judged by user, not by row")
         if self.schedule and self.data.split.valid_from:
             raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
         return self
+
+    @property
+    def metric(self) -> str | None:
+        """Of early stopping and the gate; None leaves it to the task."""
+        return self.train.early_stopping.metric or self.model.usual_metric()
 
     @property
     def data_key(self) -> str:
@@ -113,7 +131,7 @@ class Recipe(Settings):
     @property
     def learning_key(self) -> str:
         """Differs whenever the same files could give another model."""
-        return fingerprint(self.data_key, self.model, self.train.model_dump(exclude={"checkpoint", "device"}))
+        return fingerprint(self.data_key, self.model, self.train.model_dump(exclude=self.train.INCIDENTAL))
 
     def feature_changes(self, parent: "Recipe") -> list[str]:
         changed = [key for key in _FEATURE_SETTINGS if getattr(self.data, key) != getattr(parent.data, key)]

@@ -17,7 +17,7 @@ class YamlError(ValueError):
         self.line = line
 
 
-def parse(text: str) -> tuple[Any, dict[Key, int]]:
+def parse(text: str, allows_repeats: bool = False) -> tuple[Any, dict[Key, int]]:
     """The document, and the line of each key in it."""
     lines: dict[Key, int] = {}
 
@@ -32,7 +32,7 @@ def parse(text: str) -> tuple[Any, dict[Key, int]]:
         mapping = {}
         for name_node, item in node.value:
             name, line = str(name_node.value), name_node.start_mark.line + 1
-            if name in mapping:
+            if name in mapping and not allows_repeats:
                 raise YamlError(line, f"{name} is set twice, first on line {lines[*key, name]}")
             lines[*key, name] = line
             mapping[name] = value(item, (*key, name))

@@ -67,21 +67,22 @@ class Champion:
                 last_fault = str(error)
 
 
-def _records(body: bytes) -> list[dict[str, Any]]:
+def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
+    """The rows, and a recommender's `top`."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {error}") from None
     forms = [form for form in _FORMS if form in request] if isinstance(request, dict) else []
-    if len(forms) != 1 or request.get("params"):
-        raise InputError(f"the body should be an object with one of {', '.join(_FORMS)}, and no params")
+    if len(forms) != 1 or not isinstance(params := request.get("params") or {}, dict) or set(params) - {"top"}:
+        raise InputError(f"the body should be an object with one of {', '.join(_FORMS)}, and no params but top")
     rows = request[forms[0]]
     try:
         if forms[0] == "dataframe_split":
             rows = [dict(zip(rows["columns"], values, strict=True)) for values in rows["data"]]
         elif isinstance(rows, dict) and all(isinstance(values, list) for values in rows.values()):
             rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
-        return [{**row} for row in ([rows] if isinstance(rows, dict) else rows)]
+        return [{**row} for row in ([rows] if isinstance(rows, dict) else rows)], params.get("top")
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{forms[0]} should give each row one value for each named column") from None
 
@@ -97,7 +98,7 @@ def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
             except FileError as fault:
                 raise InputError(fault.fault) from None
         return json.dumps({"predictions": predictions})
-    return json.dumps({"predictions": model.predict_records(_records(body))})
+    return json.dumps({"predictions": model.predict_records(*_records(body))})
 
 
 def _refusal(status: int, message: str) -> Response:

@@ -83,18 +83,26 @@ class ExportedModel:
         if not 0 <= count <= _MOST_REASONS:
             raise InputError(f"explain: should be from 1 to {_MOST_REASONS}")
 
-    def predict(self, rows: pd.DataFrame | pa.Table, explain: int = 0) -> pd.DataFrame:
-        """With `explain`, also so many of each row's largest contributions."""
+    def predict(self, rows: pd.DataFrame | pa.Table, explain: int = 0, top: int | None = None) -> pd.DataFrame:
+        """`explain` adds so many of each row's largest contributions. `top` is a recommender's items for each user."""
         with _our_errors():
-            predictions: pd.DataFrame = self._predictor.predict(rows)
+            predictions: pd.DataFrame = self._predictor.predict(rows, *self._parameters(top))
         self.check_explain(explain)
         if not (explain and self.explainer):
             return predictions
         return pd.concat([predictions, self.explainer.explain(rows, explain).set_axis(predictions.index)], axis=1)
 
-    def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    def predict_records(self, rows: list[dict[str, Any]], top: int | None = None) -> list[dict[str, Any]]:
         with _our_errors():
-            return list(self._predictor.predict_records(rows))
+            return list(self._predictor.predict_records(rows, *self._parameters(top)))
+
+    def _parameters(self, top: int | None) -> list[dict[str, int]]:
+        if top is not None and not self.features.has_events:
+            raise InputError(f"top: it takes a recommender, and this model is {self.origin.recipe.model.family}")
+        return [] if top is None else [{"top": top}]
+
+    def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:
+        return self._predictor.ranked(users, history, top)
 
     def score_encoded(self, rows: Rows) -> Floats:
         return score_in_chunks(self._predictor.margins, rows, self.features.target)

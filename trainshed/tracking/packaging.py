@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from trainshed.data.cells import Cells, is_list
@@ -32,13 +32,7 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
     """`data` holds what the learner exported, and is moved into the model."""
     encoder = Encoder.read(data)
     rows = plain_frame(example, encoder.features)
-    outputs = encoder.features.target.predictions(encoder.features.target.constant_scores(1))
-    kinds = {"b": "boolean", "i": "long", "f": "double"}
-    texts = _fragile_id_columns(encoder)
-    signature = ModelSignature(
-        Schema([ColSpec("string" if name in texts else AnyType(), name) for name in encoder.features.columns]),
-        Schema([ColSpec(kinds.get(outputs[name].dtype.kind, "string"), name) for name in outputs.columns]),
-    )
+    signature = _signature(encoder, data)
     # A local version such as 2.13.0+cpu is on no index.
     requirements = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.REQUIREMENTS)]
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
@@ -54,6 +48,22 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
             pip_requirements=requirements,
         )
     data.replace(destination / "data" / data.name)
+
+
+def _signature(encoder: Encoder, data: Path) -> ModelSignature:
+    features, texts = encoder.features, _fragile_id_columns(encoder)
+    if features.has_events:  # its answer has other columns for pairs than for users alone
+        user, *optional = dict.fromkeys(features.columns + Features.read(data / "users").columns)
+        inputs = [
+            ColSpec("string" if name in texts else AnyType(), name, required=name == user) for name in (user, *optional)
+        ]
+        return ModelSignature(Schema(list(inputs)), params=ParamSchema([ParamSpec("top", "long", 10)]))
+    outputs = features.target.predictions(features.target.constant_scores(1))
+    kinds = {"b": "boolean", "i": "long", "f": "double"}
+    return ModelSignature(
+        Schema([ColSpec("string" if name in texts else AnyType(), name) for name in features.columns]),
+        Schema([ColSpec(kinds.get(outputs[name].dtype.kind, "string"), name) for name in outputs.columns]),
+    )
 
 
 def _fragile_id_columns(encoder: Encoder) -> set[str]:

@@ -87,7 +87,7 @@ def log_parameters(run: Run, values: Mapping[str, Any]) -> None:
 def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[Source]) -> None:
     """Parameters and data digests. Only what a resumed run cannot change: MLflow refuses to."""
     settings = recipe.model_dump(mode="json", include={"data", "model", "train", "gate", "retrain"})
-    del settings["train"]["device"], settings["train"]["checkpoint"]
+    settings["train"] = recipe.train.model_dump(mode="json", exclude=recipe.train.INCIDENTAL)
     inputs = []
     for side in SIDES:
         if files := [source for source in sources if source.side == side]:

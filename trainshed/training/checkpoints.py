@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
+from trainshed.data.arrays import map_arrays, save_arrays
 from trainshed.storage import Document, publishing, remove
-from trainshed.training.arrays import map_arrays, save_arrays
 from trainshed.training.learner import State
 
 _STATE = "state.safetensors"
@@ -23,6 +23,13 @@ class Position(Document):
     first_figure: float | None = None  # of the stopping metric
     validations_since_best: int = 0
     is_finished: bool = False
+
+
+def write_checkpoint(state: State, position: Position, folder: Path) -> None:
+    with publishing(folder) as draft:
+        draft.mkdir()
+        save_arrays(state, draft / _STATE)
+        position.write(draft)
 
 
 def read_state(checkpoint: Path) -> State:
@@ -49,10 +56,7 @@ class Checkpoints:
         return self.folder / self.name(position.best_updates)
 
     def save(self, state: State, position: Position) -> None:
-        with publishing(self.folder / self.name(position.updates)) as draft:
-            draft.mkdir()
-            save_arrays(state, draft / _STATE)
-            position.write(draft)
+        write_checkpoint(state, position, self.folder / self.name(position.updates))
         for old in self.all()[: -self._keep]:
             if position.best_updates is None or old.name != self.name(position.best_updates):
                 remove(old)

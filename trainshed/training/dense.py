@@ -10,7 +10,9 @@ from torch.optim.adamw import adamw
 from trainshed.training.settings import GradientSettings
 
 _EPSILON = 1e-8
-_STATE = {"adamw": ("step", "exp_avg", "exp_avg_sq"), "adagrad": ("squares",), "sgd": ()}
+_UPDATES_PER_SWEEP = 128
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+_STATE = {"adamw": _MOMENTS, "adam": _MOMENTS, "adagrad": ("squares",), "sgd": ()}
 
 
 class DenseOptimizer:
@@ -23,7 +25,7 @@ class DenseOptimizer:
             for name in _STATE[settings.optimizer]
         }
 
-    def step(self, gradients: list[Tensor], rate: float) -> None:
+    def step(self, gradients: list[Tensor], rate: float, updates: int = 1) -> None:
         settings, state, parameters = self._settings, self.state, self._parameters
         gradients = [gradient.contiguous() for gradient in gradients]
         if settings.clip_norm:
@@ -53,3 +55,6 @@ class DenseOptimizer:
                 eps=_EPSILON,
                 maximize=False,
             )
+            # A dead unit's moments decay into subnormal numbers, on which a CPU is many times as slow.
+            for moment in state["exp_avg"] + state["exp_avg_sq"] if updates % _UPDATES_PER_SWEEP == 0 else []:
+                moment.masked_fill_(moment.abs() < 1e-30, 0)

@@ -27,6 +27,9 @@ class Evidence:
     champion_fault: str | None = None  # why there is a champion but no scores from it
     has_newer_data: bool = False
     latency_ms: float | None = None
+    units: str = "rows"
+    baseline: str = "a constant prediction"  # what `constant` is
+    figures: dict[str, float] | None = None  # for the floors, where they do not follow from the scores
     slices: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
@@ -35,6 +38,8 @@ class Verdict(Record):
     reason: str = ""
     metric: str
     rows: int
+    units: str
+    baseline: str
     latency_ms: float | None = None
     constant: Comparison | None = None
     champion: Comparison | None = None
@@ -42,7 +47,13 @@ class Verdict(Record):
 
 
 def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict:
-    verdict = Verdict(metric=metric.name, rows=len(evidence.labels), latency_ms=evidence.latency_ms)
+    verdict = Verdict(
+        metric=metric.name,
+        rows=len(evidence.labels),
+        units=evidence.units,
+        baseline=evidence.baseline,
+        latency_ms=evidence.latency_ms,
+    )
     objection = _against_constant(evidence, metric, settings, verdict) or _against_floors(evidence, settings)
     # Compared even after an objection, for the report.
     champions_objection = _against_champion(evidence, metric, settings, verdict)
@@ -53,7 +64,9 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
         verdict.passed, verdict.reason = True, f"{claim} ({_figures(metric, verdict.champion)})"
     elif verdict.constant:
         verdict.passed = True
-        verdict.reason = f"the first model, and clearly better than a constant ({_figures(metric, verdict.constant)})"
+        verdict.reason = (
+            f"the first model, and clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
+        )
     return verdict
 
 
@@ -63,20 +76,24 @@ def _figures(metric: Metric, comparison: Comparison) -> str:
 
 def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings, verdict: Verdict) -> str | None:
     if verdict.rows < settings.min_rows:
-        return f"no verdict: {verdict.rows} test rows are fewer than gate.min_rows; add data, {_BY_HAND}"
+        return f"no verdict: {verdict.rows} test {evidence.units} are fewer than gate.min_rows; add data, {_BY_HAND}"
     verdict.constant = compare(
         metric, evidence.challenger, evidence.constant, evidence.labels, evidence.weights, _CLEARLY
     )
     if np.isnan(verdict.constant.least_gain):
         return f"no verdict: {metric.name} is undefined on the test rows, which lack a class; add data, {_BY_HAND}"
     if verdict.constant.least_gain <= 0:
-        return f"not clearly better than a constant prediction ({_figures(metric, verdict.constant)})"
+        return f"not clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
     return None
 
 
 def _against_floors(evidence: Evidence, settings: GateSettings) -> str | None:
     for name, floor in settings.floors.items():
-        value = METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
+        value = (
+            evidence.figures[name]
+            if evidence.figures
+            else METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
+        )
         if not METRICS[name].sign * (value - floor) >= 0:
             return f"{name} {value:.4f} misses the floor of {floor:g}"
     if (bound := settings.latency) and not (evidence.latency_ms or np.inf) <= bound.max_ms:
@@ -92,7 +109,8 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
         return None
     is_fair = ~np.isnan(champion.reshape(len(champion), -1)[:, 0])
     if is_fair.sum() < settings.min_rows:
-        return f"no verdict: only {is_fair.sum()} test rows are new to the champion; wait for more data, {_BY_HAND}"
+        cause = f"only {is_fair.sum()} test {evidence.units} are new to the champion"
+        return f"no verdict: {cause}; wait for more data, {_BY_HAND}"
 
     def on(rows: NDArray[np.bool_], confidence: float) -> Comparison:
         scores = evidence.challenger[rows], champion[rows]

@@ -5,10 +5,14 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from trainshed.data.files import Side
+from trainshed.data.notation import Floats
+from trainshed.data.target import Target
 from trainshed.training.metrics import Metric
 from trainshed.training.settings import Period
 
 State = dict[str, NDArray[Any]]
+PRELUDE = "recall"
 
 
 class Batch(Protocol):
@@ -17,6 +21,7 @@ class Batch(Protocol):
 
 
 class Learner(Protocol):
+    prelude: "Learner | None"  # a recall stage that trains first. Its state is part of this one's, as `recall.*`.
     steps_per_epoch: int
     stopping_metric: Metric
     # What suits the data, where the recipe does not say.
@@ -42,5 +47,18 @@ class Learner(Protocol):
     def restore(self, state: State) -> None:
         """Take up a saved state: this run's own, or a parent's with a smaller vocabulary."""
 
+
+class PipelineLearner(Learner, Protocol):
+    """What the tasks around the loop need as well."""
+
+    target: Target
+
+    def scores(self, side: Side) -> Floats:
+        """For each of a side's rows, as the export would give them."""
+
     def export(self, folder: Path) -> None:
         """Write all that the family's predictor needs."""
+
+
+def preludes_part(state: State) -> State:
+    return {name.partition(".")[2]: array for name, array in state.items() if name.startswith(f"{PRELUDE}.")}

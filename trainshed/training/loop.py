@@ -3,12 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainshed.errors import Diverged, InputError
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
-from trainshed.training.learner import Learner, State
+from trainshed.training.learner import PRELUDE, Learner, State, preludes_part
 from trainshed.training.metrics import describe
 from trainshed.training.progress import Progress
 from trainshed.training.settings import Period, TrainSettings
@@ -16,6 +16,7 @@ from trainshed.training.settings import Period, TrainSettings
 log = logging.getLogger(__name__)
 
 Report = Callable[[dict[str, float], int], None]  # figures, and the update that they belong to
+Milestone = tuple[Period, Callable[[Position], None]]  # also reached at the end
 
 _REPORTS_PER_EPOCH = 20
 _MOST_UPDATES_PER_REPORT = 500
@@ -28,12 +29,15 @@ def fit(
     checkpoints: Checkpoints,
     report: Report,
     parent: Callable[[], State] | None = None,
+    milestones: Sequence[Milestone] = (),
 ) -> Position:
     """Train from the latest checkpoint, or else from `parent`'s state, and leave the learner at its best.
 
     An interruption is any exception: it passes through, and the last checkpoint stands.
     """
-    position = _Loop(learner, settings, checkpoints, report).run(parent)
+    if learner.prelude and not checkpoints.latest():
+        parent = _fit_prelude(learner.prelude, settings, checkpoints, report, parent)
+    position = _Loop(learner, settings, checkpoints, report).run(parent, milestones)
     if position.best_updates is None:
         raise InputError(
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
@@ -41,6 +45,30 @@ def fit(
         )
     learner.restore(read_state(checkpoints.best(position)))
     return position
+
+
+def _fit_prelude(
+    prelude: Learner,
+    settings: TrainSettings,
+    checkpoints: Checkpoints,
+    report: Report,
+    parent: Callable[[], State] | None,
+) -> Callable[[], State] | None:
+    """Returns the rest of the parent's state."""
+
+    def report_as_prelude(figures: dict[str, float], update: int) -> None:
+        report({f"{PRELUDE}/{name}": value for name, value in figures.items()}, update)
+
+    log.info("Training the recall stage")
+    fit(
+        prelude,
+        settings,
+        Checkpoints(checkpoints.folder / PRELUDE),
+        report_as_prelude,
+        parent and (lambda: preludes_part(parent())),
+    )
+    log.info("Training the rank stage")
+    return parent and (lambda: {name: array for name, array in parent().items() if not name.startswith(f"{PRELUDE}.")})
 
 
 class _Loop:
@@ -54,12 +82,12 @@ class _Loop:
         self._patience = settings.early_stopping.patience or learner.usual_patience
         self._validation_period = settings.validate_every or learner.usual_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
-        self._report_period = Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
+        self._report_period = settings.report_every or Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
         self._unread_loss: Any = 0.0
         self._batch_examples = 0
         self._saved_at = time.monotonic()
 
-    def run(self, parent: Callable[[], State] | None) -> Position:
+    def run(self, parent: Callable[[], State] | None, milestones: Sequence[Milestone]) -> Position:
         if latest := self._checkpoints.latest():
             self._position = Position.read(latest)
             self._learner.restore(read_state(latest))
@@ -84,6 +112,9 @@ class _Loop:
                 if position.validations_since_best >= self._patience:
                     position.is_finished = True
                     log.info("Stopping early; the best model is that of update %s", position.best_updates)
+                for period, reach in milestones:
+                    if position.is_finished or self._is_due(period):
+                        reach(position)
                 if is_best or position.is_finished or self._is_due(self._settings.checkpoint.every):
                     self._save()
         return position
@@ -126,6 +157,8 @@ class _Loop:
         loss = position.loss_sum / position.loss_updates
         position.loss_sum, position.loss_updates = 0.0, 0
         epoch = position.updates / self._learner.steps_per_epoch
+        if self._settings.report_every:
+            log.info("Epoch %.2f: train loss %.4f", epoch, loss)
         self._report({"train_loss": loss, "epoch": epoch, "examples_per_second": progress.rate()}, position.updates)
 
     def _validate(self) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainshed.data.notation import Floats
-from trainshed.data.settings import Task
+from trainshed.data.settings import Goal, Task
 from trainshed.errors import InputError, listing
 from trainshed.training.settings import TASK_METRICS
 
 Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
 
 _LEAST_PROBABILITY = 1e-15
+_GOALS = {"ratings": "a recommender", "events": "a recommender without labels"}
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,18 @@ METRICS = {
         Metric("accuracy", 1, _hits, _mean),
         Metric("rmse", -1, lambda scores, labels: (scores - labels) ** 2, _root_mean),
         Metric("mae", -1, lambda scores, labels: np.abs(scores - labels), _mean),
+        # A ranking's unit is a user, whose score is the figure itself.
+        Metric("ndcg_at_10", 1, lambda scores, labels: scores, _mean),
+        Metric("recall_at_10", 1, lambda scores, labels: scores, _mean),
     )
 }
 
 
-def choose_metric(task: Task, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
+def choose_metric(task: Goal, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
     suitable = TASK_METRICS[task]
     if name is not None and name not in suitable:
-        raise InputError(f"{setting}: {name} does not suit a {task} task; choose from {listing(suitable)}")
+        goal = _GOALS.get(task, f"a {task} task")
+        raise InputError(f"{setting}: {name} does not suit {goal}; choose from {listing(suitable)}")
     return METRICS[name or suitable[0]]
 
 

@@ -8,9 +8,9 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from trainshed.data.arrays import extents
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
-from trainshed.training.arrays import extents
 from trainshed.training.onnx_runtime import ONNX_FILE, onnx_inputs
 from trainshed.training.predictor import WEIGHTS_FILE
 

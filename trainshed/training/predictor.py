@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from trainshed.data.arrays import map_arrays
 from trainshed.data.cells import Cells, from_frame
 from trainshed.data.encoder import Encoder
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
-from trainshed.training.arrays import map_arrays
 
 WEIGHTS_FILE = "weights.safetensors"
 _CHUNK_ROWS = 2_048

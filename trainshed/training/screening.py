@@ -77,7 +77,7 @@ def odd_labels(arrival: Arrival, target: Target, profile: Profile) -> str | None
     labels = arrival.rows.labels
     if not len(labels):
         return "no row has a label"
-    if len(labels) < _ENOUGH_ROWS:
+    if len(labels) < _ENOUGH_ROWS or not target.column:
         return None
     if target.task == "regression":
         if abs(labels.mean() - profile.label_mean) > 10 * target.scale:

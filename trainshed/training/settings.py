@@ -1,19 +1,21 @@
 """The `train` section of a recipe."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from trainshed.data.settings import Task
+from trainshed.data.settings import Goal
 from trainshed.settings import Names, Settings, amount_and_unit
 
-MetricName = Literal["logloss", "auc", "accuracy", "rmse", "mae"]
+MetricName = Literal["logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10"]
 
 # The first of each is the default for early stopping and the gate.
-TASK_METRICS: dict[Task, tuple[MetricName, ...]] = {
+TASK_METRICS: dict[Goal, tuple[MetricName, ...]] = {
     "binary": ("logloss", "auc", "accuracy"),
     "multiclass": ("logloss", "accuracy"),
     "regression": ("rmse", "mae"),
+    "ratings": ("ndcg_at_10", "recall_at_10", "rmse", "mae"),
+    "events": ("ndcg_at_10", "recall_at_10"),
 }
 
 
@@ -41,7 +43,9 @@ AnyPeriod = Annotated[Period, _period("update", "epoch", "example", "second", "m
 
 
 class EarlyStopping(Settings):
-    metric: MetricName | None = Field(None, description="Also the gate's measure: `logloss`, or `rmse` for regression.")
+    metric: MetricName | None = Field(
+        None, description="Also the gate's measure: `logloss`, `rmse` or `ndcg_at_10` by default."
+    )
     patience: int | None = Field(
         None,
         gt=0,
@@ -55,6 +59,12 @@ class CheckpointSettings(Settings):
     keep: int = Field(2, gt=0, description="How many of the latest to keep, besides the best.")
 
 
+class Snapshots(Settings):
+    every: WorkPeriod = Field(description="Besides at the end.")
+    folder: str = Field(description="Gets a model for each, named by its epoch from 0, or else by its update.")
+    with_optimizer: bool = Field(False, description="Also save all that `train.start_from` needs.")
+
+
 class TrainSettings(Settings):
     epochs: int | None = Field(
         None, gt=0, description="The most passes over the training rows: 20, or 60 on small data."
@@ -66,14 +76,22 @@ class TrainSettings(Settings):
     validate_every: WorkPeriod | None = Field(None, description="By default each epoch; more often on large data.")
     early_stopping: EarlyStopping = Field(default_factory=EarlyStopping)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    snapshots: list[Snapshots] = []
+    start_from: str | None = Field(None, description="A snapshot's folder, to begin with in place of random weights.")
+    report_every: WorkPeriod | None = Field(None, description="Print and log the loss this often.")
+    threads: int | None = Field(None, gt=0, description="Train on at most so many cores.")
+
+    # What leaves the model as it would be, and so may change when a run is resumed.
+    INCIDENTAL: ClassVar = {"device", "checkpoint", "snapshots", "report_every", "threads"}
 
 
 class GradientSettings(Settings):
     """Shared by every neural family, as part of its `model` section."""
 
     embedding_dim: int = Field(16, gt=0, description="Width of each id's vector.")
-    optimizer: Literal["adamw", "adagrad", "sgd"] = Field(
-        "adamw", description="Embeddings get row-wise AdaGrad, or with `sgd` SGD."
+    optimizer: Literal["adamw", "adagrad", "sgd", "adam"] = Field(
+        "adamw",
+        description="`adamw` or `adagrad`, with row-wise AdaGrad for embeddings; `sgd`; or `adam`, lazy for those.",
     )
     embedding_learning_rate: float | None = Field(
         None, gt=0, description="By default 0.02 with `adamw`, otherwise `train.learning_rate`."

@@ -11,25 +11,40 @@ _EPSILON = 1e-8
 
 
 class SparseOptimizer:
-    """SGD, or AdaGrad with one accumulator a row, as in TorchRec's EXACT_ROWWISE_ADAGRAD."""
+    """SGD; Adam on the touched rows alone; or AdaGrad with one accumulator a row, as TorchRec's row-wise one has."""
 
-    def __init__(self, table: Tensor, is_adaptive: bool = True) -> None:
-        self._is_adaptive = is_adaptive
+    def __init__(self, table: Tensor, optimizer: str = "adagrad") -> None:
+        self._is_adaptive, self._is_adam = optimizer != "sgd", optimizer == "adam"
         self.table = table
         # The two share one pool of threads, whose size numba sets as it starts. torch's choice stands.
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(threads)
-        self.squares = table.new_zeros(len(table))
+        self.squares = table.new_zeros(
+            (len(table), 2, table.shape[1]) if self._is_adam else len(table)
+        )  # or both moments
         self._owners = torch.full([len(table)], -1, dtype=torch.int32, device=table.device)
 
-    def step(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
+    def step(self, ids: Tensor, gradients: Tensor, rate: float, updates: int = 1) -> None:
+        if not len(ids):
+            return None
+        if self._is_adam:
+            return self._step_adam(ids, gradients, rate, updates)
         if self.table.device.type != "cpu":
             return self.step_with_torch(ids, gradients, rate)
 
         arrays = (tensor.numpy() for tensor in (self.table, self.squares, self._owners, ids, gradients.contiguous()))
         shares = 1 << min(torch.get_num_threads(), 8).bit_length() - 1
         return update_rows(*arrays, rate, _EPSILON * self._is_adaptive, shares, constant(self.table.shape[1]))  # type: ignore[call-arg,arg-type]
+
+    def _step_adam(self, ids: Tensor, gradients: Tensor, rate: float, updates: int) -> None:
+        rows, places = torch.unique(ids.long(), return_inverse=True)
+        summed = gradients.new_zeros(len(rows), gradients.shape[1]).index_add_(0, places, gradients)
+        moments = self.squares.index_select(0, rows)
+        first, second = moments[:, 0].lerp_(summed, 0.1), moments[:, 1].lerp_(summed.square_(), 0.001)
+        self.squares.index_copy_(0, rows, moments)
+        roots = (second / (1 - 0.999**updates)).sqrt_().add_(_EPSILON)
+        self.table.index_add_(0, rows, first / roots, alpha=-rate / (1 - 0.9**updates))
 
     def step_with_torch(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
         if not self._is_adaptive:

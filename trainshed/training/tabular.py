@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from trainshed.data.arrays import save_arrays
 from trainshed.data.files import Side
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.profile import Profile
 from trainshed.data.rows import Rows
-from trainshed.training.arrays import save_arrays
-from trainshed.training.learner import Learner, State
+from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.metrics import choose_metric, evaluate
 from trainshed.training.predictor import WEIGHTS_FILE, score_in_chunks
 from trainshed.training.settings import Period, TrainSettings
@@ -22,8 +22,9 @@ _MOST_VALIDATIONS_PER_EPOCH = 4
 _SMALL_TABLE = 200_000
 
 
-class TabularLearner(Learner, ABC):
+class TabularLearner(PipelineLearner, ABC):
     def __init__(self, data: Prepared, settings: TrainSettings) -> None:
+        self.prelude = None
         self.data = data
         self.encoder = data.encoder
         self.target = data.encoder.features.target

@@ -1,0 +1,58 @@
+"""PaddleRec's recall model on MovieLens slots, beside the same in Paddle and in PyTorch: ten epochs on the same rows."""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.commands import peer_python, timed
+from benchmarks.movielens import SLOTS, source, write_slots
+
+_EPOCHS = 10
+
+
+def ours(folder: Path, batch: int, epochs: int) -> None:
+    """Prints as the peers do."""
+    from benchmarks.library import prepared
+    from trainshed.recipe.loading import make_recipe
+
+    data = {"format": "slots", "slots": SLOTS, "user": "userid", "item": "movieid", "label": "label", "min_count": 1}
+    data |= {"users": {"multi_valued": SLOTS[3:6]}, "items": {"multi_valued": SLOTS[7:9]}}
+    data |= {side: side for side in ("train", "valid", "test")}
+    model = {"family": "recommender", "architecture": "paddlerec", "only": "recall"}
+    recipe = make_recipe(
+        {"name": "towers", "data": data, "model": model, "train": {"batch_size": batch}}, [], folder, {}
+    )
+    learner = recipe.model.learner(found := prepared(recipe.data, folder / "cache"), recipe.train)
+    seconds, errors = 0.0, []
+    for epoch in range(epochs):
+        started = time.perf_counter()
+        for position in range(learner.steps_per_epoch):
+            learner.step(learner.batch(0, epoch, position), position)
+        seconds += time.perf_counter() - started
+        errors.append(((learner.scores("test") - found.rows("test").labels) ** 2).mean() ** 0.5)
+    print(epochs * len(found.rows("train")) / seconds, min(errors))
+
+
+def main() -> None:
+    print("| Batch | Trainer | Samples/s | Ours is | Best test RMSE | Peak MB |\n" + "|---" * 6 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        write_slots(source(), folder := Path(scratch))
+        shutil.copytree(folder / "test", folder / "valid")
+        for batch in ("128", "2048"):
+            commands = {"Trainshed": [sys.executable, "-m", __spec__.name]}
+            commands |= {name: [peer_python(), "-m", "benchmarks.peers.towers", name] for name in ("torch", "paddle")}
+            rates = []
+            for name, command in commands.items():
+                timing = timed(*command, folder, batch, str(_EPOCHS))
+                rate, rmse = map(float, timing.output.split()[-2:])
+                rates.append(rate)
+                print(
+                    f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.1f} | {rmse:.4f} | {timing.megabytes:.0f} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    ours(Path(sys.argv[1]), *map(int, sys.argv[2:])) if sys.argv[1:] else main()

@@ -1,0 +1,211 @@
+"""The default model at prediction: towers and item neighbours recall, and a ranker weighs what each source says."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor, nn
+
+from trainshed.data.events import Catalogue, Events
+from trainshed.data.notation import Floats
+from trainshed.data.rows import Rows
+from trainshed.data.target import Target
+from trainshed.models.recommender.engine import Engine, Places, Popularity, distinct
+from trainshed.models.recommender.factors import solve_rows
+from trainshed.models.recommender.lookups import Integers, Segments, Sums, Users, all_in_one, segment_starts
+from trainshed.models.recommender.networks import Ranker
+from trainshed.models.recommender.search import Float32s, Items, Search
+
+SIGNALS = 12
+_FIRST_WEIGHTS = [0.5, 0.5, 0.5]  # of the neighbours' score, the towers' and the popularity, as logs
+_ITEMS_AT_ONCE = 16_384
+
+
+def make_ranker(layers: list[int]) -> Ranker:
+    return Ranker(SIGNALS + 1, _FIRST_WEIGHTS, layers)  # and the predicted rating
+
+
+def matrix_of(events: Events, values: np.ndarray, items: int) -> sparse.csr_array:
+    return sparse.csr_array((values, events.items, events.starts.astype(np.int32)), (len(events.starts) - 1, items))
+
+
+def standardised(labels: np.ndarray, target: Target) -> Float32s:
+    return np.asarray((labels - target.mean) / target.scale, np.float32)
+
+
+class TowerInputs:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._items = items = catalogue.items
+        self.sizes = Segments(catalogue.users.id_count, items.id_count, len(items), len(items))
+        self.starts = segment_starts(self.sizes)
+
+    def users(self, owners: Integers, met: Integers, attributes: Rows) -> Sums:
+        return all_in_one(met + self.starts.users, owners, attributes, self.starts.user_attributes)
+
+    def items(self, numbers: Integers) -> Sums:
+        places = np.arange(len(numbers))
+        return all_in_one(numbers + self.starts.items, places, self._items.rows[numbers], self.starts.item_attributes)
+
+
+class TowerEngine(Engine):
+    """The first stage alone. An item's vector ends in the log of its popularity, and a user's in 1."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        table: Tensor,
+        inputs: TowerInputs,
+        popularity: Popularity,
+        candidates: int,
+        stored: dict[str, NDArray[Any]] | None = None,
+    ) -> None:
+        super().__init__(popularity, candidates)
+        self._network, self._table, self._inputs = network, table, inputs
+        if stored:
+            vectors = stored["item_vectors"]
+        else:
+            runs = np.array_split(np.arange(inputs.sizes.items), -(-inputs.sizes.items // _ITEMS_AT_ONCE))
+            learnt = torch.cat([inputs.items(run).from_table(table) for run in runs]).numpy()
+            vectors = np.column_stack([learnt, popularity.logs])
+        self.search = Search(vectors, popularity.eligible, (stored or {}).get("index"))
+
+    @torch.no_grad()
+    def vectors(self, users: Users) -> Float32s:
+        sums = self._inputs.users(users.history.users, users.history.items, users.attributes)
+        return np.column_stack([self._network(sums.from_table(self._table)).numpy(), np.ones(len(users), np.float32)])
+
+    def recall(self, users: Users, count: int) -> Items:
+        # Popular items make up for any that a search by clusters misses.
+        found = self.search.best(self.vectors(users), users.seen, count)
+        return found if found.all() else distinct(np.hstack([found, self.popularity.top(users, count)]))
+
+    def rank(self, users: Users, owners: Places, items: Places) -> Floats:
+        return np.asarray(np.einsum("pw,pw->p", self.vectors(users)[owners], self.search.vectors[items]), np.float64)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        tensors = {"table": self._table, **self._network.state_dict()}
+        return {f"recall.{name}": value.numpy() for name, value in tensors.items()} | self.search.arrays()
+
+
+@dataclass
+class Sources:
+    """What is worked out from all events at once."""
+
+    neighbours: sparse.csr_array
+    factors: Float32s | None  # of each item, where there are labels
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        arrays = {f"neighbours.{name}": getattr(self.neighbours, name) for name in ("data", "indices", "indptr")}
+        return arrays | ({} if self.factors is None else {"factors": self.factors})
+
+    @classmethod
+    def load(cls, arrays: dict[str, NDArray[Any]]) -> "Sources":
+        parts = tuple(arrays[f"neighbours.{name}"] for name in ("data", "indices", "indptr"))
+        return cls(sparse.csr_array(parts, (len(parts[2]) - 1,) * 2), arrays.get("factors"))
+
+
+def rating_terms(signals: Float32s) -> Float32s:
+    """What a rating is a weighted sum of."""
+    user_bias, item_bias = signals[..., 4:5], signals[..., 5:6]
+    return np.concatenate([signals, user_bias * item_bias, np.ones_like(user_bias)], axis=-1)
+
+
+@dataclass
+class _Tastes:
+    """What the sources make of some users' histories."""
+
+    users: Users
+    related: sparse.csr_array  # the neighbours' votes for each item
+    opinions: sparse.csr_array | None  # the same, weighted by how much more than expected the user liked each voter
+    factors: Float32s | None
+
+
+class BlendEngine(Engine):
+    def __init__(
+        self,
+        towers: TowerEngine,
+        sources: Sources,
+        ranker: nn.Module,
+        rating_weights: Float32s,
+        target: Target,
+        candidates: int,
+    ) -> None:
+        super().__init__(towers.popularity, candidates)
+        self._towers, self._sources, self._target = towers, sources, target
+        self.ranker, self.rating_weights = ranker, rating_weights
+
+    def _tastes(self, users: Users) -> _Tastes:
+        """Kept with the users, since recall and rank both ask."""
+        if not (found := users.notes.get(self)):
+            history, neighbours, items = users.history, self._sources.neighbours, self._sources.factors
+            found = _Tastes(
+                users, matrix_of(history, np.ones_like(history.labels), neighbours.shape[0]) @ neighbours, None, None
+            )
+            if items is not None:
+                ratings = standardised(history.labels, self._target)
+                found.factors = solve_rows(matrix_of(history, ratings, len(items)), items)
+                surprises = ratings - items[history.items, -1] - found.factors[history.users, -1]
+                found.opinions = matrix_of(history, surprises, len(items)) @ neighbours
+            users.notes[self] = found
+        return found
+
+    def recall(self, users: Users, count: int) -> Items:
+        related, best = self._tastes(users).related, np.zeros((len(users), count), np.int64)
+        for user in range(len(users)):
+            own, seen = slice(*related.indptr[user : user + 2]), slice(*users.seen.starts[user : user + 2])
+            wanted = min(count + seen.stop - seen.start, own.stop - own.start)
+            places = np.argpartition(-related.data[own], wanted - 1)[:wanted] if wanted else np.zeros(0, np.int64)
+            items = related.indices[own][places][np.argsort(-related.data[own][places], kind="stable")]
+            items = items[~np.isin(items, users.seen.items[seen], kind="sort")][:count]
+            best[user, : len(items)] = items
+        return distinct(np.hstack([best, self._towers.recall(users, count)]))
+
+    def signals(self, users: Users, owners: Places, items: Places) -> Float32s:
+        tastes, logs = self._tastes(users), self.popularity.logs[items]
+        related, lengths = _at(tastes.related, owners, items), np.diff(users.history.starts)[owners]
+        signals = np.zeros((len(items), SIGNALS), np.float32)
+        signals[:, 0] = np.log(related.clip(0) + 0.02)
+        signals[:, 1] = self._towers.rank(users, owners, items) - logs
+        signals[:, 2], signals[:, 3] = logs, np.arcsinh(3 * related)
+        signals[:, 9], signals[:, 10], signals[:, 11] = (
+            np.log1p(lengths) - 3,
+            lengths == 0,
+            5 * related / np.sqrt(lengths + 1),
+        )
+        if tastes.factors is not None and self._sources.factors is not None:
+            own, theirs = tastes.factors[owners], self._sources.factors[items]
+            opinion = _at(tastes.opinions, owners, items)
+            signals[:, 4], signals[:, 5] = own[:, -1], theirs[:, -1]
+            signals[:, 6] = np.einsum("pw,pw->p", own[:, :-1], theirs[:, :-1])
+            signals[:, 7], signals[:, 8] = opinion / (np.abs(related) + 0.1), np.arcsinh(3 * opinion)
+        return signals
+
+    @torch.no_grad()
+    def scores_from(self, signals: Float32s) -> Floats:
+        return np.asarray(self.ranker(torch.from_numpy(self.with_rating(signals))), np.float64)
+
+    def with_rating(self, signals: Float32s) -> Float32s:
+        return np.concatenate([signals, (rating_terms(signals) @ self.rating_weights)[..., None]], axis=-1)
+
+    def rank(self, users: Users, owners: Places, items: Places) -> Floats:
+        return self.scores_from(self.signals(users, owners, items))
+
+    def rate(self, users: Users, owners: Places, items: Places) -> Floats:
+        if self._sources.factors is None:
+            return self.rank(users, owners, items)
+        ratings = self.with_rating(self.signals(users, owners, items))[:, -1].astype(np.float64)
+        return np.asarray((ratings * self._target.scale + self._target.mean).clip(*self._target.bounds))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        ranker = {f"rank.{name}": value.numpy() for name, value in self.ranker.state_dict().items()}
+        return self._towers.arrays() | self._sources.arrays() | ranker | {"rating_weights": self.rating_weights}
+
+
+def _at(matrix: sparse.csr_array, rows: Places, columns: Places) -> Float32s:
+    if not len(rows):
+        return np.zeros(0, np.float32)
+    matrix.sort_indices()
+    return np.asarray(matrix[rows, columns])

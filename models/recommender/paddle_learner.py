@@ -1,0 +1,75 @@
+"""Training PaddleRec's recall or rank model on squared error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainshed.data.events import NEW, TRAINED
+from trainshed.models.recommender.lookups import Sums
+from trainshed.models.recommender.paddle import PaddleEngine, PaddleInputs, Trained
+from trainshed.models.recommender.runs import Runs
+from trainshed.models.recommender.stage import Setting, StageLearner
+
+_BATCH_SIZE = 128
+_RUN_LENGTH = 4
+
+
+@dataclass
+class PairBatch:
+    users: Sums
+    items: Sums
+    user_places: Tensor
+    item_places: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def all_ids(self) -> Tensor:
+        return torch.cat([self.users.ids, self.items.ids])
+
+
+class PaddleLearner(StageLearner):
+    def __init__(self, setting: Setting, stage: str, prelude: "PaddleLearner | None" = None) -> None:
+        super().__init__(setting, prelude)
+        model, self._stage, self._inputs = setting.model, stage, PaddleInputs(setting.catalogue)
+        self.sizes = self._inputs.sizes
+        self.start(
+            setting.train,
+            model,
+            lambda: self._inputs.network(stage, model.embedding_dim, model.layers, model.top_rating),
+            lambda: torch.empty(sum(self.sizes), model.embedding_dim).uniform_(-1, 1),
+        )
+        self.table[[self._inputs.starts.users, self._inputs.starts.items]] = 0  # the unknown ones, which never train
+        self._widths = [
+            model.embedding_dim * (1 + kind.field_count) for kind in (setting.catalogue.users, setting.catalogue.items)
+        ]
+        self._runs = Runs(setting.catalogue.events.on([NEW]), setting.train.batch_size or _BATCH_SIZE, _RUN_LENGTH)
+        self.steps_per_epoch = self._runs.steps_per_epoch
+
+    def batch(self, seed: int, epoch: int, position: int) -> PairBatch:
+        users, runs, places = self._runs.batch(seed, epoch, position)
+        users, user_places = np.unique(users, return_inverse=True)
+        items, item_places = np.unique(self._runs.events.items[places], return_inverse=True)
+        return PairBatch(
+            self._inputs.users(users, self.setting.catalogue.users.rows[users]).to(self.device),
+            self._inputs.items(items, items).to(self.device),
+            torch.from_numpy(user_places[runs]).to(self.device),
+            torch.from_numpy(item_places).to(self.device),
+            torch.from_numpy(self._runs.events.labels[places]).to(self.device),
+        )
+
+    def loss(self, batch: PairBatch, looked_up: Tensor) -> Tensor:
+        users, items = looked_up.split([len(batch.users.ids), len(batch.items.ids)])
+        fields = batch.users.pool(users).view(-1, self._widths[0]), batch.items.pool(items).view(-1, self._widths[1])
+        return functional.mse_loss(self.network(*fields, batch.user_places, batch.item_places).float(), batch.labels)
+
+    def engine(self, is_final: bool) -> PaddleEngine:
+        stages = {self._stage: Trained(*self.on_cpu())} | (
+            {"recall": Trained(*self.prelude.on_cpu())} if self.prelude else {}
+        )
+        popularity = self.setting.popularity(self.setting.catalogue.events.on(TRAINED))
+        return PaddleEngine(stages, self._inputs, popularity, self.setting.model.candidates)

@@ -1,0 +1,138 @@
+"""What the learners of all stages share: the catalogue, validation by ranking, and the export."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from trainshed.data.arrays import save_arrays
+from trainshed.data.events import KNOWN, NEW, TESTED, TRAINED, VALIDATED, Catalogue, Events, Numbering
+from trainshed.data.files import Side
+from trainshed.data.notation import Floats
+from trainshed.data.prepare import Prepared
+from trainshed.data.profile import Profile, thinned
+from trainshed.data.rows import Rows
+from trainshed.models.recommender.engine import Engine, Popularity
+from trainshed.models.recommender.evaluation import TOP, Trial
+from trainshed.models.recommender.lookups import Segments, Users, segment_starts
+from trainshed.models.recommender.predictor import rate_pairs
+from trainshed.models.recommender.settings import RecommenderSettings
+from trainshed.training.learner import PRELUDE, PipelineLearner, State, preludes_part
+from trainshed.training.metrics import METRICS, evaluate
+from trainshed.training.neural import Architecture
+from trainshed.training.predictor import WEIGHTS_FILE
+from trainshed.training.settings import Period, TrainSettings
+from trainshed.training.trainer import GradientTrainer
+
+_VALIDATED_USERS = 2_000
+_VALIDATED_PAIRS = 30_000
+_SMALL = 1_000_000  # events, below which an epoch is cheap and its validation noisy
+
+
+@dataclass
+class Setting:
+    """One run's data and settings, shared by its stages."""
+
+    data: Prepared
+    train: TrainSettings
+    model: RecommenderSettings
+
+    def __post_init__(self) -> None:
+        self.catalogue = Catalogue.read(self.data.folder)
+        self.target = self.data.encoder.features.target
+        self.numbering = Numbering(self.data.encoder)
+
+    @cached_property
+    def trial(self) -> Trial:
+        return Trial.of(self.catalogue, VALIDATED, self.target, _VALIDATED_USERS)
+
+    @cached_property
+    def validated_pairs(self) -> Rows:
+        return thinned(self.data.rows("valid"), _VALIDATED_PAIRS)
+
+    def popularity(self, events: Events) -> Popularity:
+        counts = np.bincount(events.items, minlength=len(self.catalogue.items))
+        return Popularity(counts.astype(np.float32), self.catalogue)
+
+    def users(self, numbers: np.ndarray, sides: tuple[int, ...]) -> Users:
+        return Users.of(numbers, self.catalogue, self.catalogue.events.of_users(numbers).on(sides))
+
+
+class StageLearner(GradientTrainer, PipelineLearner, ABC):
+    """A subclass is one stage's network. The last stage's learner has the first as its prelude."""
+
+    sizes: Segments
+
+    def __init__(self, setting: Setting, prelude: "StageLearner | None" = None) -> None:
+        self.setting, self.data, self.target = setting, setting.data, setting.target
+        self.prelude: StageLearner | None = prelude
+        self.stopping_metric = METRICS[setting.train.early_stopping.metric or setting.model.usual_metric()]
+        is_small = np.count_nonzero(setting.catalogue.events.sides == NEW) < _SMALL
+        self.usual_epochs, self.usual_patience = (40, 6) if is_small else (10, 2)
+        self.usual_validation_period = Period(1, "epoch")
+        self.stops_on_relapse = False
+        self._final: Engine | None = None
+
+    @abstractmethod
+    def engine(self, is_final: bool) -> Engine:
+        """As it stands. The final one also knows the validation events."""
+
+    def on_cpu(self) -> tuple[nn.Module, Tensor]:
+        return (self.average if self.device.type == "cpu" else copy.deepcopy(self.average).cpu()), self.table.cpu()
+
+    def step(self, batch: Any, seed: int) -> Tensor | float:
+        self._final = None
+        return super().step(batch, seed)
+
+    def _rated(self, engine: Engine, rows: Rows, sides: tuple[int, ...]) -> Floats:
+        users, items = self.setting.numbering.numbers[rows.ids].T
+        return rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items)
+
+    def validate(self) -> dict[str, float]:
+        engine, trial = self.engine(is_final=False), self.setting.trial
+        return trial.figures(engine.top(self.setting.users(trial.users, TRAINED), TOP)[0]) | self.rating_figures(engine)
+
+    def rating_figures(self, engine: Engine) -> dict[str, float]:
+        rows = self.setting.validated_pairs
+        return evaluate("regression", self._rated(engine, rows, TRAINED), rows.labels, np.ones(len(rows)))
+
+    def final_engine(self) -> Engine:
+        self._final = self._final or self.engine(is_final=True)
+        return self._final
+
+    def scores(self, side: Side) -> Floats:
+        return self._rated(self.final_engine(), self.data.rows(side), KNOWN)
+
+    def state(self) -> State:
+        earlier = {f"{PRELUDE}.{name}": array for name, array in self.prelude.state().items()} if self.prelude else {}
+        return super().state() | {"segments": np.array(self.sizes)} | earlier
+
+    def restore(self, state: State) -> None:
+        """The ids that the state lacks keep their starting vectors."""
+        if self.prelude and (earlier := preludes_part(state)):
+            self.prelude.restore(earlier)
+        spans = zip(segment_starts(self.sizes), state["segments"], strict=True)
+        self.restore_into(state, np.concatenate([np.arange(start, start + size) for start, size in spans]))
+        self._final = None
+
+    def weights(self) -> State:
+        engine = self.final_engine()
+        return engine.arrays() | {"popularity": engine.popularity.counts}
+
+    def export(self, folder: Path) -> None:
+        catalogue = self.setting.catalogue
+        if self.data.contents.has_test_files:  # they stay fit to test with
+            catalogue = replace(catalogue, events=catalogue.events.where(catalogue.events.sides != TESTED))
+        catalogue.write(folder)
+        self.data.encoder.write(folder)
+        Profile.read(self.data.folder).write(folder)
+        shape = {"architecture", "embedding_dim", "layers", "top_rating", "candidates"}
+        Architecture(arguments=self.setting.model.model_dump(include=shape)).write(folder)
+        save_arrays(
+            {name: np.ascontiguousarray(array) for name, array in self.weights().items()}, folder / WEIGHTS_FILE
+        )

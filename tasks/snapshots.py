@@ -1,0 +1,47 @@
+"""Models saved to the user's own folders at periods while training goes on."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+from trainshed.errors import InputError
+from trainshed.storage import publishing, remove
+from trainshed.tasks.export import write_model
+from trainshed.tasks.job import Job
+from trainshed.tracking.exported import DATA_FOLDER, ExportedModel
+from trainshed.training.checkpoints import Checkpoints, Position, read_state, write_checkpoint
+from trainshed.training.learner import PipelineLearner, State
+from trainshed.training.loop import Milestone
+from trainshed.training.settings import Snapshots
+
+_CHECKPOINT = "checkpoint"
+
+
+def milestones(job: Job, learner: PipelineLearner) -> list[Milestone]:
+    return [(wanted.every, partial(_save, job, learner, wanted)) for wanted in job.recipe.train.snapshots]
+
+
+def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Position) -> None:
+    epoch = math.ceil(position.updates / learner.steps_per_epoch) - 1
+    is_by_epoch = wanted.every.unit == "epoch" and wanted.every.amount % 1 == 0
+    folder = Path(wanted.folder) / (str(epoch) if is_by_epoch else Checkpoints.name(position.updates))
+    if folder.exists() and not (folder / DATA_FOLDER).is_dir():
+        raise InputError(
+            f"train.snapshots: {folder} is in the way, and is no model of Trainshed's; name another folder"
+        )
+    with publishing(folder) as draft:
+        write_model(job, learner, Checkpoints.name(position.updates), 0.0, draft)
+        if wanted.with_optimizer:
+            write_checkpoint(learner.state(), position, draft / _CHECKPOINT)
+        remove(folder)
+
+
+def snapshot_state(model: ExportedModel) -> State:
+    return read_state(model.folder / _CHECKPOINT)
+
+
+def open_snapshot(folder: str) -> ExportedModel:
+    model = ExportedModel(Path(folder))
+    if not (model.folder / _CHECKPOINT).is_dir():
+        raise InputError(f"train.start_from: {folder} was saved without with_optimizer")
+    return model

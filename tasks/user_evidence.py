@@ -1,0 +1,74 @@
+"""The gate's evidence for a recommender, in which the unit is a user and not a row."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.cells import Coded
+from trainshed.data.events import KNOWN, TESTED, Catalogue, Numbering
+from trainshed.data.notation import Floats
+from trainshed.models.recommender.engine import Popularity
+from trainshed.models.recommender.evaluation import TOP, Trial
+from trainshed.models.recommender.search import most_popular
+from trainshed.tasks.job import Job
+from trainshed.tracking.exported import ExportedModel
+from trainshed.training.gate import Evidence
+from trainshed.training.metrics import Metric
+
+_MOST_USERS = 10_000
+
+
+@dataclass
+class RankingTest:
+    """Every model is given the same histories, so that an older one is not blamed for items met since."""
+
+    job: Job
+
+    def __post_init__(self) -> None:
+        data = self.job.data
+        self._catalogue, self._numbering = Catalogue.read(data.folder), Numbering(data.encoder)
+        self._trial = Trial.of(self._catalogue, TESTED, data.encoder.features.target, _MOST_USERS)
+        self._history = self._catalogue.events.of_users(self._trial.users).on(KNOWN)
+        self.row_users = self._numbering.numbers[data.rows("test").ids[:, 0]]
+
+    def of_model(self, model: ExportedModel) -> dict[str, Floats]:
+        history, numbering = self._history, self._numbering
+        events = {"place": history.users, "item": numbering.texts("items", history.items), "label": history.labels}
+        top = model.ranked(numbering.texts("users", self._trial.users), pa.table(events), TOP)
+        return self._trial.by_user(
+            numbering.find("items", Coded.of(top.cast(pa.string()))).reshape(-1, TOP).astype(np.int64)
+        )
+
+    def of_popularity(self) -> dict[str, Floats]:
+        counts = np.bincount(self._catalogue.events.on(KNOWN).items, minlength=len(self._catalogue.items))
+        order = Popularity(counts.astype(np.float32), self._catalogue).order
+        return self._trial.by_user(most_popular(order, self._history, TOP))
+
+    def of_champion(self, champion: ExportedModel, metric: Metric) -> Floats:
+        """NaN for a user with a test event that it trained or stopped on."""
+        pieces = self.job.data.raw_test_rows(self.job.selection, len(self.row_users))[1]
+        is_fair = np.concatenate([champion.lineage.untouched(part.source, part.span)[rows] for part, rows in pieces])
+        return np.where(
+            np.isin(self._trial.users, self.row_users[~is_fair]), np.nan, self.of_model(champion)[metric.name]
+        )
+
+
+def by_user(evidence: Evidence, metric: Metric, users: np.ndarray) -> tuple[Evidence, Metric]:
+    """From rows to each user's mean statistic, weighted by the rows, so that the figures stay what they were."""
+    places = np.unique(users, return_inverse=True)[1]
+    counts = np.bincount(places).astype(np.float64)
+
+    def means(scores: Floats) -> Floats:
+        return np.asarray(np.bincount(places, metric.statistics(scores, evidence.labels)) / counts)
+
+    grouped = replace(
+        evidence,
+        labels=counts,
+        weights=counts,
+        challenger=means(evidence.challenger),
+        constant=means(evidence.constant),
+        champion=None if evidence.champion is None else means(evidence.champion),
+        units="users",
+    )
+    return grouped, replace(metric, statistics=lambda scores, labels: scores)

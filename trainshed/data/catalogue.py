@@ -1,0 +1,146 @@
+"""Building a recommender's catalogue from its encoded events, its tables, and what its parent knew."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.cells import Cells, with_columns
+from trainshed.data.encoder import Encoder, Features
+from trainshed.data.events import (
+    EARLIER,
+    KINDS,
+    NEW,
+    TESTED,
+    VALIDATED,
+    WITHHELD,
+    Catalogue,
+    Entities,
+    Events,
+    Kind,
+    Numbering,
+    Numbers,
+)
+from trainshed.data.files import Side
+from trainshed.data.lineage import UNUSED
+from trainshed.data.roles import fit_attributes
+from trainshed.data.rows import Rows
+from trainshed.data.sample import Piece, Sample
+from trainshed.data.selection import Selection
+from trainshed.data.settings import DataSettings, TableSettings, plain_name
+from trainshed.data.source import Part
+from trainshed.data.tally import BlockIds, Tally, renumber
+from trainshed.data.vocabulary import Vocabulary
+from trainshed.errors import FileError
+
+
+def _table_parts(selection: Selection, kind: Kind) -> list[Part]:
+    return [part for source in selection.tables if source.side == kind for part in source.parts()]
+
+
+def _tallied(tally: Tally, features: Features, cells: Cells) -> Rows:
+    ids = BlockIds(len(features.fields))
+    rows = Encoder(features, ids).encode(cells)
+    ids.count(rows, ~cells.bad)
+    tally.add(ids, rows)
+    return rows
+
+
+def tally_listed(tally: Tally, features: Features, selection: Selection, settings: DataSettings) -> None:
+    """Those in the tables get a number too, though they may have no event yet."""
+    for kind, column in zip(KINDS, features.categorical, strict=True):
+        for part in _table_parts(selection, kind):
+            with part.cells() as cells:
+                ids = cells.coded(getattr(settings, kind).id or column)
+            listed = with_columns(pa.table({column: ids.texts.take(ids.codes)}), features.categorical)
+            _tallied(tally, features, Cells(listed))
+
+
+def build_catalogue(
+    sides: Mapping[Side, Rows], encoder: Encoder, selection: Selection, settings: DataSettings, parent: Catalogue | None
+) -> Catalogue:
+    numbering = Numbering(encoder)
+    users, items = (
+        _entities(kind, numbering, encoder.features, selection, settings, getattr(parent, kind, None)) for kind in KINDS
+    )
+    blocks = []
+    if parent:
+        # Held-out files are held out again, and must not have become history.
+        renamed = [EARLIER, EARLIER, -1 if settings.valid else EARLIER, -1 if settings.test else WITHHELD, WITHHELD]
+        before = replace(parent.events, sides=np.array(renamed, np.int8)[parent.events.sides])
+        before = before.where(before.sides >= 0)
+        blocks.append((before.users, before.items, before.labels, before.sides))
+    for rows, side in zip(sides.values(), (NEW, VALIDATED, TESTED), strict=True):
+        numbers = [numbering.numbers[rows.ids[:, field]] for field in (0, 1)]
+        blocks.append((numbers[0], numbers[1], rows.labels.astype(np.float32), np.full(len(rows), side, np.int8)))
+    columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
+    return Catalogue(users, items, Events.of(columns[0], columns[1], columns[2], columns[3], len(users)))
+
+
+def _descriptions(
+    kind: Kind, numbering: Numbering, column: str, selection: Selection, table: TableSettings
+) -> list[tuple[Piece, Numbers]]:
+    """The row that describes each, which is the last in its table or among the events, with its number."""
+    parts = _table_parts(selection, kind) if table.path else selection.parts() if table.declared else []
+    is_described, found = np.arange(numbering.count(kind)) == 0, []
+    for part in reversed(parts):
+        rows = (
+            np.arange(part.span.stop - part.span.start)
+            if table.path
+            else np.flatnonzero(selection.sides(part) != UNUSED)
+        )
+        if len(rows):
+            with part.cells(rows) as cells:
+                numbers, last = np.unique(
+                    numbering.find(kind, cells.coded(table.id or column))[::-1], return_index=True
+                )
+            chosen = np.flatnonzero(~is_described[numbers])
+            chosen = chosen[np.argsort(-last[chosen])]
+            is_described[numbers] = True
+            found += [((part, rows[::-1][last[chosen]]), numbers[chosen])] * bool(len(chosen))
+    return found
+
+
+def _attribute_features(pieces: list[Piece], column: str, table: TableSettings, events: Features) -> Features:
+    if not pieces:
+        return Features(target=events.target)
+    columns = list(dict.fromkeys(name for part, _ in pieces for name in part.manifest.columns))
+    for name in [*table.declared, *table.ignore]:
+        if plain_name(name) not in map(plain_name, columns):
+            raise FileError(pieces[0][0].source.path, f"no column {name!r}; there are: {', '.join(columns[:12])}")
+    taken = set(map(plain_name, [table.id or column, *table.ignore]))
+    columns = [name for name in columns if plain_name(name) not in taken] if table.path else list(table.declared)
+    if not columns:
+        return Features(target=events.target)
+    sample = Sample(pieces, sum(len(rows) for _, rows in pieces), columns)
+    return fit_attributes(sample, columns, table.declared, events)
+
+
+def _entities(
+    kind: Kind,
+    numbering: Numbering,
+    events: Features,
+    selection: Selection,
+    settings: DataSettings,
+    parent: Entities | None,
+) -> Entities:
+    table, column = getattr(settings, kind) or TableSettings(), events.categorical[KINDS.index(kind)]
+    found = _descriptions(kind, numbering, column, selection, table)
+    features = (
+        parent.encoder.features if parent else _attribute_features([piece for piece, _ in found], column, table, events)
+    )
+    tally = Tally(parent.encoder.vocabulary if parent else Vocabulary(len(features.fields)))
+    blank = Cells(with_columns(pa.table({"": [None]}), features.columns))
+    blocks, places = [_tallied(tally, features, blank)], np.zeros(numbering.count(kind), np.int64)
+    if parent:
+        places[: len(parent)] = np.where(parent.is_described, 1 + np.arange(len(parent)), 0)
+        blocks.append(parent.rows)
+    for (part, rows), numbers in found:
+        with part.cells(rows) as cells:
+            blocks.append(_tallied(tally, features, cells))
+        places[numbers[~cells.bad]] = sum(map(len, blocks[:-1])) + np.flatnonzero(~cells.bad)
+    vocabulary, indices = tally.settle(settings.min_count)
+    described = Rows.joined(blocks)[places]
+    renumber(described, indices)
+    return Entities(Encoder(features, vocabulary), described, (places > 0).astype(np.uint8))

@@ -1,0 +1,237 @@
+"""A PaddleRec config as a recipe. Each of its keys is either taken over, or named with the reason why not."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainshed.errors import InputError, listing
+from trainshed.recipe.loading import apply_overrides, make_recipe, read_yaml
+
+_USER, _ITEM = slice(2, 6), slice(6, 9)  # its models choose slots by position, and the last is the label
+_OPTIMIZERS = ("adam", "sgd", "adagrad")
+_ONE_MACHINE = "training runs in one process"
+_UNUSED = "PaddleRec's movie models do not use it either"
+_REASONS = {
+    "type": "there is one reader, which shuffles and drops no last batch",
+    "model": "no Python file is run; --model chooses recall or rank",
+    "sparse_feature_number": "only the ids that occur get a vector",
+    "data_converter": "no Python file is run; the data is read as slot files",
+    "startup_class_path": "no Python file is run",
+    "padding": "a missing slot has a vector of its own",
+    "shuffle_filelist": "rows are shuffled anew in each epoch",
+    "is_sparse": "updates are always sparse",
+    "debug": "it turns on Paddle's profiler",
+    **dict.fromkeys(["save_inference_feed_varnames", "save_inference_fetch_varnames"], "a saved model takes raw rows"),
+    **dict.fromkeys(["fleet_mode", "worker_num", "server_num", "distribute_strategy"], _ONE_MACHINE),
+    **dict.fromkeys(["strategy", "dense_input_dim", "reg", "act", "decay_steps", "decay_rate"], _UNUSED),
+}
+
+
+class _Section:
+    """A mapping that remembers which of its keys were read."""
+
+    def __init__(self, config: "_Config", fields: Any, key: tuple[str | int, ...]) -> None:
+        self._config, self._key = config, key
+        if not isinstance(fields, dict):
+            raise self.fault("should be a section of keys and values")
+        self.fields: dict[str, Any] = fields
+        self.unread = dict.fromkeys(fields)
+        self.title = (
+            ".".join(map(str, key[:-1])) + f".{fields['name']}" if key and "name" in fields else ".".join(map(str, key))
+        )
+        config.sections.append(self)
+
+    def fault(self, cause: str, name: str | None = None) -> InputError:
+        key = (*self._key, name) if name else self._key
+        line = next(
+            (self._config.lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in self._config.lines), 1
+        )
+        return InputError(f"{self._config.path}, line {line}: {'.'.join(map(str, key)) or 'the file'} {cause}")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.unread.pop(name, None)
+        return self.fields.get(name, default)
+
+    def text(self, name: str, default: str | None = None) -> str:
+        if not isinstance(value := self.get(name, default), str):
+            raise self.fault("is missing" if value is None else "should be one value", name)
+        return value.replace("{workspace}", self._config.workspace)
+
+    def count(self, name: str, default: int) -> int:
+        if not re.fullmatch(r"-?\d+", value := self.text(name, str(default))):
+            raise self.fault("should be a whole number", name)
+        return int(value)
+
+    def names(self, name: str) -> list[str]:
+        return list(map(str, value)) if isinstance(value := self.get(name, []), list) else [str(value)]
+
+    def section(self, name: str) -> "_Section":
+        return _Section(self._config, self.get(name, {}), (*self._key, name))
+
+    def named(self, name: str) -> dict[str, "_Section"]:
+        if not isinstance(entries := self.get(name), list):
+            raise self.fault("should be a list", name)
+        sections = [_Section(self._config, entry, (*self._key, name, index)) for index, entry in enumerate(entries)]
+        return {section.text("name"): section for section in sections}
+
+    def choose(self, name: str, wanted: list[str], among: dict[str, "_Section"]) -> list["_Section"]:
+        if strangers := [found for found in wanted if found not in among]:
+            raise self.fault(f"names {strangers[0]!r}, and there are only {listing(among)}", name)
+        return [among[found] for found in wanted]
+
+
+class _Config:
+    def __init__(self, path: Path) -> None:
+        self.path, self.workspace = path, ""
+        self.sections: list[_Section] = []
+        fields, self.lines = read_yaml(path, allows_repeats=True)  # as PaddleRec does: the last stands
+        self.root = _Section(self, fields, ())
+        workspace = self.root.text("workspace", ".")
+        self.workspace = (
+            workspace.removeprefix("paddlerec.").replace(".", "/") if workspace.startswith("paddlerec.") else workspace
+        )
+        self.datasets, self.runners, self.phases = map(self.root.named, ("dataset", "runner", "phase"))
+        self.notes: list[str] = []
+        self.in_use: list[_Section] = []
+
+    def phases_of(self, runner: _Section) -> list[tuple[_Section, _Section]]:
+        """Each with its dataset."""
+        phases = runner.choose("phases", runner.names("phases") or list(self.phases), self.phases)
+        pairs = [
+            (phase, phase.choose("dataset_name", [phase.text("dataset_name")], self.datasets)[0]) for phase in phases
+        ]
+        if not pairs:
+            raise runner.fault("has no phase")
+        self.in_use += [runner, *(section for pair in pairs for section in pair)]
+        return pairs
+
+    def unheeded(self) -> list[str]:
+        listed = [*self.datasets.values(), *self.runners.values(), *self.phases.values()]
+        notes = []
+        for section in self.sections:
+            if section in listed and section not in self.in_use:
+                notes.append(f"{section.title}: mode does not lead to it")
+            else:
+                reasons = {
+                    name: _REASONS.get(name, "it is not a key that this runner reads") for name in section.unread
+                }
+                notes += [f"{f'{section.title}.{name}'.lstrip('.')}: {reason}" for name, reason in reasons.items()]
+        return self.notes + notes
+
+
+def _data(datasets: list[_Section]) -> dict[str, Any]:
+    slots = datasets[0].text("sparse_slots").split()
+    if len(slots) < _ITEM.stop + 1:
+        raise datasets[0].fault(
+            "has too few slots: the movie models take the 3rd to 9th, and the last as the label", "sparse_slots"
+        )
+    for dataset in datasets:
+        if dataset.text("sparse_slots").split() != slots:
+            raise dataset.fault("differs from the first dataset's", "sparse_slots")
+        if dataset.text("dense_slots", "").strip():
+            raise dataset.fault("is not empty, but the movie models take no dense slots", "dense_slots")
+    (user, *about_user), (item, *about_item) = slots[_USER], slots[_ITEM]
+    return {
+        "format": "slots",
+        "slots": slots,
+        "user": user,
+        "item": item,
+        "label": slots[-1],
+        "users": {"multi_valued": about_user},
+        "items": {"multi_valued": about_item},
+        "min_count": 1,
+    }
+
+
+def _training(config: _Config, runner: _Section, recipe: dict[str, Any]) -> list[_Section]:
+    phases, datasets = map(list, zip(*config.phases_of(runner), strict=True))
+    epochs, train = runner.count("epochs", 1), recipe["train"]
+    train |= {"epochs": epochs, "batch_size": datasets[0].count("batch_size", 128)}
+    train["early_stopping"] = {"metric": "rmse", "patience": epochs}  # so that every epoch runs
+    train["report_every"] = f"{runner.count('print_interval', 20)} updates"
+    train["threads"] = max(phase.count("thread_num", 1) for phase in phases)
+    device = runner.text("device", "cpu").lower()
+    train["device"] = f"cuda:{runner.text('selected_gpus', '0').split(',')[0].strip()}" if device == "gpu" else device
+    if start := runner.text("init_model_path", ""):
+        train["start_from"] = start
+    for kind, unit in (("checkpoint", "epochs"), ("inference", "epochs"), ("step", "updates")):
+        interval, folder = runner.count(f"save_{kind}_interval", -1), runner.text(f"save_{kind}_path", "")
+        if interval > 0 and folder:
+            snapshots = {"every": f"{interval} {unit}", "folder": folder, "with_optimizer": kind != "inference"}
+            train.setdefault("snapshots", []).append(snapshots)
+        elif interval > 0 or folder:
+            config.notes.append(f"{runner.title}.save_{kind}_*: it takes both an interval and a path")
+    if len(phases) > 1:
+        config.notes.append("phase: the phases' rows are mixed into one, with the first one's batch size")
+    return datasets
+
+
+def _inference(config: _Config, runner: _Section, recipe: dict[str, Any]) -> list[_Section]:
+    phases, datasets = map(list, zip(*config.phases_of(runner), strict=True))
+    predict = recipe["predict"] = {"input": [dataset.text("data_path") for dataset in datasets]}
+    if model := runner.text("init_model_path", ""):
+        predict["model"] = model
+    outputs = [runner.text("runner_result_dump_path", ""), *(phase.text("save_path", "") for phase in phases)]
+    if output := next(filter(None, outputs), None):
+        predict["output"] = output if output.endswith(".jsonl") else f"{output.rstrip('/')}.jsonl"
+    for section in (runner, *phases, *datasets):
+        for name in ("print_interval", "thread_num", "batch_size", "device", "epochs"):
+            if name in section.unread:
+                section.get(name)
+                config.notes.append(
+                    f"{section.title}.{name}: prediction is one pass on the CPU, in blocks that it sizes itself"
+                )
+    return datasets
+
+
+def import_paddlerec(path: Path, stage: str | None, overrides: Sequence[str] = ()) -> str:
+    """The recipe's text. Its paths, like the config's, start from where PaddleRec would be run."""
+    config = _Config(path)
+    parameters = config.root.section("hyper_parameters")
+    optimizer = parameters.section("optimizer")
+    if (kind := optimizer.text("class", "Adam").lower()) not in _OPTIMIZERS:
+        raise optimizer.fault(f"should be one of {listing(_OPTIMIZERS)}", "class")
+    model = {
+        "family": "recommender",
+        "architecture": "paddlerec",
+        **({"only": stage} if stage else {}),
+        "optimizer": kind,
+    }
+    model["embedding_dim"] = parameters.text("sparse_feature_dim")
+    name = re.sub(r"[^A-Za-z0-9]+", "-", f"{Path(config.workspace).name or 'paddlerec'} {stage or ''}").strip("-")
+    recipe: dict[str, Any] = {
+        "name": name or "paddlerec",
+        "data": {},
+        "model": model | {"layers": parameters.get("fc_sizes")},
+    }
+    recipe["train"] = {"learning_rate": optimizer.text("learning_rate", "0.001")}
+
+    found: dict[str, list[_Section]] = {}
+    for runner in config.root.choose("mode", config.root.names("mode"), config.runners):
+        role = runner.text("class").lower().removeprefix("single_")
+        if role not in ("train", "infer") or role in found:
+            raise runner.fault("should be train or infer, and mode may name one of each", "class")
+        found[role] = (_training if role == "train" else _inference)(config, runner, recipe)
+    if not found:
+        raise config.root.fault("is missing", "mode")
+    # A recipe that only predicts can still train its model.
+    training = found.get("train") or [
+        next((data for title, data in config.datasets.items() if "train" in title), found["infer"][0])
+    ]
+    recipe["data"] = {
+        "train": [dataset.text("data_path") for dataset in training],
+        **_data(training + found.get("infer", [])),
+    }
+
+    apply_overrides(recipe, overrides)
+    text = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, width=110)
+    make_recipe(yaml.safe_load(text), [], Path.cwd(), {(): str(path)})
+    notes = ["These have no effect:", *(f"  {note}" for note in config.unheeded())]
+    if "train" in found:
+        notes.insert(0, "Unlike PaddleRec, this holds out a tenth of the rows to validate on, and a tenth to test.")
+    return "".join(f"# {' '.join(note.splitlines())}\n" for note in notes) + re.sub(
+        r"(?<=[ \[])'([\d.]+)'", r"\1", text
+    )

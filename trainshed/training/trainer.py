@@ -1,0 +1,107 @@
+"""Updating a network over one embedding table: devices, precision, dense and row-sparse steps, averaging."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trainshed.parallel import reuse_freed_memory
+from trainshed.training.dense import DenseOptimizer
+from trainshed.training.devices import choose_device, uses_bf16
+from trainshed.training.learner import State
+from trainshed.training.settings import GradientSettings, TrainSettings
+from trainshed.training.sparse import SparseOptimizer
+
+_LEARNING_RATES = {"adamw": 2e-3, "adagrad": 1e-2, "sgd": 0.1, "adam": 1e-3}
+
+
+class Gradients(NamedTuple):
+    loss: Tensor | float
+    rows: Tensor  # one for each of the batch's `all_ids`
+    dense: list[Tensor]  # one for each of the network's parameters
+
+
+class GradientTrainer(ABC):
+    def start(
+        self,
+        settings: TrainSettings,
+        model: GradientSettings,
+        build_network: Callable[[], nn.Module],
+        build_table: Callable[[], Tensor],
+        embedding_rate_beside_adamw: float = 0.02,
+    ) -> None:
+        self.device = choose_device(settings.device)
+        self._model = model
+        self._learning_rate = settings.learning_rate or _LEARNING_RATES[model.optimizer]
+        usual_rate = embedding_rate_beside_adamw if model.optimizer == "adamw" else self._learning_rate
+        self._embedding_rate = model.embedding_learning_rate or usual_rate
+        self.uses_bf16 = uses_bf16(model.precision, self.device)
+        self._updates = 0
+        reuse_freed_memory()
+
+        # Drawn on the CPU, so that a seed gives the same start on any device.
+        torch.default_generator.manual_seed(settings.seed)
+        self.network, self.table = build_network().to(self.device), build_table().to(self.device)
+        # Validation and the export use this one. Without averaging it shares the network's own weights.
+        shared = {} if model.averaging else {id(value): value for value in self.network.parameters()}
+        self.average = copy.deepcopy(self.network, shared).eval()
+        self._parameters: list[Tensor] = list(self.network.parameters())
+        self._averages: list[Tensor] = list(self.average.parameters())
+        self._sparse = SparseOptimizer(self.table, model.optimizer)
+        self._dense = DenseOptimizer(self._parameters, model)
+
+    @abstractmethod
+    def loss(self, batch: Any, looked_up: Tensor) -> Tensor:
+        """`looked_up` has the table's rows for the batch's `all_ids`."""
+
+    def gradients(self, batch: Any, seed: int) -> Gradients:
+        is_cuda = self.device.type == "cuda"
+        generator = torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator
+        generator.manual_seed(seed)
+        # The rows are looked up outside autograd, so no gradient of the table's size ever exists.
+        looked_up = self.table.index_select(0, batch.all_ids()).requires_grad_()
+        with torch.autocast("cuda" if is_cuda else "cpu", torch.bfloat16, enabled=self.uses_bf16):
+            loss = self.loss(batch, looked_up)
+        rows, *dense = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
+        return Gradients(loss.detach(), rows, dense)
+
+    def step(self, batch: Any, seed: int) -> Tensor | float:
+        loss, row_gradients, gradients = self.gradients(batch, seed)
+        self._updates += 1
+        with torch.no_grad():
+            warmth = min(self._updates / max(self._model.warmup_updates, 1), 1)
+            self._sparse.step(batch.all_ids(), row_gradients, warmth * self._embedding_rate, self._updates)
+            self._dense.step(gradients, warmth * self._learning_rate, self._updates)
+            if self._model.averaging:
+                # Early on the average follows closely, or it would hold on to the random start.
+                decay = min(self._model.averaging, self._updates / (self._updates + 9))
+                torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
+        return loss
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {"table": self.table, "table.squares": self._sparse.squares}
+        for prefix, network in (("network", self.network), ("average", self.average)):
+            tensors |= {f"{prefix}.{name}": value for name, value in network.state_dict().items()}
+        names = [name for name, _ in self.network.named_parameters()]
+        for moment, values in self._dense.state.items():
+            tensors |= {f"{moment}.{name}": value for name, value in zip(names, values, strict=True)}
+        return tensors
+
+    def state(self) -> State:
+        return {name: value.cpu().numpy() for name, value in self._tensors().items()} | {
+            "updates": np.array(self._updates)
+        }
+
+    def restore_into(self, state: State, rows: slice | NDArray[np.int64]) -> None:
+        """The state's table goes to these rows of ours."""
+        for name, value in self._tensors().items():
+            if name.startswith("table"):
+                value[rows] = torch.from_numpy(state[name]).to(self.device)
+            else:
+                value.copy_(torch.from_numpy(state[name]))
+        self._updates = int(state["updates"])
