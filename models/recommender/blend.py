@@ -1,6 +1,7 @@
 """The default model at prediction: towers and item neighbours recall, and a ranker weighs what each source says."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
+from trainshed.data.bags import places_of_runs
 from trainshed.data.events import Catalogue, Events
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
@@ -22,6 +24,7 @@ from trainshed.models.recommender.search import Float32s, Items, Search
 SIGNALS = 12
 _FIRST_WEIGHTS = [0.5, 0.5, 0.5]  # of the neighbours' score, the towers' and the popularity, as logs
 _ITEMS_AT_ONCE = 16_384
+_FEW_PAIRS_EACH = 30  # up to which looking votes up is quicker than adding all of them
 
 
 def make_ranker(layers: list[int]) -> Ranker:
@@ -113,14 +116,38 @@ def rating_terms(signals: Float32s) -> Float32s:
     return np.concatenate([signals, user_bias * item_bias, np.ones_like(user_bias)], axis=-1)
 
 
-@dataclass
 class _Tastes:
     """What the sources make of some users' histories."""
 
-    users: Users
-    related: sparse.csr_array  # the neighbours' votes for each item
-    opinions: sparse.csr_array | None  # the same, weighted by how much more than expected the user liked each voter
-    factors: Float32s | None
+    def __init__(self, history: Events, sources: Sources, target: Target) -> None:
+        self._history, self._neighbours = history, sources.neighbours
+        self.factors: Float32s | None = None
+        self._surprises = np.zeros_like(history.labels)  # how much more than expected the user liked each item
+        if (items := sources.factors) is not None:
+            ratings = standardised(history.labels, target)
+            self.factors = solve_rows(matrix_of(history, ratings, len(items)), items)
+            self._surprises = ratings - items[history.items, -1] - self.factors[history.users, -1]
+
+    def _votes(self, weights: Float32s) -> sparse.csr_array:
+        return matrix_of(self._history, weights, self._neighbours.shape[0]) @ self._neighbours
+
+    @cached_property
+    def related(self) -> sparse.csr_array:
+        """The neighbours' votes for each item."""
+        return self._votes(np.ones_like(self._surprises))
+
+    def votes_for(self, owners: Places, items: Places) -> tuple[Float32s, Float32s]:
+        """Plain, and weighted by the user's surprise at each voter."""
+        history = self._history
+        sizes = np.diff(history.starts)[owners]
+        if not sizes.any():
+            return np.zeros(len(items), np.float32), np.zeros(len(items), np.float32)
+        if sizes.sum() > _FEW_PAIRS_EACH * len(history.items):
+            return self.related[owners, items], self._votes(self._surprises)[owners, items]
+        pairs, places = np.repeat(np.arange(len(items)), sizes), places_of_runs(history.starts[owners], sizes)
+        votes = self._neighbours[history.items[places], items[pairs]]
+        plain, weighted = (np.bincount(pairs, of, len(items)) for of in (votes, votes * self._surprises[places]))
+        return plain.astype(np.float32), weighted.astype(np.float32)
 
 
 class BlendEngine(Engine):
@@ -140,16 +167,7 @@ class BlendEngine(Engine):
     def _tastes(self, users: Users) -> _Tastes:
         """Kept with the users, since recall and rank both ask."""
         if not (found := users.notes.get(self)):
-            history, neighbours, items = users.history, self._sources.neighbours, self._sources.factors
-            found = _Tastes(
-                users, matrix_of(history, np.ones_like(history.labels), neighbours.shape[0]) @ neighbours, None, None
-            )
-            if items is not None:
-                ratings = standardised(history.labels, self._target)
-                found.factors = solve_rows(matrix_of(history, ratings, len(items)), items)
-                surprises = ratings - items[history.items, -1] - found.factors[history.users, -1]
-                found.opinions = matrix_of(history, surprises, len(items)) @ neighbours
-            users.notes[self] = found
+            found = users.notes[self] = _Tastes(users.history, self._sources, self._target)
         return found
 
     def recall(self, users: Users, count: int) -> Items:
@@ -165,7 +183,7 @@ class BlendEngine(Engine):
 
     def signals(self, users: Users, owners: Places, items: Places) -> Float32s:
         tastes, logs = self._tastes(users), self.popularity.logs[items]
-        related, lengths = _at(tastes.related, owners, items), np.diff(users.history.starts)[owners]
+        (related, opinion), lengths = tastes.votes_for(owners, items), np.diff(users.history.starts)[owners]
         signals = np.zeros((len(items), SIGNALS), np.float32)
         signals[:, 0] = np.log(related.clip(0) + 0.02)
         signals[:, 1] = self._towers.rank(users, owners, items) - logs
@@ -177,7 +195,6 @@ class BlendEngine(Engine):
         )
         if tastes.factors is not None and self._sources.factors is not None:
             own, theirs = tastes.factors[owners], self._sources.factors[items]
-            opinion = _at(tastes.opinions, owners, items)
             signals[:, 4], signals[:, 5] = own[:, -1], theirs[:, -1]
             signals[:, 6] = np.einsum("pw,pw->p", own[:, :-1], theirs[:, :-1])
             signals[:, 7], signals[:, 8] = opinion / (np.abs(related) + 0.1), np.arcsinh(3 * opinion)
@@ -202,10 +219,3 @@ class BlendEngine(Engine):
     def arrays(self) -> dict[str, NDArray[Any]]:
         ranker = {f"rank.{name}": value.numpy() for name, value in self.ranker.state_dict().items()}
         return self._towers.arrays() | self._sources.arrays() | ranker | {"rating_weights": self.rating_weights}
-
-
-def _at(matrix: sparse.csr_array, rows: Places, columns: Places) -> Float32s:
-    if not len(rows):
-        return np.zeros(0, np.float32)
-    matrix.sort_indices()
-    return np.asarray(matrix[rows, columns])

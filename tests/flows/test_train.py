@@ -26,7 +26,7 @@ def test_a_run_leaves_everything_in_mlflow_and_prefect(project):
     assert len(project.curve(run.info.run_id, "valid_logloss")) == 4
     assert len(run.inputs.dataset_inputs[0].dataset.digest) == 32
     assert project.artifacts(result.run_id, "plots") == [
-        f"plots/{name}.png" for name in ("calibration", "confusion", "roc")
+        f"plots/{name}.png" for name in ("calibration", "confusion", "roc", "weights")
     ]
     kept = {"checkpoints/step-000000080", f"checkpoints/{run.data.tags['best_checkpoint']}"}
     assert set(project.artifacts(result.run_id, "checkpoints")) == kept
