@@ -6,13 +6,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.commands import peer_python, timed
 from benchmarks.movielens import SLOTS, source, write_slots
 
 _EPOCHS = 10
+_SEEDS = {"Trainshed": 3, "torch": 3, "paddle": 1}
 
 
-def ours(folder: Path, batch: int, epochs: int) -> None:
+def ours(folder: Path, batch: int, epochs: int, seed: int) -> None:
     """Prints as the peers do."""
     from benchmarks.library import prepared
     from trainshed.recipe.loading import make_recipe
@@ -22,14 +25,14 @@ def ours(folder: Path, batch: int, epochs: int) -> None:
     data |= {side: side for side in ("train", "valid", "test")}
     model = {"family": "recommender", "architecture": "paddlerec", "only": "recall"}
     recipe = make_recipe(
-        {"name": "towers", "data": data, "model": model, "train": {"batch_size": batch}}, [], folder, {}
+        {"name": "towers", "data": data, "model": model, "train": {"batch_size": batch, "seed": seed}}, [], folder, {}
     )
     learner = recipe.model.learner(found := prepared(recipe.data, folder / "cache"), recipe.train)
     seconds, errors = 0.0, []
     for epoch in range(epochs):
         started = time.perf_counter()
         for position in range(learner.steps_per_epoch):
-            learner.step(learner.batch(0, epoch, position), position)
+            learner.step(learner.batch(seed, epoch, position), position)
         seconds += time.perf_counter() - started
         errors.append(((learner.scores("test") - found.rows("test").labels) ** 2).mean() ** 0.5)
     print(epochs * len(found.rows("train")) / seconds, min(errors))
@@ -45,12 +48,12 @@ def main() -> None:
             commands |= {name: [peer_python(), "-m", "benchmarks.peers.towers", name] for name in ("torch", "paddle")}
             rates = []
             for name, command in commands.items():
-                timing = timed(*command, folder, batch, str(_EPOCHS))
-                rate, rmse = map(float, timing.output.split()[-2:])
+                timings = [timed(*command, folder, batch, str(_EPOCHS), str(seed)) for seed in range(_SEEDS[name])]
+                rate, rmse = np.mean([list(map(float, timing.output.split()[-2:])) for timing in timings], axis=0)
                 rates.append(rate)
+                peak = max(timing.megabytes for timing in timings)
                 print(
-                    f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.1f} | {rmse:.4f} | {timing.megabytes:.0f} |",
-                    flush=True,
+                    f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.1f} | {rmse:.4f} | {peak:.0f} |", flush=True
                 )
 
 

@@ -1,6 +1,6 @@
 """PaddleRec's recall model as one would write it in Paddle or in PyTorch, with a compact table.
 
-`towers.py {paddle,torch} FOLDER BATCH EPOCHS` prints samples a second and the best epoch's test RMSE.
+`towers.py {paddle,torch} FOLDER BATCH EPOCHS SEED` prints samples a second and the best epoch's test RMSE.
 """
 
 import sys
@@ -44,6 +44,7 @@ def in_torch(size: int, train: list[np.ndarray], batch: int):
             nn.init.zeros_(layer.bias)
         return nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
 
+    torch.manual_seed(np.random.randint(2**31))
     table = nn.EmbeddingBag(size, _WIDTH, mode="sum", padding_idx=0)
     nn.init.uniform_(table.weight, -1, 1)
     user, item = tower(4), tower(3)
@@ -73,6 +74,7 @@ def in_paddle(size: int, train: list[np.ndarray], batch: int):
         layers = [nn.Linear(a, b, nn.initializer.Normal(std=a**-0.5)) for a, b in pairwise([fields * _WIDTH, *_LAYERS])]
         return nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
 
+    paddle.seed(np.random.randint(2**31))
     table = nn.Embedding(size, _WIDTH, padding_idx=0, weight_attr=nn.initializer.Uniform(-1, 1))
     user, item = tower(4), tower(3)
     optimizer = paddle.optimizer.Adam(1e-3, parameters=nn.LayerList([table, user, item]).parameters())
@@ -94,7 +96,8 @@ def in_paddle(size: int, train: list[np.ndarray], batch: int):
     return epoch, paddle.no_grad()(lambda fields: forward(fields).numpy())
 
 
-def main(library: str, folder: str, batch: str, epochs: str) -> None:
+def main(library: str, folder: str, batch: str, epochs: str, seed: str) -> None:
+    np.random.seed(int(seed))
     numbers: dict[str, int] = {}
     train, (*fields, labels) = (read(Path(folder) / side / "data.txt", numbers) for side in ("train", "test"))
     epoch, predict = {"torch": in_torch, "paddle": in_paddle}[library](len(numbers) + 1, train, int(batch))

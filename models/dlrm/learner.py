@@ -72,7 +72,8 @@ class DlrmLearner(GradientLearner):
     def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
         fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
-        self.is_written_out = self.device.type == "cpu" and not (self.uses_bf16 or model.dropout or has_lists)
+        is_plain = self.device.type == "cpu" and self.precision == torch.float32
+        self.is_written_out = is_plain and not (model.dropout or has_lists)
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))

@@ -24,15 +24,15 @@ class PaddleRecall(nn.Module):
         _as_paddle_starts(self)
 
     def users(self, fields: Tensor) -> Tensor:
-        return self.top_rating * functional.normalize(self.user_tower(fields))
+        return self.top_rating * functional.normalize(self.user_tower(fields).float())
 
     def items(self, fields: Tensor) -> Tensor:
-        return functional.normalize(self.item_tower(fields))
+        return functional.normalize(self.item_tower(fields).float())
 
     def forward(self, users: Tensor, items: Tensor, user_places: Tensor, item_places: Tensor) -> Tensor:
         """Each tower runs once for a user or item, however many of the pairs have it."""
         pairs = self.users(users).index_select(0, user_places), self.items(items).index_select(0, item_places)
-        return torch.linalg.vecdot(*pairs)  # type: ignore[no-any-return]
+        return (pairs[0] * pairs[1]).sum(dim=1)
 
 
 class PaddleRank(nn.Module):
@@ -46,7 +46,7 @@ class PaddleRank(nn.Module):
 
     def forward(self, users: Tensor, items: Tensor, user_places: Tensor, item_places: Tensor) -> Tensor:
         fields = torch.cat([users.index_select(0, user_places), items.index_select(0, item_places)], dim=1)
-        return self.top_rating * torch.sigmoid(self.output(self.stack(fields))[:, 0])
+        return self.top_rating * torch.sigmoid(self.output(self.stack(fields))[:, 0].float())
 
 
 class Towers(nn.Module):

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from trainshed.data.events import NEW, TRAINED
+from trainshed.data.events import NEW, TRAINED, Numbers
 from trainshed.models.recommender.lookups import Sums
 from trainshed.models.recommender.paddle import PaddleEngine, PaddleInputs, Trained
 from trainshed.models.recommender.runs import Runs
 from trainshed.models.recommender.stage import Setting, StageLearner
 
 _BATCH_SIZE = 128
-_RUN_LENGTH = 4
+_RUN_LENGTH = 2
 
 
 @dataclass
@@ -32,7 +33,15 @@ class PairBatch:
         return torch.cat([self.users.ids, self.items.ids])
 
 
+def _distinct(numbers: Numbers) -> tuple[Numbers, NDArray[np.int64]]:
+    """Filled up to a round count with some that no pair uses: each new shape of a product costs its set-up."""
+    found, places = np.unique(numbers, return_inverse=True)
+    return np.resize(found, -(-len(found) // 16) * 16), places
+
+
 class PaddleLearner(StageLearner):
+    is_mostly_products = True
+
     def __init__(self, setting: Setting, stage: str, prelude: "PaddleLearner | None" = None) -> None:
         super().__init__(setting, prelude)
         model, self._stage, self._inputs = setting.model, stage, PaddleInputs(setting.catalogue)
@@ -52,8 +61,8 @@ class PaddleLearner(StageLearner):
 
     def batch(self, seed: int, epoch: int, position: int) -> PairBatch:
         users, runs, places = self._runs.batch(seed, epoch, position)
-        users, user_places = np.unique(users, return_inverse=True)
-        items, item_places = np.unique(self._runs.events.items[places], return_inverse=True)
+        users, user_places = _distinct(users)
+        items, item_places = _distinct(self._runs.events.items[places])
         return PairBatch(
             self._inputs.users(users, self.setting.catalogue.users.rows[users]).to(self.device),
             self._inputs.items(items, items).to(self.device),

@@ -154,7 +154,7 @@ def test_a_warm_start_keeps_each_vector_and_learns_new_users_and_items(data, tmp
 
 @pytest.mark.parametrize("stage", ["recall", "rank"])
 def test_paddlerecs_models_and_lazy_adam_match_a_plain_implementation(data, stage):
-    learner, _ = learner_for("recommender", data, {"architecture": "paddlerec", "only": stage})
+    learner, _ = learner_for("recommender", data, {"architecture": "paddlerec", "only": stage, "precision": "fp32"})
     catalogue, starts, network = learner.setting.catalogue, learner._inputs.starts, copy.deepcopy(learner.network)
     table = torch.nn.Embedding.from_pretrained(learner.table.clone(), freeze=False, sparse=True)
     optimizers = (

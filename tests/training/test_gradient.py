@@ -4,7 +4,7 @@ import torch
 
 from tests.support import learner_for, planted, prepared, trained
 from trainshed.errors import InputError
-from trainshed.training import dense
+from trainshed.training import dense, trainer
 from trainshed.training.sparse import SparseOptimizer
 
 
@@ -25,6 +25,18 @@ def test_the_sparse_update_is_row_wise_adagrad_on_the_summed_gradient(form):
         table -= 0.1 * summed / (squares.sqrt() + 1e-8)[:, None]
         getattr(optimizer, form)(ids, gradients, 0.1)
     torch.testing.assert_close(optimizer.table, table)
+
+
+def test_lazy_adam_is_the_same_in_torch_as_in_its_kernel():
+    torch.manual_seed(0)
+    table = torch.randn(9, 4)
+    kernel, plain = SparseOptimizer(table.clone(), "adam"), SparseOptimizer(table.clone(), "adam")
+    for update in (1, 2, 3):
+        ids, gradients = torch.randint(6, (8,), dtype=torch.int32), torch.randn(8, 4)
+        plain.step_with_torch(ids, gradients, 0.1, update)
+        kernel.step(ids, gradients, 0.1, update)
+    torch.testing.assert_close(kernel.table, plain.table)
+    assert not torch.equal(kernel.table[:6], table[:6]) and torch.equal(kernel.table[6:], table[6:])
 
 
 def test_a_step_makes_nothing_of_the_tables_size(tmp_path):

@@ -4,7 +4,7 @@ import numba
 import torch
 from torch import Tensor
 
-from trainshed.training.sparse_cpu import update_rows
+from trainshed.training.sparse_cpu import update_rows, update_rows_by_adam
 from trainshed.training.vectors import constant
 
 _EPSILON = 1e-8
@@ -28,12 +28,11 @@ class SparseOptimizer:
     def step(self, ids: Tensor, gradients: Tensor, rate: float, updates: int = 1) -> None:
         if not len(ids):
             return None
-        if self._is_adam:
-            return self._step_adam(ids, gradients, rate, updates)
         if self.table.device.type != "cpu":
-            return self.step_with_torch(ids, gradients, rate)
-
+            return self.step_with_torch(ids, gradients, rate, updates)
         arrays = (tensor.numpy() for tensor in (self.table, self.squares, self._owners, ids, gradients.contiguous()))
+        if self._is_adam:
+            return update_rows_by_adam(*arrays, rate / (1 - 0.9**updates), 1 - 0.999**updates, _EPSILON)  # type: ignore[call-arg,arg-type]
         shares = 1 << min(torch.get_num_threads(), 8).bit_length() - 1
         return update_rows(*arrays, rate, _EPSILON * self._is_adaptive, shares, constant(self.table.shape[1]))  # type: ignore[call-arg,arg-type]
 
@@ -46,7 +45,10 @@ class SparseOptimizer:
         roots = (second / (1 - 0.999**updates)).sqrt_().add_(_EPSILON)
         self.table.index_add_(0, rows, first / roots, alpha=-rate / (1 - 0.9**updates))
 
-    def step_with_torch(self, ids: Tensor, gradients: Tensor, rate: float) -> None:
+    def step_with_torch(self, ids: Tensor, gradients: Tensor, rate: float, updates: int = 1) -> None:
+        if self._is_adam:
+            self._step_adam(ids, gradients, rate, updates)
+            return
         if not self._is_adaptive:
             self.table.index_add_(0, ids, gradients, alpha=-rate)
             return

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from trainshed.parallel import reuse_freed_memory
 from trainshed.training.dense import DenseOptimizer
-from trainshed.training.devices import choose_device, uses_bf16
+from trainshed.training.devices import choose_device, choose_precision
 from trainshed.training.learner import State
 from trainshed.training.settings import GradientSettings, TrainSettings
 from trainshed.training.sparse import SparseOptimizer
@@ -27,6 +27,8 @@ class Gradients(NamedTuple):
 
 
 class GradientTrainer(ABC):
+    is_mostly_products = False
+
     def start(
         self,
         settings: TrainSettings,
@@ -40,7 +42,7 @@ class GradientTrainer(ABC):
         self._learning_rate = settings.learning_rate or _LEARNING_RATES[model.optimizer]
         usual_rate = embedding_rate_beside_adamw if model.optimizer == "adamw" else self._learning_rate
         self._embedding_rate = model.embedding_learning_rate or usual_rate
-        self.uses_bf16 = uses_bf16(model.precision, self.device)
+        self.precision = choose_precision(model.precision, self.device, self.is_mostly_products)
         self._updates = 0
         reuse_freed_memory()
 
@@ -65,7 +67,7 @@ class GradientTrainer(ABC):
         generator.manual_seed(seed)
         # The rows are looked up outside autograd, so no gradient of the table's size ever exists.
         looked_up = self.table.index_select(0, batch.all_ids()).requires_grad_()
-        with torch.autocast("cuda" if is_cuda else "cpu", torch.bfloat16, enabled=self.uses_bf16):
+        with torch.autocast("cuda" if is_cuda else "cpu", self.precision, enabled=self.precision != torch.float32):
             loss = self.loss(batch, looked_up)
         rows, *dense = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
         return Gradients(loss.detach(), rows, dense)
