@@ -20,7 +20,7 @@ class Family(Settings):
     family: str
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()  # what its predictor imports beyond the encoder's needs
     SHAPE: ClassVar[tuple[str, ...]] = ()  # the settings that a warm start cannot change
-    TAKES_EVENTS: ClassVar[bool] = False  # of users and items, in place of a table
+    TAKES: ClassVar[str] = "table"  # or `events` of users and items, or parallel `text`
     CODE: ClassVar[tuple[str, ...]] = ()  # the settings that name a class of the user's own
 
     def module(self, name: str) -> str:
@@ -38,6 +38,9 @@ class Family(Settings):
         """Raise ValueError for a setting that the family cannot honour."""
         if data.sparse or data.format == "vw":
             raise ValueError(f"model.family: {self.family} takes no named values, as in data.sparse or vw; use linear")
+
+    def requirements(self, exported: Path) -> tuple[str, ...]:
+        return self.REQUIREMENTS
 
     def usual_metric(self) -> str | None:
         """None leaves it to the task."""

@@ -18,6 +18,7 @@ from trainshed.errors import FileError, listing
 from trainshed.recipe.schema import Recipe
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.stage import stage
+from trainshed.tasks.text_evidence import misalignment, sentence_pairs
 from trainshed.tracking.exported import ExportedModel
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.comparison import skill
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _MOST_ROWS = 50_000
 _OTHER_QUESTION = {"data.label", "data.task", "data.user", "data.item"}
+_MOST_SENTENCES = 500
 
 
 @stage
@@ -47,6 +49,8 @@ def check(intake: Intake) -> Intake:
     selection = intake.despite_broken_files(intake.select)
     if selection is None:
         return intake
+    if champion.features.translates or recipe.model.TAKES == "text":
+        return _check_text(intake, champion) if champion.features.translates else intake
     screen = _Screen(intake, champion, selection)
     arrivals = [
         arrival for source in list(intake.sources) if source.side == "train" and (arrival := screen.admit(source))
@@ -63,6 +67,26 @@ def check(intake: Intake) -> Intake:
         intake.drift = {name: change for name, change in changes.items() if name not in calendar}
         if drifted := [name for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT]:
             log.info("Drifted since the champion: %s", listing(drifted))
+    return intake
+
+
+def _check_text(intake: Intake, champion: ExportedModel) -> Intake:
+    listing, known = intake.listing, {file.digest for file in champion.lineage.files}
+    if listing.mode == "train":
+        return intake
+    for source in list(intake.sources):
+        if source.side != "train" or source.digest in known or source.digest in listing.standing.released:
+            continue
+        new = np.flatnonzero(~champion.lineage.known_rows(source))
+        new = new[:: len(new) // _MOST_SENTENCES + 1]
+        pieces = [
+            (part, new[(new >= part.span.start) & (new < part.span.stop)] - part.span.start) for part in source.parts()
+        ]
+        try:
+            if len(new) and (cause := misalignment(champion, sentence_pairs([own for own in pieces if len(own[1])]))):
+                intake.put_aside(FileError(source.path, cause), depends_on_recipe=False)
+        except FileError as fault:
+            intake.put_aside(fault)
     return intake
 
 

@@ -53,7 +53,7 @@ class FoldFigures(Document):
 @stage
 def plan_folds(intake: Intake, folds: int) -> Plan:
     recipe = intake.listing.recipe
-    if recipe.model.TAKES_EVENTS or recipe.train.start_from or recipe.train.snapshots:
+    if recipe.model.TAKES != "table" or recipe.train.start_from or recipe.train.snapshots:
         raise InputError("crossvalidate is for the families that take a table, without train.start_from or snapshots")
     if not (sources := [source for source in intake.sources if source.side == "train"]):
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")

@@ -51,6 +51,11 @@ class Job(Document):
         return self.folder / "model"
 
     @property
+    def files_folder(self) -> Path:
+        """What training leaves for the MLflow run."""
+        return self.folder / "files"
+
+    @property
     def test_scores_file(self) -> Path:
         return self.folder / "test-scores.npy"
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from trainshed.data.files import DataFile, identify, list_files, still_being_written
+from trainshed.data.files import DataFile, identify, list_files, partners_of, still_being_written, unpaired
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
@@ -63,12 +63,15 @@ def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
         from trainshed.training.devices import choose_device
 
         choose_device(recipe.train.device)  # before hours of parsing
-    sides = list_files(recipe.data)
+    sides, partners = list_files(recipe.data), partners_of(recipe.data)
     newest_file_at = max(path.stat().st_mtime for path in sides)
     unsettled = []
     if mode == "retrain":
-        training = [path for path, side in sides.items() if side == "train"]
-        unsettled = still_being_written(training, recipe.retrain.quiet_period.total_seconds())
+        training = {own: path for path in sides if sides[path] == "train" for own in (path, *partners.get(path, []))}
+        changing = still_being_written(list(training), recipe.retrain.quiet_period.total_seconds())
+        unsettled = list(dict.fromkeys(training[path] for path in changing))
+    for path in unpaired(recipe.data):
+        log.warning("%s has no partner yet, and waits for it", path)
     for path in unsettled:
         log.info("%s is still being written, and waits for the next run", path)
         del sides[path]
@@ -76,7 +79,7 @@ def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
     return Listing(
         recipe=recipe,
         mode=mode,
-        files=[identify(path, side, memory) for path, side in sides.items()],
+        files=[identify(path, side, memory, partners.get(path, ())) for path, side in sides.items()],
         unsettled=list(map(str, unsettled)),
         standing=read_standing(recipe.name),
         newest_file_at=newest_file_at,

@@ -39,6 +39,8 @@ def find_model(reference: str) -> Path:
 @stage
 def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Measurement:
     model = ExportedModel(model_folder)
+    if model.features.translates:
+        raise InputError("loadtest sends rows of a table, and this model translates; gate.latency times it")
     score, rows = _scorer(model, settings), _rows(model, settings)
     bounds = sample_bounds(len(rows), settings)
     (folder / "trace.txt").write_text(trace(bounds))

@@ -59,6 +59,8 @@ def _plan(intake: Intake) -> Job | Skip:
     start = f"from version {intake.listing.standing.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
         start = f"from {snapshot.folder}{why_afresh}"
+    elif recipe.train.start_from and not parent:
+        start = f"from {recipe.train.start_from}{why_afresh}"
     beginning = parent or snapshot
     data = prepare(selection, recipe.data, Home.current().cache("prepared"), beginning.data if beginning else None)
     _check_recipe_suits(recipe, data, selection)
@@ -74,7 +76,7 @@ def _plan(intake: Intake) -> Job | Skip:
 
 
 def _snapshot(recipe: Recipe) -> ExportedModel | None:
-    if not recipe.train.start_from:
+    if not recipe.train.start_from or recipe.train.start_from.endswith(".npz"):
         return None
     before = (model := open_snapshot(recipe.train.start_from)).origin.recipe
     if changes := recipe.feature_changes(before) + recipe.shape_changes(before):
@@ -149,6 +151,10 @@ def _log_data(job: Job) -> None:
             for column in columns
         ]
         log.info("%s %s, described by %s", f"{len(entities) - 1:,}", kind, listing(roles) or "their events alone")
+    if contents.pieces:
+        log.info("Vocabulary: %s pieces", " and ".join(f"{size:,}" for size in dict.fromkeys(contents.pieces)))
+    if contents.dropped:
+        log.info("Pairs left out: %s", listing(f"{count:,} {reason}" for reason, count in contents.dropped.items()))
     if features.exact:
         log.info("Also read as ids: %s", listing(features.exact))
     if features.left_out:

@@ -48,12 +48,14 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     summary = "\n\n".join([_headline(job, run, result), _gate(verdict), _metrics(position, judgement)])
     explainer = ExportedModel(job.model_folder).explainer
     strongest = explainer.strongest(_STRONGEST) if explainer else {}
-    text = f"{summary}\n\n{_weights(strongest)}{_data(job)}\n"
+    text = f"{summary}\n\n{_weights(strongest)}{_samples(judgement)}{_data(job)}\n"
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
         _write_files(job, Path(scratch), text)
         if strongest:
             plot_weights(Path(scratch) / "plots", strongest)
         log_files(run, Path(scratch))
+    if job.files_folder.exists():
+        log_files(run, job.files_folder)
     standing = read_standing(job.recipe.name)
     note_attempt(job.intake.listing, standing, result, job.selection.newest_date, job.selection.next_label_at)
     best = job.checkpoints.best(position).name
@@ -128,6 +130,11 @@ def _weights(strongest: dict[str, float]) -> str:
     return f"### Strongest weights\n\n{table(['Feature', 'Weight'], rows)}\n\n" if rows else ""
 
 
+def _samples(judgement: Judgement) -> str:
+    rows = [[text[:300] for text in sample] for sample in judgement.samples]
+    return f"### Sample translations\n\n{table(['Source', 'Translation', 'Reference'], rows)}\n\n" if rows else ""
+
+
 def _data(job: Job) -> str:
     contents, features, intake = job.data.contents, job.data.encoder.features, job.intake
     drifted = {name: change.drift for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT}
@@ -135,6 +142,7 @@ def _data(job: Job) -> str:
         "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
         "Rows": ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items()),
         "Bad rows skipped": f"{contents.bad_rows:,}" * bool(contents.bad_rows),
+        "Pairs left out": listing(f"{count:,} {reason}" for reason, count in contents.dropped.items()),
         "Rows without a label": f"{contents.unlabelled_rows:,}" * bool(contents.unlabelled_rows),
         **{role.replace("_", "-").capitalize(): listing(columns, 40) for role, columns in features.roles.items()},
         "Left out": listing(f"{column} ({reason})" for column, reason in features.left_out.items()),

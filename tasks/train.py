@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
 from trainshed.tracking.registry import get_version
 from trainshed.tracking.runs import Run, log_setup, open_run
 from trainshed.training.checkpoints import Position, read_state
-from trainshed.training.learner import State
+from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.loop import fit
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def start_run(job: Job) -> Run:
         "task": features.goal,
         "roles": features.roles,
         "rows": {side: len(rows) for side, rows in job.data.contents.sides.items()},
-        "vocabulary": len(job.data.encoder.vocabulary),
+        "vocabulary": job.data.vocabulary_size,
     }
     log_setup(run, job.recipe, facts, job.selection.sources)
     log.info("Training %s %s; MLflow run %s", job.recipe.model.family, job.start, run.url)
@@ -46,10 +47,11 @@ def train(job: Job, run: Run) -> Position:
     recipe.model.preload()
     journal = Journal(run, job.folder)
     journal.record({f"champion_new_{name}": value for name, value in job.intake.champion_on_new_rows.items()}, 0)
-    parent = partial(_parents_state, job) if job.is_warm or recipe.train.start_from else None
     with limited_to(recipe.train.threads), Courier(run, journal, job.checkpoints):
         learner = recipe.model.learner(job.data, recipe.train)
-        position = fit(learner, recipe.train, job.checkpoints, journal.record, parent, milestones(job, learner))
+        parent = partial(_parents_state, job, learner) if job.is_warm or recipe.train.start_from else None
+        watching = milestones(job, learner), learner.watcher(job.files_folder)
+        position = fit(learner, recipe.train, job.checkpoints, journal.record, parent, *watching)
         if not job.test_scores_file.exists():
             with publishing(job.test_scores_file) as draft:
                 np.save(draft, learner.scores("test"))
@@ -58,10 +60,11 @@ def train(job: Job, run: Run) -> Position:
     return position
 
 
-def _parents_state(job: Job) -> State:
+def _parents_state(job: Job, learner: PipelineLearner) -> State:
     """From its best checkpoint, which has the optimizer's state as well as the exported weights."""
     if not job.is_warm:
-        return snapshot_state(open_snapshot(str(job.recipe.train.start_from)))
+        start = str(job.recipe.train.start_from)
+        return learner.foreign_state(Path(start)) if start.endswith(".npz") else snapshot_state(open_snapshot(start))
     assert job.intake.champion
     version = get_version(job.recipe.name, job.intake.listing.standing.require_champion())
     return read_state(

@@ -17,8 +17,9 @@ from trainshed.errors import FileError
 from trainshed.storage import Record
 from trainshed.tasks.job import Job
 from trainshed.tasks.stage import stage
+from trainshed.tasks.text_evidence import TextTest
 from trainshed.tracking.exported import ExportedModel
-from trainshed.tracking.packaging import check_answers, plain_frame, predict_through_mlflow
+from trainshed.tracking.packaging import ExportMismatch, check_answers, plain_frame, predict_through_mlflow
 from trainshed.training.checkpoints import Position
 from trainshed.training.gate import Evidence, Verdict, judge
 from trainshed.training.metrics import Metric, choose_metric, evaluate
@@ -28,6 +29,7 @@ from trainshed.training.settings import TASK_METRICS, LatencyBound
 _GATE_ROWS = 100_000
 _CHECKED_ROWS = 5_000
 _CHECKED_THROUGH_MLFLOW = 100
+_SURPRISE_SCALE = 1_000  # widens the tolerance, for a sum over a sentence through many layers
 _SLICES_PER_COLUMN = 20
 _TIMED_ROUNDS = 3
 _TIMED_REQUESTS = 300
@@ -37,6 +39,7 @@ class Judgement(Record):
     test_metrics: dict[str, float]
     verdict: Verdict
     popularity: dict[str, float] = {}  # a recommender's baseline on the same users
+    samples: list[list[str]] = []  # a source, its translation and the reference
 
 
 @stage
@@ -44,6 +47,8 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     recipe, data = job.recipe, job.data
     target, test, scores = data.encoder.features.target, data.rows("test"), job.test_scores()
     model = ExportedModel(folder)
+    if model.features.translates:
+        return _unless_unchanged(job, position, _judge_by_sentence(job, model, scores))
     _check_export(job, model, scores)
 
     chosen, pieces = data.raw_test_rows(job.selection, _GATE_ROWS)
@@ -64,11 +69,33 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     figures = evaluate(target.task, scores, test.labels, weights) if target.column else {}
     if model.features.has_events:
         return _judge_by_user(job, model, evidence, metric, figures, chosen)
-    verdict = judge(evidence, metric, recipe.gate)
+    return _unless_unchanged(
+        job, position, Judgement(test_metrics=figures, verdict=judge(evidence, metric, recipe.gate))
+    )
+
+
+def _unless_unchanged(job: Job, position: Position, judgement: Judgement) -> Judgement:
+    verdict = judgement.verdict
     if job.is_warm and position.best_updates == 0:
         verdict.passed = False
         verdict.reason = "no update beat the champion on the validation rows; the new rows train again in the next run"
-    return Judgement(test_metrics=figures, verdict=verdict)
+    return judgement
+
+
+def _judge_by_sentence(job: Job, model: ExportedModel, surprises: Floats) -> Judgement:
+    recipe, test = job.recipe, TextTest(job)
+    ours, theirs = (pd.DataFrame({"surprise": own}) for own in (model.scores(test.pairs), surprises[test.chosen]))
+    check_answers(ours, theirs, _SURPRISE_SCALE)
+    frame = plain_frame(test.pairs[:_CHECKED_THROUGH_MLFLOW], model.features)
+    if not predict_through_mlflow(model.folder, frame).equals(model.predict(frame)):
+        raise ExportMismatch("the model translates differently once MLflow has loaded it")
+    metric = choose_metric("translation", recipe.metric)
+    evidence = test.evidence(model, metric.name)
+    evidence.has_newer_data = job.selection.new_rows >= recipe.retrain.min_new_rows
+    if recipe.gate.latency:
+        evidence.latency_ms = _latency_ms(model, test.pieces[0], recipe.gate.latency)
+    verdict = judge(evidence, metric, recipe.gate)
+    return Judgement(test_metrics=evidence.figures or {}, verdict=verdict, samples=test.samples)
 
 
 def _judge_by_user(

@@ -57,7 +57,7 @@ def planted_events(rows=6000, seed=0, day=0, users=range(300), items=range(120))
 
 def example_for(family, **options):
     """Rows that suit the family, and the data settings that they need."""
-    return (planted_events(**options), EVENTS) if FAMILIES[family].TAKES_EVENTS else (planted(**options), {})
+    return (planted_events(**options), EVENTS) if FAMILIES[family].TAKES == "events" else (planted(**options), {})
 
 
 def saved(folder, content, name="data.csv"):

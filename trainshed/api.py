@@ -84,19 +84,18 @@ def predict(
     from trainshed.scoring import open_model
 
     if not isinstance(rows, pd.DataFrame):
-        return pd.concat(predict_blocks(model, [str(rows)], overrides, explain, top), ignore_index=True)
+        return pd.concat(predict_blocks(open_model(model), [str(rows)], overrides, explain, top), ignore_index=True)
     if overrides:
         raise InputError("overrides say how to read a file, and do not apply to a DataFrame")
     return open_model(model).predict(rows, explain, top)
 
 
 def predict_blocks(
-    model: str | Path, patterns: list[str], overrides: Overrides = (), explain: int = 0, top: int | None = None
+    opened: "ExportedModel", patterns: list[str], overrides: Overrides = (), explain: int = 0, top: int | None = None
 ) -> "Iterator[pd.DataFrame]":
     """For files, folders or globs."""
-    from trainshed.scoring import open_model, score_file
+    from trainshed.scoring import score_file
 
-    opened = open_model(model)
     files = [file for pattern in patterns for file in expand(pattern) or [Path(pattern)]]
     readings = [load_reading(opened.features.reading, file, _as_list(overrides)) for file in files]
     return (block for found in zip(files, readings, strict=True) for block in score_file(opened, *found, explain, top))

@@ -57,7 +57,9 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added = command(predict, model="a name (its champion), an MLflow URI, a folder, or a recipe with a predict section")
     added.add_argument("input", nargs="?", metavar="INPUT", help="a data file, folder or quoted glob")
     added.add_argument("overrides", nargs="*", metavar="key=value", help="how to read it, such as data.encoding=cp1252")
-    added.add_argument("--top", type=int, metavar="K", help="recommender: items for each user (10)")
+    added.add_argument(
+        "--top", type=int, metavar="K", help="recommender: items for each user (10); transformer: n-best"
+    )
     added.add_argument(
         "-o", "--output", type=Path, help=".csv, .tsv, .jsonl or .parquet; by default CSV on standard output"
     )
@@ -93,10 +95,10 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     if "loadtest" in argv[:1]:
         _add_loadtest_flags(added)
     added = command(import_)
-    added.add_argument("system", choices=["paddlerec"])
+    added.add_argument("system", choices=["paddlerec", "marian"])
     added.add_argument("file", metavar="FILE", help="its config")
     added.add_argument("overrides", nargs="*", metavar="key=value", help="settings to change in the recipe")
-    added.add_argument("--model", choices=["recall", "rank", "both"], default="rank", help="default: %(default)s")
+    added.add_argument("--model", choices=["recall", "rank", "both"], help="paddlerec: which to train (rank)")
     added = command(convert, recipe="a YAML file for Criteo's columns", overrides=settings)
     added.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new folder")
     return parser
@@ -161,18 +163,25 @@ def predict(arguments: Arguments) -> None:
         output = output or (recipe.predict.output and Path(recipe.predict.output))
     if output and output.resolve() in {file.resolve() for pattern in inputs for file in expand(pattern)}:
         raise InputError(f"{output} is the input; name another output file")
-    blocks = api.predict_blocks(model, inputs, arguments.overrides, arguments.explain, arguments.top)
-    rows = write_rows(blocks, output or None)
+    opened = api.load(model)
+    blocks = api.predict_blocks(opened, inputs, arguments.overrides, arguments.explain, arguments.top)
+    rows = write_rows(blocks, output or None, opened.features.translates)
     if output:
         print(f"Wrote {rows:,} predictions to {output}")
 
 
 def import_(arguments: Arguments) -> None:
     """print a recipe for another system's config"""
+    from trainshed.recipe.marian import import_marian
     from trainshed.recipe.paddlerec import import_paddlerec
 
-    stage = None if arguments.model == "both" else arguments.model
-    print(import_paddlerec(Path(arguments.file), stage, arguments.overrides), end="")
+    if arguments.system == "paddlerec":
+        stage = None if arguments.model == "both" else arguments.model or "rank"
+        print(import_paddlerec(Path(arguments.file), stage, arguments.overrides), end="")
+    elif arguments.model:
+        raise InputError("--model is for paddlerec")
+    else:
+        print(import_marian(Path(arguments.file), arguments.overrides), end="")
 
 
 def crossvalidate(arguments: Arguments) -> None:

@@ -47,11 +47,14 @@ def score_file(
         def score(part: Part) -> pd.DataFrame:
             table = part.table()
             with part.blamed():
-                return model.predict(
+                answers = model.predict(
                     with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table,
                     explain,
                     top,
                 )
+            return (
+                answers.assign(row=answers["row"] + part.span.start) if top and model.features.translates else answers
+            )
 
         yield from map(score, parts)
         if not parts:

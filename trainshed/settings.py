@@ -16,12 +16,12 @@ class Settings(BaseModel):
 
 
 def amount_and_unit(text: Any, units: list[str]) -> tuple[float, str]:
-    """Read '3 days', '1 day' or '3d'."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?", str(text).strip().lower().replace("_", ""))
+    """Read '3 days', '1 day', '3d' or '2M tokens'."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)(?:([kmgt])\s)?\s*([a-z]+?)s?", str(text).strip().lower().replace("_", ""))
     if match:
         for unit in units:
-            if unit.startswith(match[2]):
-                return float(match[1]), unit
+            if unit.startswith(match[3]):
+                return float(match[1]) * 1_000 ** " kmgt".index(match[2] or " "), unit
     raise ValueError(f"should be a number and a unit: {', '.join(f'{unit}s' for unit in units)}")
 
 

@@ -72,14 +72,14 @@ class DlrmLearner(GradientLearner):
     def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
         fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
-        is_plain = self.device.type == "cpu" and self.precision == torch.float32
-        self.is_written_out = is_plain and not (model.dropout or has_lists)
+        is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
+        self.is_written_out = is_fp32 and self.is_plain and not (model.dropout or has_lists)
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))
 
     def gradients(self, batch: TensorRows, seed: int) -> Gradients:
-        if not self.is_written_out:
+        if not self.is_written_out or self.loss_factor != 1:
             return super().gradients(batch, seed)
         space = self._workspace(len(batch))
         dense = _forward(space.bottom, self.network.bottom_input(batch.numbers, batch.bins))

@@ -95,6 +95,8 @@ class LinearSettings(Family):
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
         if settings.device.startswith("cuda"):
             raise ValueError("train.device: the linear family runs on the CPU; use auto or cpu")
+        if settings.accumulate:
+            raise ValueError("train.accumulate: the linear family has no gradients to add up; set train.batch_size")
         if settings.learning_rate and self.is_rateless:
             raise ValueError(f"train.learning_rate: {self.optimizer} sizes each step itself")
 

@@ -28,7 +28,7 @@ class RecommenderSettings(GradientSettings, Family):
 
     REQUIREMENTS: ClassVar = ("torch", "scipy", "faiss-cpu")
     SHAPE: ClassVar = ("architecture", "embedding_dim", "layers", "only", "optimizer")
-    TAKES_EVENTS: ClassVar = True
+    TAKES: ClassVar = "events"
 
     @model_validator(mode="before")
     @classmethod

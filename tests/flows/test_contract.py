@@ -33,7 +33,7 @@ print(json.dumps([model.predict(rows).iloc[:, -1].tolist() for model in models])
 
 
 def awkward_rows(family):
-    if FAMILIES[family].TAKES_EVENTS:
+    if FAMILIES[family].TAKES == "events":
         return pd.DataFrame({"item": [1, 2, 5000, 3, None], "user": ["u1", "never seen", "u2", None, "u3"]})
     rows = planted(50, day=9)
     rows.loc[:4, ["shop", "visits", "at"]] = None

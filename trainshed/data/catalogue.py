@@ -85,11 +85,7 @@ def _descriptions(
     parts = _table_parts(selection, kind) if table.path else selection.parts() if table.declared else []
     is_described, found = np.arange(numbering.count(kind)) == 0, []
     for part in reversed(parts):
-        rows = (
-            np.arange(part.span.stop - part.span.start)
-            if table.path
-            else np.flatnonzero(selection.sides(part) != UNUSED)
-        )
+        rows = np.arange(part.size) if table.path else np.flatnonzero(selection.sides(part) != UNUSED)
         if len(rows):
             with part.cells(rows) as cells:
                 numbers, last = np.unique(

@@ -306,6 +306,14 @@ def _bag_keys(bag: Bag, salt: np.uint64) -> Keys:
     return np.diff(np.append(np.uint64(0), np.cumsum(keys))[np.cumsum(bag.sizes)], prepend=np.uint64(0))
 
 
+def texts_of(cells: Cells, column: str) -> list[str]:
+    """As they are written. A missing one is empty."""
+    values = cells.table[cells.field(column).name]
+    if pa.types.is_nested(values.type):
+        raise InputError(f"column {column!r} holds lists or objects, where text is expected")
+    return list(values.cast(pa.string()).fill_null("").to_pylist())
+
+
 def from_frame(frame: pd.DataFrame, sparse: Collection[str] = ()) -> pa.Table:
     def column(values: "pd.Series[Any]") -> pa.Array:
         if plain_name(str(values.name)) in map(plain_name, sparse):

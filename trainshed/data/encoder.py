@@ -116,6 +116,7 @@ class Features(Document):
     text: list[str] = []
     crosses: list[list[str]] = []
     has_events: bool = False  # then the two categorical columns are the user and the item
+    translates: bool = False  # then a model takes the column `source`, and has vocabularies of its own
     exact: list[str] = []  # numeric columns whose values are ids as well
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
@@ -127,6 +128,8 @@ class Features(Document):
     @property
     def goal(self) -> Goal:
         """Which metrics apply."""
+        if self.translates:
+            return "translation"
         return ("ratings" if self.target.column else "events") if self.has_events else self.target.task
 
     @property
@@ -159,7 +162,7 @@ class Features(Document):
 
     @property
     def columns(self) -> list[str]:
-        return [column for columns in self.roles.values() for column in columns]
+        return [column for columns in self.roles.values() for column in columns] + ["source"] * self.translates
 
     def columns_behind(self, name: str) -> list[str]:
         """The columns that a feature is made from."""

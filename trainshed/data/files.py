@@ -1,16 +1,18 @@
 """Finding a recipe's files and telling whether they changed, without parsing them."""
 
+import fnmatch
 import glob
 import hashlib
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import xxhash
 
-from trainshed.data.settings import DataSettings, Format
+from trainshed.data.settings import DataSettings, Format, ParallelFiles
 from trainshed.errors import FileError, InputError
 from trainshed.storage import Record, fingerprint, publishing
 
@@ -39,10 +41,20 @@ class DataFile(Record):
     side: Side
     digest: str
     state: str
+    partners: list[str] = []  # parallel text's target and alignment, which the digest and state also cover
+
+    @property
+    def has_changed(self) -> bool:
+        return file_state(*map(Path, [self.path, *self.partners])) != self.state
 
 
 def format_of(name: str) -> Format | None:
     return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+
+
+def is_table(name: str) -> bool:
+    """As against text with a sentence a line, which may have any other name."""
+    return Path(name.lower().removesuffix(".gz")).suffix in (".csv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json")
 
 
 def output_format(path: Path) -> Format:
@@ -71,12 +83,45 @@ def _is_litter(name: str) -> bool:
     return name.startswith("~$") or name.endswith(_UNFINISHED) or name == "_SUCCESS"
 
 
+def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
+    """Each file by what the glob's stars stand for in it, or by its place in the folder."""
+    if (path := Path(pattern)).exists():
+        return {file.relative_to(path).parts: file for file in expand(pattern)}
+    pieces = (fnmatch.translate(piece).removesuffix(r"\Z") for piece in re.split(r"(?:\*+/(?=\*)|\*\*/|\*)+", pattern))
+    stars = re.compile("(.*)".join(pieces))
+    return {match.groups(): file for file in expand(pattern) if (match := stars.fullmatch(str(file)))}
+
+
+def _paired(files: ParallelFiles, setting: str) -> dict[Path, list[Path]]:
+    """A file whose partner has not come yet waits for it."""
+    found = [_by_stars(pattern) for pattern in (files.source, files.target, files.alignment) if pattern]
+    whole = [key for key in found[0] if all(key in own for own in found)]
+    for own, pattern in zip(found, (files.source, files.target, files.alignment), strict=False):
+        if not own:
+            raise InputError(f"{setting}: no file matches {pattern}")
+    if not whole:
+        raise InputError(f"{setting}: no file of {files.source} has its partner in {files.target}")
+    if len({own[whole[0]] for own in found}) < len(found):
+        raise InputError(f"{setting}: {found[0][whole[0]]} is paired with itself; a TSV file needs only its name")
+    return {found[0][key]: [own[key] for own in found[1:]] for key in whole}
+
+
+def partners_of(settings: DataSettings) -> dict[Path, list[Path]]:
+    return {source: others for files in settings.pairs for source, others in _paired(files, "data").items()}
+
+
+def unpaired(settings: DataSettings) -> list[Path]:
+    paired = {path for source, others in partners_of(settings).items() for path in (source, *others)}
+    patterns = (pattern for files in settings.pairs for pattern in files.model_dump(exclude_none=True).values())
+    return [file for pattern in patterns for file in expand(pattern) if file not in paired]
+
+
 def list_files(settings: DataSettings) -> dict[Path, Side]:
     """A file that `train` matches but that is also given as `valid` or `test` is held out."""
     sides: dict[Path, Side] = {}
     for side in SIDES:
         for pattern in getattr(settings, side):
-            if not (found := expand(pattern)):
+            if not (found := expand(pattern) if isinstance(pattern, str) else list(_paired(pattern, f"data.{side}"))):
                 raise InputError(f"data.{side}: no file matches {pattern}")
             if side == "test" and (twice := [path for path in found if sides.get(path) == "valid"]):
                 raise InputError(f"{twice[0]} is under both data.valid and data.test")
@@ -91,13 +136,17 @@ def list_files(settings: DataSettings) -> dict[Path, Side]:
     return sides
 
 
-def file_state(path: Path) -> str:
-    stat = path.stat()
-    return f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}-{stat.st_ino}"
+def file_state(*paths: Path) -> str:
+    stats = map(Path.stat, paths)
+    return "+".join(f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}-{stat.st_ino}" for stat in stats)
 
 
-def identify(path: Path, side: Side, memory: Path) -> DataFile:
+def identify(path: Path, side: Side, memory: Path, partners: Sequence[Path] = ()) -> DataFile:
     """Digest a file's bytes, unless `memory` has them for the file as it is now."""
+    if partners:
+        files = [identify(own, side, memory) for own in (path, *partners)]
+        digest, state = fingerprint([file.digest for file in files]), "+".join(file.state for file in files)
+        return DataFile(path=str(path), side=side, digest=digest, state=state, partners=list(map(str, partners)))
     note = memory / fingerprint(str(path))
     try:
         state = file_state(path)

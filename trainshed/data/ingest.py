@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from trainshed.data.arrow_files import write_arrow
 from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
 from trainshed.data.delimited import DelimitedFile, LineError
-from trainshed.data.files import DataFile, file_state, format_of, identify, list_files
+from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
 from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import JsonLinesFile, members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings, plain_name
@@ -45,9 +45,9 @@ def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
         with publishing(folder) as draft:
             draft.mkdir()
             try:
-                _parse(Path(file.path), reading, draft)
+                _parse(file, reading, draft)
             finally:
-                if file_state(Path(file.path)) != file.state:
+                if file.has_changed:
                     raise ChangedWhileRead(file.path, "the file changed while it was being read")
     return Source(**file.model_dump(), folder=folder)
 
@@ -55,28 +55,29 @@ def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
 def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> list[Source]:
     """Every file that the settings name, for use outside a flow."""
     files = list(list_files(settings).items())[:most]
+    partners, memory = partners_of(settings), cache.with_name("digests")
     return [
-        ingest(identify(path, side, cache.with_name("digests")), settings.reading_for(side), cache)
+        ingest(identify(path, side, memory, partners.get(path, ())), settings.reading_for(side), cache)
         for path, side in files
     ]
 
 
-def _parse(path: Path, reading: ReadSettings, folder: Path) -> None:
+def _parse(source: DataFile, reading: ReadSettings, folder: Path) -> None:
     def write(numbered: tuple[int, pa.Table]) -> None:
         write_arrow(numbered[1], file := folder / f"{numbered[0]}.arrow")
         flush(file)  # the disk works while the next part is parsed
 
     manifest = Manifest(reading=reading)
-    deque(ordered_map(write, enumerate(_parts(path, manifest))), maxlen=0)
+    deque(ordered_map(write, enumerate(_parts(Path(source.path), source.partners, manifest))), maxlen=0)
     manifest.write(folder)
 
 
-def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
+def _parts(path: Path, partners: list[str], manifest: Manifest) -> Iterator[pa.Table]:
     """Fills in the manifest on the way."""
     reading, evidence, member = manifest.reading, _Evidence(manifest.reading), ""
     try:
         for member in members(path):
-            file = open_table(path, member, reading)
+            file = open_table(path, member, reading, partners)
             manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format in ("vw", "slots")
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             position = 0
@@ -84,7 +85,8 @@ def _parts(path: Path, manifest: Manifest) -> Iterator[pa.Table]:
                 if reading.max_rows:
                     block = block[: reading.max_rows - manifest.rows]
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
-                evidence.gather(block)
+                if reading.format not in ("parallel", "lines"):
+                    evidence.gather(block)
                 numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
                 position += block.num_rows
                 if isinstance(file, DelimitedFile):

@@ -16,13 +16,14 @@ from trainshed.data.cells import Cells
 from trainshed.data.encoder import Encoder, Features
 from trainshed.data.encoding import EncodedPart, tallied_parts
 from trainshed.data.events import Catalogue
-from trainshed.data.files import SIDES, Side
+from trainshed.data.files import SIDES, Side, identify
 from trainshed.data.lineage import TEST, TRAIN, UNUSED
 from trainshed.data.profile import Profile
 from trainshed.data.roles import fit_features, giveaways
 from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
+from trainshed.data.sentences import Corpus
 from trainshed.data.settings import DataSettings, dense_columns, plain_name
 from trainshed.data.tally import Tally, renumber
 from trainshed.data.target import MAX_CLASSES, Target, infer_target
@@ -44,6 +45,9 @@ class Contents(Document):
     unlabelled_rows: int = 0  # or of weight zero
     giveaways: list[str] = []
     has_test_files: bool = False
+    pieces: list[int] = []  # the sizes of text's two vocabularies
+    max_length: int = 0
+    dropped: dict[str, int] = {}  # pairs of sentences, by the reason
     earlier_rows: int = 0  # that the parent of a warm start had
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
@@ -60,6 +64,10 @@ class Prepared:
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder.read(self.folder)
+
+    @property
+    def vocabulary_size(self) -> int:
+        return max(self.contents.pieces, default=len(self.encoder.vocabulary))
 
     def rows(self, side: Side) -> Rows:
         return self.contents.sides[side].open(self.folder)
@@ -83,6 +91,7 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
         settings.model_dump(exclude={"train", "valid", "test"}),
         inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
         str(parent),
+        [identify(Path(file), "train", cache.with_name("digests")).digest for file in settings.vocabulary.files],
         code_digest(__name__),
     )
     folder = cache / key
@@ -91,7 +100,7 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     else:
         with publishing(folder) as draft:
             draft.mkdir()
-            _build(selection, settings, parent, draft)
+            (_build_text if settings.format == "parallel" else _build)(selection, settings, parent, draft)
     return Prepared(folder)
 
 
@@ -126,6 +135,26 @@ def _build(selection: Selection, settings: DataSettings, parent: Path | None, fo
         build_catalogue(sides, encoder, selection, settings, Catalogue.read(parent) if parent else None).write(folder)
     Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, features).write(folder)
     encoder.write(folder)
+    contents.write(folder)
+
+
+def _build_text(selection: Selection, settings: DataSettings, parent: Path | None, folder: Path) -> None:
+    corpus = Corpus(selection, settings, parent)
+    contents = Contents(
+        sides={side: StoredRows(name=side) for side in SIDES},
+        pieces=corpus.tokenizer.sizes,
+        max_length=settings.max_length,
+    )
+    with flushing(folder):
+        _store(corpus.encoded_parts(), selection, settings, contents, folder)
+    contents.dropped, contents.earlier_rows = dict(+corpus.dropped), selection.parents_rows
+    for side in (side for side, stored in contents.sides.items() if not len(stored)):
+        causes = listing(f"{count:,} {reason}" for reason, count in contents.dropped.items())
+        advice = f"left out are {causes}" if side == "train" else f"add sentences, or give data.{side}"
+        raise InputError(f"no pair of sentences is left for the {side} side; {advice}")
+    features = Features(target=Target(column="", task="regression"), translates=True, reading=settings.reading)
+    Encoder(features, Vocabulary(0)).write(folder)
+    corpus.tokenizer.write(folder)
     contents.write(folder)
 
 

@@ -4,7 +4,7 @@ import codecs
 import gzip
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,8 +15,9 @@ import pyarrow.json
 import pyarrow.parquet
 
 from trainshed.data.delimited import BLOCK_BYTES, DelimitedFile, LineError, Opener, text_lines, utf8_stream
-from trainshed.data.files import format_of
+from trainshed.data.files import format_of, is_table
 from trainshed.data.movielens import MovieLensFile
+from trainshed.data.parallel_text import Lines, SideBySide, TabbedLines
 from trainshed.data.settings import ReadSettings, plain_name
 from trainshed.data.slots import SlotsFile
 from trainshed.data.tokens import NumberText, tokens_of
@@ -138,9 +139,15 @@ def _open(path: Path, member: str) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def open_table(path: Path, member: str, settings: ReadSettings) -> TableFile:
-    opener = partial(_open, path, member)
-    match settings.format or format_of(member or path.name):
+def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequence[str] = ()) -> TableFile:
+    opener, name = partial(_open, path, member), member or path.name
+    if partners:
+        return SideBySide({str(own): partial(_open, Path(own), "") for own in (str(path), *partners)}, settings)
+    match format_of(name) if settings.format == "parallel" and is_table(name) else settings.format or format_of(name):
+        case "parallel":
+            return TabbedLines(opener, settings)
+        case "lines":
+            return Lines(opener, settings)
         case "csv":
             return DelimitedFile(opener, settings, ",")
         case "tsv":

@@ -61,7 +61,8 @@ class ScannedFile(ABC):
                 size += stream.readinto(text[size : BLOCK_BYTES * 7 // 8].data)
                 if not size:
                     return
-                rest = stream.readline(BLOCK_BYTES).removesuffix(b"\n") + b"\n"
+                is_whole = text[size - 1] == ord("\n")
+                rest = b"" if is_whole else stream.readline(BLOCK_BYTES).removesuffix(b"\n") + b"\n"
                 if len(rest) > BLOCK_BYTES:
                     yield text[: text[:size].tobytes().rfind(b"\n") + 1]
                     yield None

@@ -71,7 +71,7 @@ class Selection(Record):
     def sides(self, part: Part) -> NDArray[np.int8]:
         source = part.source
         if source.side != "train":
-            return np.full(part.span.stop - part.span.start, SIDES.index(source.side), np.int8)
+            return np.full(part.size, SIDES.index(source.side), np.int8)
         positions = self.split.positions(source, part.span)
         sides = self.split.sides(positions)
         if self.fold:

@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from trainshed.settings import Duration, Names, Settings, as_list
 
 Task = Literal["binary", "multiclass", "regression"]
-Goal = Task | Literal["ratings", "events"]  # a recommender's, with labels and without
-Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw", "slots", "movielens"]
+Goal = Task | Literal["ratings", "events", "translation"]  # a recommender has ratings, or events without labels
+Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw", "slots", "movielens", "parallel", "lines"]
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 Separator = Annotated[
@@ -41,8 +41,8 @@ class ReadSettings(Settings):
 
     format: Format | None = Field(
         None,
-        description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`, `mlperf`, `vw`, `slots` "
-        "or `movielens`.",
+        description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`, `mlperf`, `vw`, `slots`, "
+        "`movielens` or `parallel`; `lines` to translate.",
     )
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
@@ -61,8 +61,8 @@ class ReadSettings(Settings):
     def _suits_the_format(self) -> Self:
         if (self.slots or self.dense_slots) and self.format != "slots":
             raise ValueError("slots and dense_slots need format: slots")
-        if self.format in ("criteo", "mlperf", "parquet", "vw", "slots"):
-            for key in ("delimiter", "columns", *["encoding"] * (self.format not in ("vw", "slots"))):
+        if self.format in ("criteo", "mlperf", "parquet", "vw", "slots", "parallel"):
+            for key in ("delimiter", "columns", *["encoding"] * (self.format in ("criteo", "mlperf", "parquet"))):
                 if getattr(self, key) != ReadSettings.model_fields[key].default:
                     raise ValueError(f"{key} does not apply to the {self.format} format")
         return self
@@ -131,6 +131,42 @@ class TableSettings(Settings):
         }
 
 
+class ParallelFiles(Settings):
+    """Files whose lines belong together. Globs are paired by what their stars stand for."""
+
+    source: str
+    target: str
+    alignment: str | None = None
+
+
+class VocabularySettings(Settings):
+    size: int | None = Field(
+        None, ge=16, le=1_000_000, description="Pieces to learn, at most; by the corpus, up to 32,000."
+    )
+    joint: bool = Field(True, description="One vocabulary for both languages.")
+    files: Names = Field([], max_length=2, description="SentencePiece models to use instead: one, or one for each.")
+
+    @model_validator(mode="after")
+    def _is_learnt_or_given(self) -> Self:
+        if self.files and (self.size or not self.joint):
+            raise ValueError("files settle size and joint; leave those out")
+        return self
+
+    @property
+    def is_joint(self) -> bool:
+        return len(set(self.files)) == 1 if self.files else self.joint
+
+
+def _one_kind(value: Any) -> Any:
+    """Spares the user an error for each member of the union."""
+    return ParallelFiles.model_validate(value) if isinstance(value, dict) else value
+
+
+Files = Annotated[list[Annotated[str | ParallelFiles, BeforeValidator(_one_kind)]], BeforeValidator(as_list)]
+
+_FOR_TEXT = ("vocabulary", "max_length", "deduplicate", "all_caps_every", "title_case_every")
+_ALSO_FOR_TEXT = ("train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
+_TEXT_SHARE = 0.02
 _NOT_FOR_EVENTS = (
     *("weight", "positive", "numeric", "categorical", "multi_valued", "dates", "sparse", "crosses"),
     *("max_ind_range", "scaling", "sub_sample_rate", "randomize"),
@@ -138,10 +174,12 @@ _NOT_FOR_EVENTS = (
 
 
 class DataSettings(ReadSettings):
-    train: Names = Field(min_length=1, description="Files, folders or globs, relative to the recipe.")
-    valid: Names = Field([], description="Validation files; by default split from `train`.")
-    test: Names = Field([], description="Test files; by default split from `train`.")
-    label: str | None = Field(None, description="The column to predict. Only a recommender can do without.")
+    train: Files = Field(
+        min_length=1, description="Files, folders or globs; for text also `{source: FILE, target: FILE}`."
+    )
+    valid: Files = Field([], description="Validation files; by default split from `train`.")
+    test: Files = Field([], description="Test files; by default split from `train`.")
+    label: str | None = Field(None, description="The column to predict. A recommender can do without.")
     user: str | None = Field(None, description="For a recommender, the column of user ids.")
     item: str | None = Field(None, description="For a recommender, the column of item ids.")
     users: TableSettings | None = None
@@ -169,6 +207,21 @@ class DataSettings(ReadSettings):
     label_delay: Duration | None = Field(None, description="Leave younger rows for a later run.")
     window: Duration | None = Field(None, description="Train only on rows this close to the newest.")
     split: SplitSettings = Field(default_factory=SplitSettings)
+    vocabulary: VocabularySettings = Field(default_factory=VocabularySettings)
+    max_length: int = Field(256, gt=1, le=4_096, description="Text: drop training pairs with a side of more pieces.")
+    deduplicate: bool = Field(True, description="Text: train on a repeated pair once.")
+    all_caps_every: int = Field(0, ge=0, description="Text: put every so manyth training pair in capitals.")
+    title_case_every: int = Field(0, ge=0, description="Text: put every so manyth English source in title case.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_split_for_text(cls, fields: Any) -> Any:
+        """A sentence is on one side with all its translations."""
+        if not (isinstance(fields, dict) and fields.get("format") == "parallel"):
+            return fields
+        split = fields.get("split", {})
+        shares = {"split": {"valid": _TEXT_SHARE, "test": _TEXT_SHARE} | split} if isinstance(split, dict) else {}
+        return {"id": "source"} | fields | shares
 
     @model_validator(mode="before")
     @classmethod
@@ -203,6 +256,14 @@ class DataSettings(ReadSettings):
     @model_validator(mode="after")
     def _suits_events_or_a_table(self) -> Self:
         given = self.model_dump(exclude_defaults=True)
+        if self.format == "parallel":
+            for key in (key for key in given if key not in _FOR_TEXT + _ALSO_FOR_TEXT):
+                raise ValueError(f"{key} does not apply to parallel text")
+            return self
+        for key in (key for key in _FOR_TEXT if key in given):
+            raise ValueError(f"{key} is for the transformer family")
+        if self.pairs:
+            raise ValueError("a source and a target are for the transformer family")
         if not (self.user or self.item):
             if not self.label:
                 raise ValueError("label is missing")
@@ -252,6 +313,10 @@ class DataSettings(ReadSettings):
         if self.positive is not None and self.task not in (None, "binary"):
             raise ValueError("positive applies to a binary task only")
         return self
+
+    @property
+    def pairs(self) -> list[ParallelFiles]:
+        return [files for files in self.train + self.valid + self.test if isinstance(files, ParallelFiles)]
 
     @property
     def reading(self) -> ReadSettings:

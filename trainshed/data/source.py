@@ -112,6 +112,10 @@ class Part:
     index: int
     span: slice
 
+    @property
+    def size(self) -> int:
+        return int(self.span.stop - self.span.start)
+
     def _stored(self) -> pa.Table:
         return read_arrow(self.source.folder / f"{self.index}.arrow")
 
@@ -154,5 +158,5 @@ class Part:
         member = self.manifest.parts[self.index].member
         place = f"row {row + 1}"
         with suppress(OSError, InputError, StopIteration):  # the file may have changed since
-            place = open_table(Path(self.source.path), member, self.manifest.reading).place(row)
+            place = open_table(Path(self.source.path), member, self.manifest.reading, self.source.partners).place(row)
         return f"{member} {place}".strip()

@@ -11,15 +11,24 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from trainshed.data.files import output_format
+from trainshed.data.files import format_of, is_table, output_format
 from trainshed.storage import publishing
 
 
-def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None) -> int:
-    """Without a path, CSV to standard output. The file appears only once it is whole. Returns the row count."""
+def n_best_line(row: int, translation: str, log_probability: float, score: float) -> str:
+    """As Marian writes it."""
+    return f"{row} ||| {translation} ||| F0= {log_probability:.6g} ||| {score:.6g}"
+
+
+def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool = False) -> int:
+    """Without a path, CSV to standard output. The file appears only once it is whole. Returns the row count.
+
+    Translations are plain lines, unless the file is named as a table.
+    """
+    is_lines = is_text and not (path and (is_table(path.name) or format_of(path.name) == "tsv" or path.is_dir()))
     if path is None:
-        return _write(blocks, sys.stdout.buffer, "csv")
-    kind = output_format(path)
+        return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv")
+    kind = "lines" if is_lines else output_format(path)
     with (
         publishing(path) as draft,
         gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,
@@ -31,6 +40,11 @@ def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str) -> int:
     rows, writer = 0, None
     for block in blocks:
         rows += len(block)
+        if kind == "lines":
+            ranked = block.drop(columns="rank").itertuples(index=False) if "rank" in block else None
+            lines = block["translation"] if ranked is None else (n_best_line(*row) for row in ranked)
+            stream.write("".join(f"{line}\n" for line in lines).encode())
+            continue
         if kind == "jsonl":
             stream.write(block.to_json(orient="records", lines=True, double_precision=15).encode())
             continue

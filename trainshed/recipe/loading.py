@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
+import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from trainshed.data.files import SIDES, TABLES, format_of
-from trainshed.data.settings import ReadSettings, is_vowpal_name
+from trainshed.data.files import SIDES, TABLES, format_of, is_table
+from trainshed.data.settings import ParallelFiles, ReadSettings, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
+from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
 from trainshed.settings import Settings, as_list
@@ -63,10 +65,25 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
     return _with_absolute_paths(recipe.model_copy(update={"model": recipe.model.model_copy(update=code)}), folder)
 
 
+def imported_text(
+    fields: dict[str, Any], overrides: Sequence[str], places: dict[Key, str], heading: list[str], idle: list[str]
+) -> str:
+    """Another system's config as a checked recipe, under a comment that names the keys without effect."""
+    places = places | apply_overrides(fields, overrides)
+    text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, width=110)
+    make_recipe(parse(text)[0], [], Path.cwd(), places)
+    notes = [*heading, *["These have no effect:"] * bool(idle), *(f"  {note}" for note in idle)]
+    comment = "".join(f"# {' '.join(note.splitlines())}\n" for note in notes)
+    return comment + re.sub(r"(?<=[ \[])'([\d.]+|true|false)'", r"\1", text)
+
+
 def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
+    def pattern(given: str | ParallelFiles) -> str | ParallelFiles:
+        return _absolute(folder, given) if isinstance(given, str) else patterns(given, *ParallelFiles.model_fields)
+
     def patterns(section: Section, *keys: str) -> Section:
         found = {key: getattr(section, key) for key in keys if getattr(section, key)}
-        made = {key: [_absolute(folder, name) for name in as_list(value)] for key, value in found.items()}
+        made = {key: list(map(pattern, as_list(value))) for key, value in found.items()}
         return section.model_copy(
             update={key: made[key] if isinstance(found[key], list) else made[key][0] for key in made}
         )
@@ -78,12 +95,15 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
         )
 
     tables = {str(side): patterns(table, "path") for side in TABLES if (table := getattr(recipe.data, side))}
+    tables["vocabulary"] = patterns(recipe.data.vocabulary, "files")
     snapshots = [places(wanted, "folder") for wanted in recipe.train.snapshots]
-    sections = {
+    sections: dict[str, Settings | None] = {
         "data": patterns(recipe.data, *SIDES).model_copy(update=tables),
         "train": places(recipe.train, "start_from").model_copy(update={"snapshots": snapshots}),
         "predict": recipe.predict and places(patterns(recipe.predict, "input"), "model", "output"),
     }
+    if isinstance(recipe.model, TransformerSettings):
+        sections["model"] = recipe.model.model_copy(update={"marian": places(recipe.model.marian, "folder")})
     return recipe.model_copy(update=sections)
 
 
@@ -95,7 +115,9 @@ def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) ->
     fields = {
         "data": trained.model_dump(exclude={"max_rows", *(["format", "slots", "dense_slots"] if is_named else [])})
     }
-    if is_vowpal_name(file.name):
+    if trained.format == "parallel":
+        fields["data"]["format"] = "parallel" if is_table(file.name) or format_of(file.name) == "tsv" else "lines"
+    elif is_vowpal_name(file.name):
         fields["data"] |= {"format": "vw", "delimiter": None, "columns": None}
     places = {(): "predict"} | apply_overrides(fields, overrides)
     try:
@@ -166,7 +188,8 @@ def explain(error: ValidationError, places: dict[Key, str]) -> str:
         case "model_type":
             cause = "should be a section of keys and values"
         case "string_pattern_mismatch":
-            cause = "should be letters, digits, - and _" if dotted == "name" else "should be auto, cpu, cuda or cuda:N"
+            causes = {"name": "letters, digits, - and _", "train.device": "auto, cpu, cuda or cuda:N"}
+            cause = f"should be {causes.get(dotted, 'some of the letters d, n and, after a block, a, each once')}"
     given = f" (got {fault['input']!r})" if isinstance(fault["input"], str | int | float) else ""
     return f"{place}: {dotted}{': ' if dotted else ''}{cause}{given}"
 

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from trainshed.errors import InputError, listing
-from trainshed.recipe.loading import apply_overrides, make_recipe, read_yaml
+from trainshed.recipe.loading import imported_text, read_yaml
 
 _USER, _ITEM = slice(2, 6), slice(6, 9)  # its models choose slots by position, and the last is the label
 _OPTIMIZERS = ("adam", "sgd", "adagrad")
@@ -226,12 +224,5 @@ def import_paddlerec(path: Path, stage: str | None, overrides: Sequence[str] = (
         **_data(training + found.get("infer", [])),
     }
 
-    apply_overrides(recipe, overrides)
-    text = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, width=110)
-    make_recipe(yaml.safe_load(text), [], Path.cwd(), {(): str(path)})
-    notes = ["These have no effect:", *(f"  {note}" for note in config.unheeded())]
-    if "train" in found:
-        notes.insert(0, "Unlike PaddleRec, this holds out a tenth of the rows to validate on, and a tenth to test.")
-    return "".join(f"# {' '.join(note.splitlines())}\n" for note in notes) + re.sub(
-        r"(?<=[ \[])'([\d.]+)'", r"\1", text
-    )
+    heading = ["Unlike PaddleRec, this holds out a tenth of the rows to validate on, and a tenth to test."]
+    return imported_text(recipe, overrides, {(): str(path)}, heading * ("train" in found), config.unheeded())

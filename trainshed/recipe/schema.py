@@ -22,7 +22,7 @@ _PATHS = {"train", "valid", "test"}
 _FEATURE_SETTINGS = (
     *("label", "task", "positive", "time", "id", "weight", "split"),
     *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
-    *("sparse", "crosses", "user", "item", "users", "items", "relevant_from"),
+    *("sparse", "crosses", "user", "item", "users", "items", "relevant_from", "vocabulary"),
 )
 
 
@@ -99,6 +99,16 @@ class Recipe(Settings):
     retention: Retention = Field(default_factory=Retention)
     alerts: Alerts = Field(default_factory=Alerts)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_format_of_text(cls, fields: Any) -> Any:
+        sections = [fields.get(key) for key in ("data", "model")] if isinstance(fields, dict) else [None]
+        if all(isinstance(section, dict) for section in sections):
+            family = FAMILIES.get(str(fields["model"].get("family")))
+            if family and family.TAKES == "text":
+                return fields | {"data": {"format": "parallel"} | fields["data"]}
+        return fields
+
     @field_validator("model", mode="before")
     @classmethod
     def _as_its_family(cls, section: Any) -> Any:
@@ -110,11 +120,15 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if bool(self.data.user) != self.model.TAKES_EVENTS:
+        if bool(self.data.user) != (self.model.TAKES == "events"):
             raise ValueError("data.user and data.item go with the recommender family, which needs both")
+        if (self.data.format == "parallel") != (self.model.TAKES == "text"):
+            raise ValueError("data.format: parallel goes with the transformer family, which reads nothing else")
+        if (self.train.start_from or "").endswith(".npz") and self.model.TAKES != "text":
+            raise ValueError("train.start_from: a Marian model is for the transformer family")
         self.model.check(self.data, self.train)
-        if self.data.user and self.gate.slices:
-            raise ValueError("gate.slices: a recommender is judged by user, not by row")
+        if self.model.TAKES != "table" and self.gate.slices:
+            raise ValueError("gate.slices: they are for the families that take a table")
         if self.schedule and self.data.split.valid_from:
             raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
         return self

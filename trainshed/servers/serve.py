@@ -50,7 +50,7 @@ class Champion:
 
     def _load(self, version: int) -> Live:
         model = ExportedModel(fetch_version(self._name, version))
-        model.predict_records([dict.fromkeys(model.features.columns)])
+        model.predict_records([dict.fromkeys(model.features.columns, "a" if model.features.translates else None)])
         log.info("Serving version %d of %s", version, self._name)
         return Live(version, model)
 
@@ -82,7 +82,8 @@ def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
             rows = [dict(zip(rows["columns"], values, strict=True)) for values in rows["data"]]
         elif isinstance(rows, dict) and all(isinstance(values, list) for values in rows.values()):
             rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
-        return [{**row} for row in ([rows] if isinstance(rows, dict) else rows)], params.get("top")
+        rows = [rows] if isinstance(rows, dict | str) else rows
+        return [{"source": row} if isinstance(row, str) else {**row} for row in rows], params.get("top")
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{forms[0]} should give each row one value for each named column") from None
 
@@ -118,7 +119,7 @@ def application(champion: Champion) -> Starlette:
         live = champion.live  # one version answers the whole request
         arguments = live.model, bytes(body), kind == "text/csv"
         try:
-            is_small = len(body) <= _INLINE_BYTES and kind == "application/json"
+            is_small = len(body) <= _INLINE_BYTES and kind == "application/json" and not live.model.features.translates
             answer = _score(*arguments) if is_small else await run_in_threadpool(_score, *arguments)
         except InputError as error:
             return _refusal(400, str(error))

@@ -84,7 +84,7 @@ class ExportedModel:
             raise InputError(f"explain: should be from 1 to {_MOST_REASONS}")
 
     def predict(self, rows: pd.DataFrame | pa.Table, explain: int = 0, top: int | None = None) -> pd.DataFrame:
-        """`explain` adds so many of each row's largest contributions. `top` is a recommender's items for each user."""
+        """`explain` adds so many of each row's largest contributions. `top` is a recommender's items, or n-best."""
         with _our_errors():
             predictions: pd.DataFrame = self._predictor.predict(rows, *self._parameters(top))
         self.check_explain(explain)
@@ -97,8 +97,10 @@ class ExportedModel:
             return list(self._predictor.predict_records(rows, *self._parameters(top)))
 
     def _parameters(self, top: int | None) -> list[dict[str, int]]:
-        if top is not None and not self.features.has_events:
-            raise InputError(f"top: it takes a recommender, and this model is {self.origin.recipe.model.family}")
+        if top is not None and not (self.features.has_events or self.features.translates):
+            raise InputError(
+                f"top: it takes a recommender or a transformer, and this model is {self.origin.recipe.model.family}"
+            )
         return [] if top is None else [{"top": top}]
 
     def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:

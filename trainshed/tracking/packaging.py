@@ -13,7 +13,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from trainshed.data.cells import Cells, is_list
+from trainshed.data.cells import Cells, is_list, texts_of
 from trainshed.data.encoder import Encoder, Features
 from trainshed.data.notation import matches
 from trainshed.models.family import Family
@@ -34,7 +34,9 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
     rows = plain_frame(example, encoder.features)
     signature = _signature(encoder, data)
     # A local version such as 2.13.0+cpu is on no index.
-    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.REQUIREMENTS)]
+    requirements = [
+        f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.requirements(data))
+    ]
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         package = bundle(Path(scratch), family.module("predictor"))
         (stand_in := Path(scratch) / data.name).mkdir()  # MLflow would copy the weights
@@ -52,6 +54,8 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
 
 def _signature(encoder: Encoder, data: Path) -> ModelSignature:
     features, texts = encoder.features, _fragile_id_columns(encoder)
+    if features.translates:  # a column without a name also takes plain texts
+        return ModelSignature(Schema([ColSpec("string")]), params=ParamSchema([ParamSpec("top", "long", 0)]))
     if features.has_events:  # its answer has other columns for pairs than for users alone
         user, *optional = dict.fromkeys(features.columns + Features.read(data / "users").columns)
         inputs = [
@@ -79,6 +83,8 @@ def _fragile_id_columns(encoder: Encoder) -> set[str]:
 def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:
     """The feature columns as a caller would send them, whatever the file's own notation."""
     cells = Cells(rows)
+    if features.translates:
+        return pd.DataFrame({"source": texts_of(cells, "source")})
     columns: dict[str, object] = {feature.column: cells.numbers(feature.column) for feature in features.numeric}
     for column in features.categorical + features.multi_valued:
         if is_list(cells.field(column).type):

@@ -95,7 +95,7 @@ def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[
                 name=f"{recipe.name}-{side}",
                 digest=fingerprint([file.digest for file in files]),  # MLflow's own reads only 10,000 rows
                 source_type="local",
-                source=json.dumps({"uri": getattr(recipe.data, side)[0]}),
+                source=json.dumps({"uri": getattr(named := getattr(recipe.data, side)[0], "source", named)}),
                 profile=json.dumps({"files": len(files), "num_rows": sum(file.manifest.rows for file in files)}),
             )
             inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", side)]))

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
-from trainshed.data.arrays import map_arrays, save_arrays
+from trainshed.data.arrays import Arrays, map_arrays, save_arrays
 from trainshed.storage import Document, publishing, remove
-from trainshed.training.learner import State
 
 _STATE = "state.safetensors"
 
@@ -16,23 +15,35 @@ class Position(Document):
     FILE: ClassVar[str] = "position.json"
     updates: int = 0
     examples: int = 0
-    loss_sum: float = 0.0  # since the last report
-    loss_updates: int = 0
+    tokens: int = 0
+    further_batches: int = 0  # beyond one for each update
+    usual_batch_size: float = 0.0  # a running mean, where batches are accumulated
+    weighted_loss: float = 0.0  # since the last report
+    loss_tokens: int = 0
+    records: dict[str, float] = {}  # each metric's best figure
+    stalls: dict[str, int] = {}  # and the validations since
     best_updates: int | None = None
     best_metrics: dict[str, float] = {}
     first_figure: float | None = None  # of the stopping metric
     validations_since_best: int = 0
     is_finished: bool = False
 
+    @property
+    def batches(self) -> int:
+        return self.updates + self.further_batches
 
-def write_checkpoint(state: State, position: Position, folder: Path) -> None:
+    def count(self, unit: str) -> int:
+        return {"update": self.updates, "example": self.examples, "token": self.tokens, "batch": self.batches}[unit]
+
+
+def write_checkpoint(state: Arrays, position: Position, folder: Path) -> None:
     with publishing(folder) as draft:
         draft.mkdir()
         save_arrays(state, draft / _STATE)
         position.write(draft)
 
 
-def read_state(checkpoint: Path) -> State:
+def read_state(checkpoint: Path) -> Arrays:
     return map_arrays(checkpoint / _STATE)
 
 
@@ -55,7 +66,7 @@ class Checkpoints:
         assert position.best_updates is not None
         return self.folder / self.name(position.best_updates)
 
-    def save(self, state: State, position: Position) -> None:
+    def save(self, state: Arrays, position: Position) -> None:
         write_checkpoint(state, position, self.folder / self.name(position.updates))
         for old in self.all()[: -self._keep]:
             if position.best_updates is None or old.name != self.name(position.best_updates):

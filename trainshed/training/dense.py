@@ -9,7 +9,6 @@ from torch.optim.adamw import adamw
 
 from trainshed.training.settings import GradientSettings
 
-_EPSILON = 1e-8
 _UPDATES_PER_SWEEP = 128
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 _STATE = {"adamw": _MOMENTS, "adam": _MOMENTS, "adagrad": ("squares",), "sgd": ()}
@@ -36,23 +35,23 @@ class DenseOptimizer:
         if settings.optimizer == "sgd":
             torch._foreach_add_(parameters, gradients, alpha=-rate)
         elif settings.optimizer == "adagrad" and parameters[0].device.type == "cpu":  # fused only there in torch 2.11
-            options = {"lr": rate, "lr_decay": 0.0, "weight_decay": 0.0, "eps": _EPSILON}
+            options = {"lr": rate, "lr_decay": 0.0, "weight_decay": 0.0, "eps": settings.epsilon}
             torch._fused_adagrad_(parameters, gradients, state["squares"], self._first_step, maximize=False, **options)  # type: ignore[call-overload]
         elif settings.optimizer == "adagrad":
             torch._foreach_addcmul_(state["squares"], gradients, gradients)
             roots = torch._foreach_sqrt(state["squares"])
-            torch._foreach_add_(roots, _EPSILON)
+            torch._foreach_add_(roots, settings.epsilon)
             torch._foreach_addcdiv_(parameters, gradients, roots, value=-rate)
         else:
             adamw(
                 *(parameters, gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
                 fused=True,
                 amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
+                beta1=settings.betas[0],
+                beta2=settings.betas[1],
                 lr=rate,
                 weight_decay=0.0,
-                eps=_EPSILON,
+                eps=settings.epsilon,
                 maximize=False,
             )
             # A dead unit's moments decay into subnormal numbers, on which a CPU is many times as slow.

@@ -1,23 +1,59 @@
 """The seam between the training loop and a model family."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
-
+from trainshed.data.arrays import Arrays
 from trainshed.data.files import Side
 from trainshed.data.notation import Floats
 from trainshed.data.target import Target
+from trainshed.errors import InputError
+from trainshed.training.checkpoints import Position
 from trainshed.training.metrics import Metric
 from trainshed.training.settings import Period
 
-State = dict[str, NDArray[Any]]
+State = Arrays
 PRELUDE = "recall"
 
 
 class Batch(Protocol):
     def __len__(self) -> int:
         """The examples in it."""
+
+
+def tokens_in(batch: Batch) -> int:
+    """What the loss is a mean over: a batch's `tokens` where it has that, or else its examples."""
+    return getattr(batch, "tokens", None) or len(batch)
+
+
+@dataclass
+class Group:
+    """Batches whose gradients add up to one update."""
+
+    batches: list[Any]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.batches))
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(tokens_in, self.batches))
+
+
+class Watcher:
+    """Told what the loop does, at the position and epoch that it has got to."""
+
+    def reported(self, position: Position, epoch: float, loss: float) -> None:
+        """Before the position's `weighted_loss` and `loss_tokens` start anew."""
+
+    def validated(self, position: Position, epoch: float, figures: dict[str, float]) -> None: ...
+
+    def saved(self, position: Position) -> None:
+        """At the checkpoints' period, and at the end."""
+
+    def finished(self) -> None:
+        """The learner is at its best."""
 
 
 class Learner(Protocol):
@@ -58,6 +94,14 @@ class PipelineLearner(Learner, Protocol):
 
     def export(self, folder: Path) -> None:
         """Write all that the family's predictor needs."""
+
+    def watcher(self, folder: Path) -> Watcher:
+        """What it leaves in `folder` goes to MLflow."""
+        return Watcher()
+
+    def foreign_state(self, file: Path) -> State:
+        """To start from a model in another system's format."""
+        raise InputError(f"train.start_from: this family cannot start from {file}")
 
 
 def preludes_part(state: State) -> State:

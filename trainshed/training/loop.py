@@ -8,9 +8,10 @@ from typing import Any
 
 from trainshed.errors import Diverged, InputError
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
-from trainshed.training.learner import PRELUDE, Learner, State, preludes_part
-from trainshed.training.metrics import describe
+from trainshed.training.learner import PRELUDE, Learner, State, Watcher, preludes_part, tokens_in
+from trainshed.training.metrics import METRICS, describe
 from trainshed.training.progress import Progress
+from trainshed.training.schedules import next_update
 from trainshed.training.settings import Period, TrainSettings
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ Milestone = tuple[Period, Callable[[Position], None]]  # also reached at the end
 
 _REPORTS_PER_EPOCH = 20
 _MOST_UPDATES_PER_REPORT = 500
+_UNITS = ("update", "example", "token", "batch")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
 
@@ -30,6 +32,7 @@ def fit(
     report: Report,
     parent: Callable[[], State] | None = None,
     milestones: Sequence[Milestone] = (),
+    watcher: Watcher | None = None,
 ) -> Position:
     """Train from the latest checkpoint, or else from `parent`'s state, and leave the learner at its best.
 
@@ -37,13 +40,15 @@ def fit(
     """
     if learner.prelude and not checkpoints.latest():
         parent = _fit_prelude(learner.prelude, settings, checkpoints, report, parent)
-    position = _Loop(learner, settings, checkpoints, report).run(parent, milestones)
+    watcher = watcher or Watcher()
+    position = _Loop(learner, settings, checkpoints, report, watcher).run(parent, milestones)
     if position.best_updates is None:
         raise InputError(
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
             "give the validation split more rows, or choose another train.early_stopping.metric"
         )
     learner.restore(read_state(checkpoints.best(position)))
+    watcher.finished()
     return position
 
 
@@ -72,22 +77,27 @@ def _fit_prelude(
 
 
 class _Loop:
-    def __init__(self, learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report) -> None:
+    def __init__(
+        self, learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report, watcher: Watcher
+    ) -> None:
         self._learner = learner
         self._settings = settings
         self._checkpoints = checkpoints
         self._report = report
+        self._watcher = watcher
         self._position = Position()
-        self._last_update = (settings.epochs or learner.usual_epochs) * learner.steps_per_epoch
+        epochs = settings.epochs or (None if settings.stop_after else learner.usual_epochs)
+        self._limits = settings.stop_after + ([Period(epochs, "epoch")] if epochs else [])
         self._patience = settings.early_stopping.patience or learner.usual_patience
         self._validation_period = settings.validate_every or learner.usual_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
         self._report_period = settings.report_every or Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
         self._unread_loss: Any = 0.0
-        self._batch_examples = 0
+        self._before: dict[str, int] = {}  # the counts before the last update
         self._saved_at = time.monotonic()
 
     def run(self, parent: Callable[[], State] | None, milestones: Sequence[Milestone]) -> Position:
+        settings = self._settings
         if latest := self._checkpoints.latest():
             self._position = Position.read(latest)
             self._learner.restore(read_state(latest))
@@ -98,15 +108,15 @@ class _Loop:
             self._save()
         position = self._position
         # A warm start's rows count as learnt afterwards, so none of its candidates may have missed any.
-        first_validation = self._learner.steps_per_epoch if parent and not self._settings.validate_every else 0
-        with Progress(position.updates, self._last_update, self._learner.steps_per_epoch) as progress:
+        first_validation = self._learner.steps_per_epoch if parent and not settings.validate_every else 0
+        with Progress(self._share_done()) as progress:
             while not position.is_finished:
                 self._step(progress)
-                position.is_finished = position.updates >= self._last_update
+                position.is_finished = self._share_done() >= 1
                 is_validating = position.is_finished or (
-                    position.updates >= first_validation and self._is_due(self._validation_period)
+                    position.batches >= first_validation and self._is_due(self._validation_period)
                 )
-                if is_validating or self._is_due(self._report_period):
+                if is_validating or position.updates <= settings.report_first or self._is_due(self._report_period):
                     self._report_loss(progress)
                 is_best = is_validating and self._validate()
                 if position.validations_since_best >= self._patience:
@@ -115,48 +125,62 @@ class _Loop:
                 for period, reach in milestones:
                     if position.is_finished or self._is_due(period):
                         reach(position)
-                if is_best or position.is_finished or self._is_due(self._settings.checkpoint.every):
+                if is_saving := position.is_finished or self._is_due(settings.checkpoint.every):
+                    self._watcher.saved(position)
+                if is_best or is_saving:
                     self._save()
         return position
 
     def _step(self, progress: Progress) -> None:
         position, seed = self._position, self._settings.seed
-        batch = self._learner.batch(seed, *divmod(position.updates, self._learner.steps_per_epoch))
+        self._before = {unit: position.count(unit) for unit in _UNITS}
         # Randomness follows from the position, so a checkpoint needs no generator state.
-        self._unread_loss += self._learner.step(batch, (position.updates * 0x9E3779B1 + seed) % 2**63)
-        self._batch_examples = len(batch)
-        position.updates += 1
-        position.loss_updates += 1
-        position.examples += len(batch)
-        progress.advance(len(batch))
+        own_seed = (position.updates * 0x9E3779B1 + seed) % 2**63
+        batch = next_update(self._learner, seed, self._settings.accumulate, position)
+        self._unread_loss += self._learner.step(batch, own_seed) * tokens_in(batch)
+        position.loss_tokens += tokens_in(batch)
+        progress.advance(len(batch), self._epoch(), self._share_done())
+
+    def _counted(self, period: Period) -> Period:
+        """In a unit that the position counts."""
+        if period.unit != "epoch":
+            return period
+        epoch = self._settings.epoch_size or Period(self._learner.steps_per_epoch, "batch")
+        return Period(period.amount * epoch.amount, epoch.unit)
+
+    def _how_many(self, period: Period) -> float:
+        amount, unit = self._counted(period)
+        return self._position.count(unit) / amount
+
+    def _epoch(self) -> float:
+        return self._how_many(Period(1, "epoch"))
+
+    def _share_done(self) -> float:
+        return max(map(self._how_many, self._limits))
 
     def _is_due(self, period: Period) -> bool:
         """Whether the last update crossed a multiple of the period."""
         if period.unit in _SECONDS:
             return time.monotonic() - self._saved_at >= period.amount * _SECONDS[period.unit]
-        if period.unit == "example":
-            now, before = self._position.examples, self._position.examples - self._batch_examples
-        else:
-            now, before = self._position.updates, self._position.updates - 1
-        length = period.amount * (self._learner.steps_per_epoch if period.unit == "epoch" else 1)
-        return int(now / length + 1e-9) > int(before / length + 1e-9)
+        amount, unit = self._counted(period)
+        return int(self._position.count(unit) / amount + 1e-9) > int(self._before[unit] / amount + 1e-9)
 
     def _read_loss(self) -> None:
         """The one place that waits for a device."""
-        self._position.loss_sum += float(self._unread_loss)
+        self._position.weighted_loss += float(self._unread_loss)
         self._unread_loss = 0.0
-        if not math.isfinite(self._position.loss_sum):
+        if not math.isfinite(self._position.weighted_loss):
             raise Diverged(
-                f"the training loss is {self._position.loss_sum} at update {self._position.updates}; "
+                f"the training loss is {self._position.weighted_loss} at update {self._position.updates}; "
                 "lower train.learning_rate"
             )
 
     def _report_loss(self, progress: Progress) -> None:
         self._read_loss()
-        position = self._position
-        loss = position.loss_sum / position.loss_updates
-        position.loss_sum, position.loss_updates = 0.0, 0
-        epoch = position.updates / self._learner.steps_per_epoch
+        position, epoch = self._position, self._epoch()
+        loss = position.weighted_loss / position.loss_tokens
+        self._watcher.reported(position, epoch, loss)
+        position.weighted_loss, position.loss_tokens = 0.0, 0
         if self._settings.report_every:
             log.info("Epoch %.2f: train loss %.4f", epoch, loss)
         self._report({"train_loss": loss, "epoch": epoch, "examples_per_second": progress.rate()}, position.updates)
@@ -180,14 +204,20 @@ class _Loop:
             position.first_figure = figures[metric.name] if is_best else None
         elif self._has_relapsed(metric.sign * (figures[metric.name] - position.first_figure)):
             position.validations_since_best = self._patience
-        epoch = position.updates / self._learner.steps_per_epoch
-        log.info("Epoch %.2f: valid %s%s", epoch, describe(figures), " (best)" * is_best)
+        for name, value in figures.items():
+            sign = METRICS[name].sign
+            if sign * value > sign * position.records.get(name, -sign * math.inf):
+                position.records[name], position.stalls[name] = value, 0
+            else:
+                position.stalls[name] = position.stalls.get(name, 0) + 1
+        self._watcher.validated(position, self._epoch(), figures)
+        log.info("Epoch %.2f: valid %s%s", self._epoch(), describe(figures), " (best)" * is_best)
         return is_best
 
     def _has_relapsed(self, gain_since_first: float) -> bool:
         """Many ids are learnt by heart in the second epoch, and no later validation recovers from that."""
         applies = self._learner.stops_on_relapse and not self._settings.early_stopping.patience
-        return applies and self._position.updates >= self._learner.steps_per_epoch and gain_since_first < 0
+        return applies and self._position.batches >= self._learner.steps_per_epoch and gain_since_first < 0
 
     def _save(self) -> None:
         self._read_loss()

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from trainshed.data.notation import Floats
 from trainshed.data.settings import Goal, Task
 from trainshed.errors import InputError, listing
+from trainshed.training.overlap import corpus_score
 from trainshed.training.settings import TASK_METRICS
 
 Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
 
 _LEAST_PROBABILITY = 1e-15
-_GOALS = {"ratings": "a recommender", "events": "a recommender without labels"}
+_GOALS = {"ratings": "a recommender", "events": "a recommender without labels", "translation": "translation"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ def _mean(values: Floats) -> Reducer:
 
 def _root_mean(values: Floats) -> Reducer:
     return lambda weights: float(np.sqrt(_mean(values)(weights)))
+
+
+def _of_sums(figure: Callable[[Floats], float], statistics: Floats) -> Reducer:
+    return lambda weights: float(figure(weights @ statistics))
 
 
 def _area_under_roc(statistics: Floats) -> Reducer:
@@ -72,6 +78,10 @@ METRICS = {
         # A ranking's unit is a user, whose score is the figure itself.
         Metric("ndcg_at_10", 1, lambda scores, labels: scores, _mean),
         Metric("recall_at_10", 1, lambda scores, labels: scores, _mean),
+        # A sentence's scores are its statistics already.
+        Metric("bleu", 1, lambda scores, labels: scores, partial(_of_sums, partial(corpus_score, "bleu"))),
+        Metric("chrf", 1, lambda scores, labels: scores, partial(_of_sums, partial(corpus_score, "chrf"))),
+        Metric("cross_entropy", -1, lambda scores, labels: scores, partial(_of_sums, lambda sums: sums[0] / sums[1])),
     )
 }
 

@@ -18,10 +18,8 @@ _SECONDS_PER_FRAME = 0.2
 class Progress:
     """The time left is to the last epoch; early stopping may come sooner."""
 
-    def __init__(self, updates: int, last_update: int, steps_per_epoch: int) -> None:
-        self._first_update = self._updates = updates
-        self._last_update = last_update
-        self._steps_per_epoch = steps_per_epoch
+    def __init__(self, share_done: float) -> None:
+        self._first_share = share_done
         self._examples = self._rate_examples = 0
         self._started = self._drawn = self._logged = self._rate_started = time.perf_counter()
         self._bar = rich.progress.Progress(
@@ -32,7 +30,7 @@ class Progress:
             transient=True,
             disable=not sys.stderr.isatty(),
         )
-        self._task = self._bar.add_task("", total=last_update, completed=updates)
+        self._task = self._bar.add_task("", total=1)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -42,14 +40,13 @@ class Progress:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, examples: int) -> None:
-        self._updates += 1
+    def advance(self, examples: int, epoch: float, share_done: float) -> None:
         self._examples += examples
         now = time.perf_counter()
         if now - self._drawn >= _SECONDS_PER_FRAME:
             self._drawn = now
-            line = self._line(now - self._started)
-            self._bar.update(self._task, completed=self._updates, description=line, refresh=True)
+            line = self._line(now - self._started, epoch, share_done)
+            self._bar.update(self._task, completed=share_done, description=line, refresh=True)
             if now - self._logged >= _SECONDS_PER_LINE:
                 self._logged = now
                 log.info(line)
@@ -61,9 +58,6 @@ class Progress:
         self._rate_examples, self._rate_started = self._examples, now
         return rate
 
-    def _line(self, elapsed: float) -> str:
-        left = elapsed / (self._updates - self._first_update) * (self._last_update - self._updates)
-        return (
-            f"Epoch {self._updates / self._steps_per_epoch:.2f} of {self._last_update // self._steps_per_epoch}, "
-            f"{self._examples / elapsed:,.0f} examples/s, at most {timedelta(seconds=round(left))} left"
-        )
+    def _line(self, elapsed: float, epoch: float, share: float) -> str:
+        left = timedelta(seconds=round(min(elapsed / (share - self._first_share) * max(1 - share, 0), 1e13)))
+        return f"Epoch {epoch:.2f} ({share:.0%}), {self._examples / elapsed:,.0f} examples/s, at most {left} left"

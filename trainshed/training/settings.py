@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from trainshed.data.settings import Goal
-from trainshed.settings import Names, Settings, amount_and_unit
+from trainshed.settings import Names, Settings, amount_and_unit, as_list
 
-MetricName = Literal["logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10"]
+MetricName = Literal[
+    "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"
+]
 
 # The first of each is the default for early stopping and the gate.
 TASK_METRICS: dict[Goal, tuple[MetricName, ...]] = {
@@ -16,6 +18,7 @@ TASK_METRICS: dict[Goal, tuple[MetricName, ...]] = {
     "regression": ("rmse", "mae"),
     "ratings": ("ndcg_at_10", "recall_at_10", "rmse", "mae"),
     "events": ("ndcg_at_10", "recall_at_10"),
+    "translation": ("bleu", "chrf", "cross_entropy"),
 }
 
 
@@ -38,13 +41,23 @@ def _period(*units: str) -> PlainValidator:
 
 
 # Only what leaves the result alone may go by the clock.
-WorkPeriod = Annotated[Period, _period("update", "epoch", "example"), PlainSerializer(str)]
-AnyPeriod = Annotated[Period, _period("update", "epoch", "example", "second", "minute", "hour"), PlainSerializer(str)]
+WorkPeriod = Annotated[Period, _period("update", "epoch", "example", "token"), PlainSerializer(str)]
+AnyPeriod = Annotated[
+    Period, _period("update", "epoch", "example", "token", "second", "minute", "hour"), PlainSerializer(str)
+]
+Count = Annotated[Period, _period("update", "example", "token"), PlainSerializer(str)]
+Size = Annotated[Period, _period("example", "token"), PlainSerializer(str)]
+
+
+class Accumulation(Settings):
+    size: Size = Field(description="Add up the gradients of as many batches as make about this much.")
+    warmup: Count | None = Field(None, description="Reach that size over so long; by a square root unless in updates.")
+    round_up: bool = Field(False, description="Round the count of batches up, by at most a quarter, to a power of two.")
 
 
 class EarlyStopping(Settings):
     metric: MetricName | None = Field(
-        None, description="Also the gate's measure: `logloss`, `rmse` or `ndcg_at_10` by default."
+        None, description="Also the gate's measure: `logloss`, `rmse`, `ndcg_at_10` or `bleu` by default."
     )
     patience: int | None = Field(
         None,
@@ -69,20 +82,41 @@ class TrainSettings(Settings):
     epochs: int | None = Field(
         None, gt=0, description="The most passes over the training rows: 20, or 60 on small data."
     )
+    stop_after: Annotated[list[WorkPeriod], BeforeValidator(as_list)] = Field(
+        [], description="Limits such as `2G tokens`, of which the earliest ends the run."
+    )
+    epoch_size: Count | None = Field(None, description="What counts as an epoch, in place of a pass.")
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes initial weights, row order and dropout.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     batch_size: int | None = Field(None, gt=0, description="Rows in one update; sized from the data by default.")
+    accumulate: Accumulation | None = None
     learning_rate: float | None = Field(None, gt=0, description="By default the family's own.")
     validate_every: WorkPeriod | None = Field(None, description="By default each epoch; more often on large data.")
     early_stopping: EarlyStopping = Field(default_factory=EarlyStopping)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     snapshots: list[Snapshots] = []
-    start_from: str | None = Field(None, description="A snapshot's folder, to begin with in place of random weights.")
+    start_from: str | None = Field(None, description="A snapshot's folder or Marian's `.npz`, to begin with.")
     report_every: WorkPeriod | None = Field(None, description="Print and log the loss this often.")
+    report_first: int = Field(0, ge=0, description="Also log it after each of so many first updates.")
     threads: int | None = Field(None, gt=0, description="Train on at most so many cores.")
 
     # What leaves the model as it would be, and so may change when a run is resumed.
-    INCIDENTAL: ClassVar = {"device", "checkpoint", "snapshots", "report_every", "threads"}
+    INCIDENTAL: ClassVar = {"device", "checkpoint", "snapshots", "report_every", "report_first", "threads"}
+
+
+class GradientScaling(Settings):
+    deviations: float = Field(2.0, gt=0, description="Scale a gradient whose norm is so far above the mean back to it.")
+    log: bool = Field(True, description="Judge the norm's logarithm.")
+
+
+class CostScaling(Settings):
+    factor: float = Field(256.0, gt=0, description="Multiplies the loss at first; the default for `fp16`.")
+    period: int = Field(2_000, gt=0, description="Clean updates after which the factor grows.")
+    multiplier: float = Field(2.0, ge=1, description="By which it grows, or shrinks at an overflow, which is skipped.")
+    minimum: float = Field(1.0, gt=0, description="At this factor, an overflow is clamped instead.")
+
+
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class GradientSettings(Settings):
@@ -96,11 +130,19 @@ class GradientSettings(Settings):
     embedding_learning_rate: float | None = Field(
         None, gt=0, description="By default 0.02 with `adamw`, otherwise `train.learning_rate`."
     )
+    betas: tuple[Share, Share] = Field((0.9, 0.999), description="Adam's, for dense weights.")
+    epsilon: float = Field(1e-8, gt=0, description="The dense optimizer's.")
+    cost: Literal["mean", "sum"] = Field("mean", description="Take the gradient of the loss's `mean` or `sum`.")
     weight_decay: float = Field(0.0, ge=0, description="Decoupled decay of dense weights.")
     warmup_updates: int = Field(0, ge=0, description="Raise the rates from zero over so many updates.")
+    decay_from_update: int | None = Field(None, gt=0, description="From there, rates fall by the inverse square root.")
+    gradient_scaling: GradientScaling | None = None
+    cost_scaling: CostScaling | None = None
     clip_norm: float | None = Field(None, gt=0, description="Limit on the norm of the dense gradient.")
     averaging: float = Field(0.99, ge=0, lt=1, description="Decay of the running average of dense weights; 0 is off.")
-    precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="`auto` is bf16 on a GPU that has it.")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="`auto` is bf16 on a GPU that has it, and for `transformer` and `paddlerec` on such a CPU."
+    )
 
 
 class LatencyBound(Settings):

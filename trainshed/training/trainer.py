@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from trainshed.parallel import reuse_freed_memory
 from trainshed.training.dense import DenseOptimizer
 from trainshed.training.devices import choose_device, choose_precision
-from trainshed.training.learner import State
-from trainshed.training.settings import GradientSettings, TrainSettings
+from trainshed.training.learner import Group, State, tokens_in
+from trainshed.training.scaling import CostScaler, NormTracker
+from trainshed.training.schedules import averaging_decay, rate_factor
+from trainshed.training.settings import CostScaling, GradientSettings, TrainSettings
 from trainshed.training.sparse import SparseOptimizer
 
 _LEARNING_RATES = {"adamw": 2e-3, "adagrad": 1e-2, "sgd": 0.1, "adam": 1e-3}
@@ -28,6 +30,8 @@ class Gradients(NamedTuple):
 
 class GradientTrainer(ABC):
     is_mostly_products = False
+    tracks_norms = False
+    loss_factor: float = 1
 
     def start(
         self,
@@ -44,6 +48,12 @@ class GradientTrainer(ABC):
         self._embedding_rate = model.embedding_learning_rate or usual_rate
         self.precision = choose_precision(model.precision, self.device, self.is_mostly_products)
         self._updates = 0
+        cost_scaling = model.cost_scaling or (CostScaling() if self.precision == torch.float16 else None)
+        self._cost_scaler = CostScaler(cost_scaling) if cost_scaling else None
+        self.norms = (
+            NormTracker(model.gradient_scaling, self.device) if model.gradient_scaling or self.tracks_norms else None
+        )
+        self.is_plain = model.cost == "mean" and not cost_scaling
         reuse_freed_memory()
 
         # Drawn on the CPU, so that a seed gives the same start on any device.
@@ -62,6 +72,7 @@ class GradientTrainer(ABC):
         """`looked_up` has the table's rows for the batch's `all_ids`."""
 
     def gradients(self, batch: Any, seed: int) -> Gradients:
+        """Of the mean loss, times `loss_factor`."""
         is_cuda = self.device.type == "cuda"
         generator = torch.cuda.default_generators[self.table.device.index] if is_cuda else torch.default_generator
         generator.manual_seed(seed)
@@ -69,21 +80,54 @@ class GradientTrainer(ABC):
         looked_up = self.table.index_select(0, batch.all_ids()).requires_grad_()
         with torch.autocast("cuda" if is_cuda else "cpu", self.precision, enabled=self.precision != torch.float32):
             loss = self.loss(batch, looked_up)
-        rows, *dense = torch.autograd.grad(loss, [looked_up, *self._parameters], materialize_grads=True)
+        scaled = loss if self.loss_factor == 1 else loss * self.loss_factor
+        rows, *dense = torch.autograd.grad(scaled, [looked_up, *self._parameters], materialize_grads=True)
         return Gradients(loss.detach(), rows, dense)
 
+    def _summed(self, group: Group, seed: int) -> tuple[Gradients, Tensor]:
+        """With the ids that the rows' gradients belong to."""
+        scale = (self._cost_scaler.factor if self._cost_scaler else 1) / self._divisor(group)
+        loss: Tensor | float = 0.0
+        rows: list[Tensor] = []
+        total = group.tokens
+        for place, batch in enumerate(group.batches):
+            self.loss_factor = scale * tokens_in(batch)
+            own = self.gradients(batch, seed ^ place << 40)
+            loss += own.loss * (tokens_in(batch) / total)
+            if not place:
+                dense = [gradient.contiguous() for gradient in own.dense]
+            else:
+                torch._foreach_add_(dense, own.dense)
+            rows.append(own.rows)
+        return Gradients(loss, torch.cat(rows), dense), torch.cat([batch.all_ids() for batch in group.batches])
+
+    def _divisor(self, batch: Any) -> int:
+        return tokens_in(batch) if self._model.cost == "mean" else 1
+
+    @property
+    def learning_rate(self) -> float:
+        """That of the next update."""
+        return self._learning_rate * rate_factor(self._updates, self._model)
+
     def step(self, batch: Any, seed: int) -> Tensor | float:
-        loss, row_gradients, gradients = self.gradients(batch, seed)
-        self._updates += 1
+        if self.is_plain and not isinstance(batch, Group):
+            self.loss_factor = 1
+            found, ids = self.gradients(batch, seed), batch.all_ids()
+        else:
+            found, ids = self._summed(batch if isinstance(batch, Group) else Group([batch]), seed)
         with torch.no_grad():
-            warmth = min(self._updates / max(self._model.warmup_updates, 1), 1)
-            self._sparse.step(batch.all_ids(), row_gradients, warmth * self._embedding_rate, self._updates)
-            self._dense.step(gradients, warmth * self._learning_rate, self._updates)
+            if self._cost_scaler and not self._cost_scaler.unscale([found.rows, *found.dense]):
+                return torch.as_tensor(found.loss).nan_to_num(0, 0, 0)
+            factor = rate_factor(self._updates, self._model)
+            self._updates += 1
+            if self.norms:
+                self.norms.rein_in([found.rows, *found.dense], tokens_in(batch) / self._divisor(batch))
+            self._sparse.step(ids, found.rows, factor * self._embedding_rate, self._updates)
+            self._dense.step(found.dense, factor * self._learning_rate, self._updates)
             if self._model.averaging:
-                # Early on the average follows closely, or it would hold on to the random start.
-                decay = min(self._model.averaging, self._updates / (self._updates + 9))
+                decay = averaging_decay(self._updates, self._model.averaging)
                 torch._foreach_lerp_(self._averages, self._parameters, 1 - decay)
-        return loss
+        return found.loss
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {"table": self.table, "table.squares": self._sparse.squares}
@@ -92,7 +136,8 @@ class GradientTrainer(ABC):
         names = [name for name, _ in self.network.named_parameters()]
         for moment, values in self._dense.state.items():
             tensors |= {f"{moment}.{name}": value for name, value in zip(names, values, strict=True)}
-        return tensors
+        scalers = {"scaling.cost": self._cost_scaler, "scaling.norms": self.norms}
+        return tensors | {name: scaler.state for name, scaler in scalers.items() if scaler}
 
     def state(self) -> State:
         return {name: value.cpu().numpy() for name, value in self._tensors().items()} | {
@@ -104,6 +149,6 @@ class GradientTrainer(ABC):
         for name, value in self._tensors().items():
             if name.startswith("table"):
                 value[rows] = torch.from_numpy(state[name]).to(self.device)
-            else:
+            elif name in state or not name.startswith("scaling."):  # a warm start may turn one on
                 value.copy_(torch.from_numpy(state[name]))
         self._updates = int(state["updates"])

@@ -1,0 +1,1 @@
+"""Translation with Marian's transformer."""

@@ -1,0 +1,139 @@
+"""Text in, text out: a line for each line, however long or empty."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from trainshed.data.arrays import map_arrays
+from trainshed.data.cells import Cells, from_frame, texts_of
+from trainshed.data.notation import Floats
+from trainshed.data.pieces import Sentence, Tokenizer
+from trainshed.errors import InputError
+from trainshed.models.transformer.beam import LENGTH_FACTOR, Hypothesis, translate
+from trainshed.models.transformer.network import Transformer
+from trainshed.models.transformer.pairs import by_length, surprises
+from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Blueprint, Search
+from trainshed.parallel import cores
+from trainshed.training.predictor import WEIGHTS_FILE
+
+MOST_TOP = 100
+_WORD_START = "▁"
+_SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
+_SENTENCES_AT_ONCE = 32
+
+
+class TransformerPredictor:
+    """Later releases call these public methods on old models: keep them as they are."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._blueprint, self._tokenizer = folder, Blueprint.read(folder), Tokenizer.read(folder)
+        weights = {name: torch.from_numpy(array) for name, array in map_arrays(folder / WEIGHTS_FILE).items()}
+        self._network = Transformer(self._blueprint.layout, weights).eval()
+        if torch.cuda.is_available():
+            self._network.cuda()
+
+    def _parts(self, sentence: Sentence) -> Iterator[Sentence]:
+        """Of a length that the model knows, cut after a sentence if possible, or else before a word."""
+        start, most = 0, self._blueprint.max_length - 1
+        while len(sentence) - start > most:
+            pieces = self._tokenizer.source.id_to_piece(sentence[start : start + most + 1])
+            words = [at for at in range(1, most + 1) if pieces[at].startswith(_WORD_START)]
+            ends = [at for at in words if pieces[at - 1].endswith(_SENTENCE_ENDS)]
+            yield sentence[start : (start := start + (ends[:1] or words or [most])[-1])]
+        yield from [sentence[start:]] * (start < len(sentence))
+
+    @cached_property
+    def _fast_decoder(self) -> Any:
+        import ctranslate2
+
+        return ctranslate2.Translator(str(self._folder / CTRANSLATE2_FOLDER), inter_threads=cores(), intra_threads=1)
+
+    def _decode_fast(self, sources: list[Sentence], search: Search, top: int) -> list[list[Hypothesis]]:
+        source, target = self._tokenizer.source, self._tokenizer.target
+        waiting: dict[int, Any] = {}
+        for rows in by_length(list(map(len, sources)), _SENTENCES_AT_ONCE):
+            results = self._fast_decoder.translate_batch(
+                [source.id_to_piece(sources[row]) for row in rows],
+                asynchronous=True,
+                beam_size=search.beam_size,
+                num_hypotheses=top,
+                length_penalty=search.normalize,
+                disable_unk=True,
+                max_input_length=0,
+                min_decoding_length=0,
+                max_decoding_length=LENGTH_FACTOR * (len(sources[rows[0]]) + 1),
+                return_scores=top > 1,
+            )
+            waiting |= dict(zip(rows, results, strict=True))
+        beams = []
+        for row, sentence in enumerate(sources):
+            found, most = waiting[row].result(), LENGTH_FACTOR * (len(sentence) + 1)
+            scored = zip(found.scores or [0.0], found.hypotheses, strict=False)
+            beams.append(
+                [
+                    Hypothesis(score, score * (len(own) + 1) ** search.normalize, target.piece_to_id(own[:most]))
+                    for score, own in scored
+                ]
+            )
+        return beams
+
+    def _beams(self, texts: list[str], top: int) -> list[list[Hypothesis]]:
+        """A long line's nth hypothesis joins the nth of each of its parts."""
+        search = self._blueprint.search
+        search = search.model_copy(update={"beam_size": max(search.beam_size, top)})
+        lines = [list(self._parts(sentence)) for sentence in self._tokenizer.source.encode(texts, num_threads=1)]
+        parts = [part for line in lines for part in line]
+        is_fast = (self._folder / CTRANSLATE2_FOLDER).exists() and not torch.cuda.is_available()
+        found = iter(self._decode_fast(parts, search, top) if is_fast else translate(self._network, parts, search))
+        ranked = (list(zip(*islice(found, len(line)), strict=False))[:top] or [()] for line in lines)
+        return [[_joined(own) for own in beam] for beam in ranked]
+
+    def translations(self, texts: list[str]) -> list[str]:
+        return self._tokenizer.texts([beam[0].pieces for beam in self._beams(texts, 1)])
+
+    def scores(self, table: pa.Table) -> Floats:
+        """The negative log-probability of each row's `target`, with both sides cropped to a length that it knows."""
+        sides = self._tokenizer.pairs(*(texts_of(Cells(table), column) for column in ("source", "target")))
+        sources, targets = ([sentence[: self._blueprint.max_length - 1] for sentence in side] for side in sides)
+        return surprises(self._network, sources, targets)
+
+    def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """From a table with `source`, or plain texts. With `top`, each row's best few, by its place from 0."""
+        if not isinstance(rows, pa.Table | pd.DataFrame):
+            rows = pd.DataFrame(rows if isinstance(rows, dict) else {"source": np.atleast_1d(np.array(rows, object))})
+        table = rows if isinstance(rows, pa.Table) else from_frame(rows)
+        texts = texts_of(Cells(table.rename_columns(["source"]) if table.num_columns == 1 else table), "source")
+        if not (top := (params or {}).get("top")):
+            index = None if isinstance(rows, pa.Table) else rows.index
+            return pd.DataFrame({"translation": self.translations(texts)}, index, dtype="str")
+        if not (isinstance(top, int) and 1 < top <= MOST_TOP):
+            raise InputError(f"top: should be a whole number from 2 to {MOST_TOP}")
+        found = [
+            (row, rank, self._tokenizer.target.decode_ids(own.pieces), own.log_probability, own.score)
+            for row, beam in enumerate(self._beams(texts, top))
+            for rank, own in enumerate(beam, 1)
+        ]
+        return pd.DataFrame(found, columns=["row", "rank", "translation", "log_probability", "score"])
+
+    def predict_records(
+        self, rows: list[dict[str, Any]], params: Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        if not params and all(isinstance(row.get("source"), str) for row in rows):
+            return [{"translation": text} for text in self.translations([row["source"] for row in rows])]
+        return self.predict(pd.DataFrame(rows or {"source": []}, dtype=object), params).to_dict("records")  # type: ignore[return-value]
+
+
+def _joined(parts: tuple[Hypothesis, ...]) -> Hypothesis:
+    score, total = sum(own.score for own in parts) / max(len(parts), 1), sum(own.log_probability for own in parts)
+    return Hypothesis(score, total, [piece for own in parts for piece in own.pieces])
+
+
+def _load_pyfunc(path: str) -> TransformerPredictor:
+    return TransformerPredictor(Path(path))

@@ -1,0 +1,95 @@
+"""The gate's evidence for a translation model, in which the unit is a sentence, and the check of a new file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.data.cells import Cells, texts_of
+from trainshed.data.notation import Floats
+from trainshed.data.sample import Piece
+from trainshed.tasks.job import Job
+from trainshed.tracking.exported import ExportedModel
+from trainshed.training.gate import Evidence
+from trainshed.training.metrics import METRICS
+from trainshed.training.overlap import sentence_counts
+from trainshed.training.screening import NOISE
+from trainshed.training.settings import TASK_METRICS
+
+_MOST_SENTENCES = 10_000
+_SAMPLES = 10
+_ENOUGH_TO_JUDGE = 100
+
+
+def sentence_pairs(pieces: list[Piece]) -> pa.Table:
+    blocks = []
+    for part, rows in pieces:
+        with part.cells(rows) as cells:
+            blocks.append(pa.table({column: texts_of(cells, column) for column in ("source", "target")}))
+    return pa.concat_tables(blocks)
+
+
+@dataclass
+class TextTest:
+    job: Job
+
+    def __post_init__(self) -> None:
+        self.chosen, self.pieces = self.job.data.raw_test_rows(self.job.selection, _MOST_SENTENCES)
+        self.pairs = sentence_pairs(self.pieces)
+        self._sources, self._references = (texts_of(Cells(self.pairs), column) for column in ("source", "target"))
+        # Any model's surprise is divided by the challenger's count of pieces, so that vocabularies do not matter.
+        self._lengths = np.minimum(
+            self.job.data.rows("test").bag_sizes[self.chosen, 1] + 1, self.job.recipe.data.max_length
+        )
+        self.samples: list[list[str]] = []
+
+    def _statistics(self, names: tuple[str, ...], translations: list[str], surprises: Floats) -> dict[str, Floats]:
+        return {
+            name: np.column_stack([surprises, self._lengths])
+            if name == "cross_entropy"
+            else sentence_counts(name, translations, self._references)
+            for name in names
+        }
+
+    def _of(self, model: ExportedModel, names: tuple[str, ...]) -> dict[str, Floats]:
+        translations = model.predict(self.pairs)["translation"].tolist() if names != ("cross_entropy",) else []
+        self.samples = self.samples or list(
+            map(list, zip(self._sources[:_SAMPLES], translations, self._references, strict=False))
+        )
+        return self._statistics(
+            names, translations, model.scores(self.pairs) if "cross_entropy" in names else np.zeros(0)
+        )
+
+    def evidence(self, model: ExportedModel, metric: str) -> Evidence:
+        ours, ones = self._of(model, TASK_METRICS["translation"]), np.ones(len(self.chosen))
+        blind = self._lengths * np.log(self.job.data.contents.pieces[1])
+        evidence = Evidence(
+            labels=ones,
+            weights=ones,
+            challenger=ours[metric],
+            constant=self._statistics((metric,), self._sources, blind)[metric],
+            units="sentences",
+            baseline="an even guess" if metric == "cross_entropy" else "copying the source",
+            figures={name: METRICS[name].over(counts, ones)(ones) for name, counts in ours.items()},
+        )
+        if (champion := self.job.intake.champion) and champion.features.translates:
+            evidence.champion = self._of(champion, (metric,))[metric]
+            is_fair = [champion.lineage.untouched(part.source, part.span)[rows] for part, rows in self.pieces]
+            evidence.champion[~np.concatenate(is_fair)] = np.nan
+        elif champion:
+            evidence.champion_fault = "the champion does not translate"
+        return evidence
+
+
+def misalignment(champion: ExportedModel, pairs: pa.Table) -> str | None:
+    """A translation is likelier after its own source than after its neighbour's, unless the lines have slipped."""
+    if len(pairs) < _ENOUGH_TO_JUDGE:
+        return None
+    slipped = pairs.set_column(0, "source", pairs["source"].take(np.roll(np.arange(len(pairs)), len(pairs) // 2)))
+    gains = champion.scores(slipped) - champion.scores(pairs)
+    for place, half in (("", gains), (" of the second half", gains[len(gains) // 2 :])):
+        if not half.mean() > NOISE * half.std() / np.sqrt(len(half)) and (not place or half.mean() < gains.mean() / 4):
+            return (
+                f"to the champion, the targets{place} fit their own sources no better than others; have lines slipped?"
+            )
+    return None
