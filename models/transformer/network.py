@@ -49,6 +49,11 @@ def position_signals(count: int, width: int, device: torch.device | None = None)
         return torch.cat([angles.sin(), angles.cos()], dim=1).to(device, torch.float32)
 
 
+def _attention(queries: Tensor, keys: Tensor, mask: Tensor | None) -> Tensor:
+    bans = queries.new_zeros(()) if mask is None else mask.to(queries.dtype).log()
+    return torch.add(bans, queries @ keys.mT, alpha=queries.shape[-1] ** -0.5).softmax(dim=-1)
+
+
 def embedding_names(layout: Layout) -> tuple[str, str, str]:
     """Those of the source, the target and the output."""
     source, target = ["Wemb"] * 2 if layout.tied in ("all", "source") else ["encoder_Wemb", "decoder_Wemb"]
@@ -164,7 +169,14 @@ class Transformer(nn.Module):
 
     def _attend(self, prefix: str, heads: list[Tensor], mask: Tensor | None, is_causal: bool = False) -> Tensor:
         share = self._dropouts.attention * self.training
-        mixed = functional.scaled_dot_product_attention(heads[0], heads[1], heads[2], mask, share, is_causal)
+        queries, keys, values = heads
+        if (
+            queries.device.type == "cpu" and queries.dtype != torch.float32
+        ):  # there, the fused kernel is ten times as slow
+            mask = torch.ones(queries.shape[2], keys.shape[2], dtype=torch.bool).tril() if is_causal else mask
+            mixed = drop(_attention(queries, keys, mask), share) @ values
+        else:
+            mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, share, is_causal)
         return self._map(mixed.transpose(1, 2).flatten(2), prefix, "o")
 
     def _feed_forward(self, values: Tensor, prefix: str) -> Tensor:
@@ -236,6 +248,5 @@ class Transformer(nn.Module):
             values = self._process(mixed, layout.postprocess, f"{prefix}_Wo", values)
             values = self._feed_forward(values, f"decoder_l{layer}_ffn")
         if with_alignment:
-            products = (heads[0][:, 0] @ heads[1][:, 0].mT).float() / heads[0].shape[-1] ** 0.5
-            memory.alignment = products.masked_fill(~memory.is_source[:, 0], -torch.inf).softmax(dim=-1)
+            memory.alignment = _attention(heads[0][:, 0], heads[1][:, 0], memory.is_source[:, 0]).float()
         return self._process(values, layout.postprocess_top, "decoder_top", embedded)
