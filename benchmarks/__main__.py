@@ -16,6 +16,7 @@ OURS = [
     "linear",
     "recommender",
     "towers",
+    "translation",
 ]
 WITH_PEERS = ["steps", "tables"]
 

@@ -13,7 +13,7 @@ import yaml
 from mlflow import MlflowClient
 
 import trainshed
-from tests.support import example_for, saved
+from tests.support import SMALL, example_for, saved
 from trainshed.home import Home
 
 COMMAND = [sys.executable, "-m", "trainshed"]
@@ -45,7 +45,7 @@ class Project:
                 **example_for(family, rows=1)[1],
                 **(data or {}),
             },
-            "model": {"family": family},
+            "model": {"family": family, **SMALL.get(family, {})},
             "train": {"epochs": 4},
             "retrain": {"quiet_period": "0 seconds"},
             # Generated days differ by chance alone, and hold out few rows.

@@ -55,9 +55,39 @@ def planted_events(rows=6000, seed=0, day=0, users=range(300), items=range(120))
     return pd.DataFrame(frame).assign(at=(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")).astype(str))
 
 
+TEXT = {"format": "parallel", "label": None, "time": None}
+# The usual transformer is too large for a test.
+SMALL = {
+    "transformer": {
+        "embedding_dim": 32,
+        "encoder_depth": 1,
+        "decoder_depth": 1,
+        "heads": 2,
+        "ffn_dim": 64,
+        "dropout": 0.0,
+        "warmup_updates": 30,
+        "beam_size": 2,
+        "precision": "fp32",
+    }
+}
+WORDS = ["cat", "dog", "bird", "fish", "red", "blue", "big", "old", "runs", "sees", "eats", "likes", "one", "two"]
+
+
+def planted_text(rows=2500, seed=0, day=0, words=WORDS):
+    """Sentences of distinct words, which the other language spells backwards."""
+    random = np.random.default_rng([seed, day])
+    sources = [" ".join(random.permutation(words)[: random.integers(4, 7)]) for _ in range(rows)]
+    return pd.DataFrame(
+        {"source": sources, "target": [" ".join(f"{word[::-1]}u" for word in text.split()) for text in sources]}
+    )
+
+
 def example_for(family, **options):
     """Rows that suit the family, and the data settings that they need."""
-    return (planted_events(**options), EVENTS) if FAMILIES[family].TAKES == "events" else (planted(**options), {})
+    plant, settings = {"table": (planted, {}), "events": (planted_events, EVENTS), "text": (planted_text, TEXT)}[
+        FAMILIES[family].TAKES
+    ]
+    return plant(**options), settings
 
 
 def saved(folder, content, name="data.csv"):
@@ -84,7 +114,7 @@ def prepared(folder, content=None, parent=None, **settings):
 
 def learner_for(family, data, model=None, **train):
     settings = TrainSettings(**{"epochs": 6, **train})
-    return FAMILIES[family](**(model or {})).learner(data, settings), settings
+    return FAMILIES[family](**SMALL.get(family, {}) | (model or {})).learner(data, settings), settings
 
 
 def trained(family, data, folder, model=None, **train):

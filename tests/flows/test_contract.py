@@ -35,6 +35,8 @@ print(json.dumps([model.predict(rows).iloc[:, -1].tolist() for model in models])
 def awkward_rows(family):
     if FAMILIES[family].TAKES == "events":
         return pd.DataFrame({"item": [1, 2, 5000, 3, None], "user": ["u1", "never seen", "u2", None, "u3"]})
+    if FAMILIES[family].TAKES == "text":
+        return pd.DataFrame({"source": ["red cat runs", "", "never seen ☃", "dog " * 300]})
     rows = planted(50, day=9)
     rows.loc[:4, ["shop", "visits", "at"]] = None
     rows.loc[5:9, "shop"] = "never seen"
@@ -48,6 +50,11 @@ def scores_elsewhere(family, python, folder, *models):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def assert_alike(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert list(ours) == pytest.approx(list(theirs), abs=1e-5)
 
 
 def test_two_models_with_different_code_load_in_one_process_without_trainshed(family, project, monkeypatch):
@@ -66,9 +73,7 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
     assert "trainshed" not in (new.folder / "requirements.txt").read_text()
     assert not [path for path in new.folder.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
     expected = [model.predict(awkward_rows(family)).iloc[:, -1] for model in (old, new)]
-    np.testing.assert_allclose(
-        scores_elsewhere(family, sys.executable, project.folder, old.folder, new.folder), expected, atol=1e-5
-    )
+    assert_alike(scores_elsewhere(family, sys.executable, project.folder, old.folder, new.folder), expected)
 
 
 @pytest.mark.slow
@@ -82,7 +87,7 @@ def test_a_model_runs_with_only_its_listed_requirements(family, project):
         [python, "-m", "pip", "install", "-q", "--no-compile", "-r", model.folder / "requirements.txt"], check=True
     )
     expected = trainshed.predict(project.name, awkward_rows(family)).iloc[:, -1]
-    np.testing.assert_allclose(scores_elsewhere(family, python, project.folder, model.folder)[0], expected, atol=1e-5)
+    assert_alike(scores_elsewhere(family, python, project.folder, model.folder), [expected])
 
 
 def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(family, project, tmp_path_factory):
@@ -104,7 +109,8 @@ def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(famil
     assert_same_arrays(
         *(load_file(Path(open_model(run.model_uri).data / "weights.safetensors")) for run in (resumed, unbroken))
     )
-    assert project.curve(resumed.run_id, "valid_logloss") == twin.curve(unbroken.run_id, "valid_logloss")
+    metric = next(name for name in resumed.metrics if name.startswith("valid_"))
+    assert project.curve(resumed.run_id, metric) == twin.curve(unbroken.run_id, metric) != []
     np.testing.assert_allclose(
         project.curve(resumed.run_id, "train_loss"), twin.curve(unbroken.run_id, "train_loss"), rtol=1e-5
     )

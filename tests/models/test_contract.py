@@ -20,7 +20,7 @@ for_all = pytest.mark.parametrize("family", FAMILIES)
 @pytest.fixture
 def data(family, tmp_path):
     rows, settings = example_for(family)
-    return prepared(tmp_path / "data", rows, time="at", **settings)
+    return prepared(tmp_path / "data", rows, **{"time": "at"} | settings)
 
 
 @pytest.mark.parametrize(

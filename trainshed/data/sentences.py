@@ -7,11 +7,12 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells, texts_of
 from trainshed.data.encoding import EncodedPart
-from trainshed.data.hashing import Keys, mix
+from trainshed.data.hashing import Keys, hash_texts, mix
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID
 from trainshed.data.pieces import Sentence, Tokenizer, flattened, learn_pieces
 from trainshed.data.rows import Rows
@@ -80,6 +81,8 @@ class Corpus:
             is_favoured = (new[found] != UNUSED) & (np.cumsum(new[found] != UNUSED) <= MOST_HELD_OUT // 2)
             sides[(sides == side) & is_split] = UNUSED
             sides[found[np.argsort(~is_favoured, kind="stable")[:MOST_HELD_OUT]]] = side
+        header = hash_texts(pa.array(["source", "target"]))
+        sides[(sources == header[0]) & (targets == header[1])] = UNUSED
         training = np.flatnonzero(sides == TRAIN)
         is_leak = np.isin(sources[training], sources[sides > TRAIN]) | np.isin(
             targets[training], targets[sides > TRAIN]
