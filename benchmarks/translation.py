@@ -38,11 +38,11 @@ _THREE_AND_THREE = [
     "batch_tokens=2000",
 ]
 _LAYOUTS = {
-    "post-norm": {},
-    "pre-norm, untied, gelu": {
-        "preprocess": "n",
-        "postprocess": "da",
-        "postprocess_top": "n",
+    "pre-norm": {},
+    "post-norm, untied, gelu": {
+        "preprocess": "",
+        "postprocess": "dan",
+        "postprocess_top": "",
         "activation": "gelu",
         "tied": "none",
     },
@@ -119,13 +119,13 @@ def agreement(folder: Path) -> None:
         np.array(tokenizer.texts([beam[0].pieces for beam in beams])),
         {"vocabs": [data / "vocab.spm"] * 2, "cpu_threads": 1},
     )
-    command = marian("decode", models=data / "model.npz", beam_size=1, input=written(folder / "in", sources), **common)
+    command = marian("decode", models=data / "model.npz", beam_size=1, mini_batch=1, input=written(folder / "in", sources), **common)
     results = ctranslate2.Translator(str(data / "ctranslate2")).translate_batch(
         tokenizer.source.encode(sources, out_type=str), beam_size=1, disable_unk=True
     )
     theirs = {
         "Marian": timed(*command).output.split("\n")[:-1],
-        "CTranslate2": [tokenizer.target.decode(own.hypotheses[0]) for own in results],
+        "CTranslate2": [tokenizer.target.decode(own.hypotheses[0][: 3 * len(source) + 3]) for own, source in zip(results, tokenizer.source.encode(sources), strict=True)],
     }
     for name, found in theirs.items():
         print(f"{name} gives our greedy output for {(ours == found).sum()} of 200")

@@ -11,6 +11,9 @@ model:
   encoder_depth: 6
   decoder_depth: 6
   heads: 8
+  preprocess: ""
+  postprocess: dan
+  postprocess_top: ""
   ffn_dim: 8192
   tied: all
   depth_scaling: true

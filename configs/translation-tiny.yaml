@@ -15,7 +15,8 @@ model:
   dropout: 0.15
   batch_tokens: 1000
   warmup_updates: 600
-  decay_from_update: 2000
+  decay_from_update: 1000
 train:
-  learning_rate: 0.003
-  epochs: 20
+  learning_rate: 0.005
+  epochs: 16
+  validate_every: 2 epochs

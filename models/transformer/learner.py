@@ -56,7 +56,7 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         )
         dropouts = Dropouts(model.dropout, model.dropout_ffn, model.dropout_attention)
         self.start(
-            settings.model_copy(update={"learning_rate": settings.learning_rate or 0.02 / layout.embedding_dim**0.5}),
+            settings.model_copy(update={"learning_rate": settings.learning_rate or 0.04 / layout.embedding_dim**0.5}),
             model,
             lambda: Transformer.random(layout, self.tokenizer.sizes, dropouts, model.depth_scaling),
             lambda: torch.zeros(0, 1),

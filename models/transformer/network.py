@@ -16,7 +16,7 @@ _POOL = 1 << 23
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "swish": functional.silu,
-    "gelu": lambda values: values * torch.sigmoid(1.702 * values),  # Marian's approximation
+    "gelu": functional.gelu,
 }
 OUTPUT_BIAS = "decoder_ff_logit_out_b"
 

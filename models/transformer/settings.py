@@ -100,6 +100,7 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
         processing = tuple(text.replace("d", "") for text in (self.preprocess, self.postprocess, self.postprocess_top))
         lacks = {
             "decoder": self.decoder != "self-attention",
+            "activation": self.activation == "gelu",  # it would take an approximation
             "word_penalty": self.word_penalty != 0,
             "preprocess and postprocess": processing not in (("", "an", ""), ("n", "a", "n")),
         }

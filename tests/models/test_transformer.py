@@ -23,7 +23,7 @@ from trainshed.training.overlap import sentence_counts
 NEW = planted_text(100, seed=9)
 LAYOUTS = [
     {},
-    {"preprocess": "n", "postprocess": "da", "postprocess_top": "n", "activation": "gelu", "tied": "none"},
+    {"preprocess": "", "postprocess": "dan", "postprocess_top": "", "activation": "swish", "tied": "none"},
     {
         "decoder_depth": 3,
         "tied_layers": [1, 1, 3],
@@ -31,7 +31,7 @@ LAYOUTS = [
         "decoder_ffn_dim": 8,
         "tied": "source",
     },
-    {"decoder": "ssru", "activation": "swish", "tied": "target"},
+    {"decoder": "ssru", "activation": "gelu", "tied": "target"},
 ]
 
 
