@@ -119,13 +119,18 @@ def agreement(folder: Path) -> None:
         np.array(tokenizer.texts([beam[0].pieces for beam in beams])),
         {"vocabs": [data / "vocab.spm"] * 2, "cpu_threads": 1},
     )
-    command = marian("decode", models=data / "model.npz", beam_size=1, mini_batch=1, input=written(folder / "in", sources), **common)
+    command = marian(
+        "decode", models=data / "model.npz", beam_size=1, mini_batch=1, input=written(folder / "in", sources), **common
+    )
     results = ctranslate2.Translator(str(data / "ctranslate2")).translate_batch(
         tokenizer.source.encode(sources, out_type=str), beam_size=1, disable_unk=True
     )
     theirs = {
         "Marian": timed(*command).output.split("\n")[:-1],
-        "CTranslate2": [tokenizer.target.decode(own.hypotheses[0][: 3 * len(source) + 3]) for own, source in zip(results, tokenizer.source.encode(sources), strict=True)],
+        "CTranslate2": [
+            tokenizer.target.decode(own.hypotheses[0][: 3 * len(source) + 3])
+            for own, source in zip(results, tokenizer.source.encode(sources), strict=True)
+        ],
     }
     for name, found in theirs.items():
         print(f"{name} gives our greedy output for {(ours == found).sum()} of 200")

@@ -39,8 +39,9 @@ __all__ = [
     "train",
 ]
 
-# Prefect and MLflow read these as they are imported. A user's own value wins.
+# Libraries read these as they are imported. A user's own value wins.
 for _name, _value in {
+    "GOMP_SPINCOUNT": "10000",  # on a busy machine, torch's threads would spin through each other's turns
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",

@@ -22,19 +22,19 @@ def cores() -> int:
 
 @contextmanager
 def limited_to(threads: int | None) -> Iterator[None]:
-    """For our own pools, and for torch's where it is loaded."""
+    """For our own pools, and for torch's and numba's where they are loaded."""
     global _limit
-    before, torch = _limit, sys.modules.get("torch")
-    torchs = torch.get_num_threads() if torch else 1
+    libraries = [sys.modules[name] for name in ("torch", "numba") if threads and name in sys.modules]
+    before, counts = _limit, [library.get_num_threads() for library in libraries]
     _limit = min(threads or before, before)
     try:
-        if torch and threads:
-            torch.set_num_threads(min(threads, torchs))
+        for library, count in zip(libraries, counts, strict=True):
+            library.set_num_threads(min(_limit, count))
         yield
     finally:
         _limit = before
-        if torch and threads:
-            torch.set_num_threads(torchs)
+        for library, count in reversed(list(zip(libraries, counts, strict=True))):
+            library.set_num_threads(count)
 
 
 def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:

@@ -25,7 +25,7 @@ class Scripted:
 
     steps_per_epoch = 2
     stopping_metric = METRICS["auc"]
-    prelude = None
+    prelude = useful_threads = None
     usual_patience = 3
     stops_on_relapse = False
     usual_validation_period = Period(1, "epoch")

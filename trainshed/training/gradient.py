@@ -22,6 +22,7 @@ from trainshed.training.tensors import TensorRows
 from trainshed.training.trainer import GradientTrainer
 
 _EMBEDDING_SPREAD = 0.01
+_PRODUCTS_WORTH_THREADS = 20_000_000  # in a batch's forward pass
 
 
 def usual_batch_size(rows: int, earlier_rows: int = 0) -> int:
@@ -52,6 +53,8 @@ class GradientLearner(GradientTrainer, TabularLearner):
         batch_size = settings.batch_size or usual_batch_size(len(self.training_rows), data.contents.earlier_rows)
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
+        products = batch_size * sum(weights.numel() for weights in self.network.parameters())
+        self.useful_threads = 1 if products < _PRODUCTS_WORTH_THREADS else None
 
     def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
         """A whole window moves to the device at once; its batches are views."""

@@ -59,6 +59,7 @@ class Watcher:
 class Learner(Protocol):
     prelude: "Learner | None"  # a recall stage that trains first. Its state is part of this one's, as `recall.*`.
     steps_per_epoch: int
+    useful_threads: int | None = None  # where more would only wait for each other
     stopping_metric: Metric
     # What suits the data, where the recipe does not say.
     usual_epochs: int

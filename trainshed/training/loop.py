@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainshed.errors import Diverged, InputError
+from trainshed.parallel import limited_to
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import PRELUDE, Learner, State, Watcher, preludes_part, tokens_in
 from trainshed.training.metrics import METRICS, describe
@@ -41,7 +42,8 @@ def fit(
     if learner.prelude and not checkpoints.latest():
         parent = _fit_prelude(learner.prelude, settings, checkpoints, report, parent)
     watcher = watcher or Watcher()
-    position = _Loop(learner, settings, checkpoints, report, watcher).run(parent, milestones)
+    with limited_to(learner.useful_threads):
+        position = _Loop(learner, settings, checkpoints, report, watcher).run(parent, milestones)
     if position.best_updates is None:
         raise InputError(
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
