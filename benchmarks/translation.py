@@ -37,12 +37,14 @@ _THREE_AND_THREE = [
     "dropout=0.1",
     "batch_tokens=2000",
 ]
+# Marian has no such setting, and learns sooner at a lower rate.
+_WITHOUT_BRANCH_SCALE = ["train.learning_rate=0.003", "model.decay_from_update=2000"]
 _LAYOUTS = {
-    "pre-norm": {},
-    "post-norm, untied, gelu": {
-        "preprocess": "",
-        "postprocess": "dan",
-        "postprocess_top": "",
+    "post-norm": {},
+    "pre-norm, untied, gelu": {
+        "preprocess": "n",
+        "postprocess": "da",
+        "postprocess_top": "n",
         "activation": "gelu",
         "tied": "none",
     },
@@ -52,7 +54,7 @@ _LAYOUTS = {
         "decoder_ffn_dim": 24,
         "tied": "source",
     },
-    "SSRU, swish": {"decoder": "ssru", "activation": "swish", "tied": "target"},
+    "SSRU, swish, normalised twice": {"preprocess": "n", "decoder": "ssru", "activation": "swish", "tied": "target"},
 }
 
 
@@ -223,7 +225,9 @@ def to_bleu(folder: Path) -> None:
     commands = {
         "Trainshed": ([*TRAINSHED, "train", _RECIPE, *overrides], folder / "ours/train.log"),
         "Marian": (
-            _marians_training(folder, [], cpu_threads=2, log=folder / "marian.log", quiet_translation=[], **options),
+            _marians_training(
+                folder, _WITHOUT_BRANCH_SCALE, cpu_threads=2, log=folder / "marian.log", quiet_translation=[], **options
+            ),
             folder / "marian.log",
         ),
     }

@@ -11,9 +11,7 @@ model:
   encoder_depth: 6
   decoder_depth: 6
   heads: 8
-  preprocess: ""
-  postprocess: dan
-  postprocess_top: ""
+  branch_scale: 1
   ffn_dim: 2048
   warmup_updates: 4000
   decay_from_update: 4000

@@ -18,5 +18,5 @@ model:
   decay_from_update: 1000
 train:
   learning_rate: 0.005
-  epochs: 14
+  epochs: 10
   validate_every: 2 epochs

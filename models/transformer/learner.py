@@ -56,9 +56,14 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         )
         dropouts = Dropouts(model.dropout, model.dropout_ffn, model.dropout_attention)
         self.start(
-            settings.model_copy(update={"learning_rate": settings.learning_rate or 0.04 / layout.embedding_dim**0.5}),
+            settings.model_copy(
+                update={
+                    "learning_rate": settings.learning_rate
+                    or min(0.01 / model.branch_scale, 0.04) / layout.embedding_dim**0.5
+                }
+            ),
             model,
-            lambda: Transformer.random(layout, self.tokenizer.sizes, dropouts, model.depth_scaling),
+            lambda: Transformer.random(layout, self.tokenizer.sizes, dropouts, model.depth_scaling, model.branch_scale),
             lambda: torch.zeros(0, 1),
         )
         self.sentences, self.last_tokens = len(self._rows), 0
@@ -131,14 +136,17 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         self.restore_into(state, slice(0))
 
     def foreign_state(self, file: Path) -> State:
-        weights = read_npz(file, self.blueprint)
+        weights = {name: array / self.average.factor_of(name) for name, array in read_npz(file, self.blueprint).items()}
         return self.state() | {f"{kind}.{name}": weights[name] for kind in ("network", "average") for name in weights}
 
     def watcher(self, folder: Path) -> Watcher:
         return MarianWatcher(self, folder)
 
     def weights(self) -> State:
-        return {name: value.cpu().numpy() for name, value in self.average.state_dict().items()}
+        return {
+            name: (value * self.average.factor_of(name)).cpu().numpy()
+            for name, value in self.average.state_dict().items()
+        }
 
     def export(self, folder: Path) -> None:
         weights, wanted = self.weights(), self.model.ctranslate2

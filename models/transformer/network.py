@@ -76,7 +76,7 @@ def weight_shapes(layout: Layout, pieces: list[int]) -> Iterator[tuple[str, tupl
         shapes |= {f"{prefix}_b{name}": (1, shape[1]) for name, shape in maps.items() if name}
         return (
             shapes
-            | norm(f"{prefix}_{norms}", layout.preprocess, "_pre")
+            | norm(prefix if "" in maps else f"{prefix}_{norms}", layout.preprocess, "_pre")
             | norm(f"{prefix}_{norms}", layout.postprocess)
         )
 
@@ -119,14 +119,19 @@ class Memory:
 
 
 class Transformer(nn.Module):
-    def __init__(self, layout: Layout, weights: dict[str, Tensor], dropouts: Dropouts | None = None) -> None:
+    def __init__(
+        self, layout: Layout, weights: dict[str, Tensor], dropouts: Dropouts | None = None, branch_scale: float = 1
+    ) -> None:
         super().__init__()
+        self._branch_scale = branch_scale
         self.layout, self._dropouts = layout, dropouts or Dropouts()
         for name, value in weights.items():
             self.register_parameter(name, nn.Parameter(value))
 
     @classmethod
-    def random(cls, layout: Layout, pieces: list[int], dropouts: Dropouts, depth_scaling: bool) -> "Transformer":
+    def random(
+        cls, layout: Layout, pieces: list[int], dropouts: Dropouts, depth_scaling: bool, branch_scale: float = 1
+    ) -> "Transformer":
         weights = {}
         for name, shape, layer in weight_shapes(layout, pieces):
             if shape[0] == 1:
@@ -135,7 +140,11 @@ class Transformer(nn.Module):
             bound = (3 / shape[1] if name in embedding_names(layout) else 6 / sum(shape)) ** 0.5
             bound /= layer**0.5 if depth_scaling else 1
             weights[name] = torch.empty(shape).uniform_(-bound, bound)
-        return cls(layout, weights, dropouts)
+        return cls(layout, weights, dropouts, branch_scale)
+
+    def factor_of(self, name: str) -> float:
+        """Training weighs a block's result down, as DeepNorm does. An export has that in its last weights."""
+        return self._branch_scale if name.endswith(("_Wo", "_bo", "_W2", "_b2")) else 1
 
     def _weight(self, name: str) -> Tensor:
         return self._parameters[name]  # type: ignore[return-value]
@@ -147,7 +156,8 @@ class Transformer(nn.Module):
 
     def _map(self, values: Tensor, prefix: str, name: str) -> Tensor:
         weight, bias = self._weight(f"{prefix}_W{name}"), self._weight(f"{prefix}_b{name}")
-        return torch.addmm(bias, values.flatten(0, 1), weight).view(*values.shape[:2], -1)
+        factor = self.factor_of(f"_W{name}")
+        return torch.addmm(bias, values.flatten(0, 1), weight, beta=factor, alpha=factor).view(*values.shape[:2], -1)
 
     def _process(self, values: Tensor, operations: str, prefix: str, before: Tensor | None = None) -> Tensor:
         """`before` is the block's input, or None ahead of a block."""
@@ -219,7 +229,7 @@ class Transformer(nn.Module):
 
     def _recur(self, values: Tensor, prefix: str, past: list[Tensor]) -> Tensor:
         """The SSRU: a cell keeps a gated share of itself. Updates `past`."""
-        inputs = self._process(values, self.layout.preprocess, f"{prefix}_ffn")
+        inputs = self._process(values, self.layout.preprocess, prefix)
         gates, news = self._map(inputs, prefix, "f").sigmoid(), inputs @ self._weight(f"{prefix}_W")
         cells = past[:] or [torch.zeros_like(news[:, 0])]
         for gate, new in zip(gates.unbind(1), news.unbind(1), strict=True):

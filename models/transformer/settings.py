@@ -49,6 +49,9 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
     dropout_ffn: Share = Field(0.0, description="After the activation.")
     dropout_attention: Share = Field(0.0, description="On the attention weights.")
     depth_scaling: bool = Field(False, description="Start layer l's weights smaller by √l.")
+    branch_scale: float = Field(
+        0.25, gt=0, description="Weighs each block's result in training, which is then stable at higher rates."
+    )
     label_smoothing: Share = Field(0.1, description="The share of the target that is spread over all pieces.")
     guided_alignment: float = Field(0.0, ge=0, description="Weight of the loss on the data's alignments.")
     batch_tokens: int | None = Field(None, gt=0, description="Pieces on a batch's longer side; by the corpus's size.")
@@ -73,7 +76,7 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
     averaging: float = Field(0.999, ge=0, lt=1, description="Decay of the running average of the weights; 0 is off.")
 
     REQUIREMENTS: ClassVar = ("torch", "sentencepiece")
-    SHAPE: ClassVar = (*Layout.model_fields, "optimizer")
+    SHAPE: ClassVar = (*Layout.model_fields, "branch_scale", "optimizer")
     TAKES: ClassVar = "text"
 
     @model_validator(mode="after")

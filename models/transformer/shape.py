@@ -20,10 +20,10 @@ class Layout(Settings):
     ffn_dim: int = Field(1_024, gt=0, description="Width inside a feed-forward block.")
     decoder_ffn_dim: int | None = Field(None, gt=0, description="The same for the decoder, where it differs.")
     activation: Literal["relu", "swish", "gelu"] = Field("relu", description="`relu`, `swish` or `gelu`.")
-    preprocess: Before = Field("n", description="Before each block: `d` is dropout and `n` normalises.")
-    postprocess: After = Field("da", description="After each block; `a` adds its input.")
+    preprocess: Before = Field("", description="Before each block: `d` is dropout and `n` normalises.")
+    postprocess: After = Field("dan", description="After each block; `a` adds its input.")
     postprocess_embeddings: Before = Field("d", description="After the embeddings.")
-    postprocess_top: After = Field("n", description="After the last layer.")
+    postprocess_top: After = Field("", description="After the last layer; `n` for a pre-norm model.")
     tied: Tying | None = Field(
         None, description="Embeddings shared: `all`, `target` and output, `source` and target, or `none`."
     )

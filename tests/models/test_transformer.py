@@ -23,7 +23,7 @@ from trainshed.training.overlap import sentence_counts
 NEW = planted_text(100, seed=9)
 LAYOUTS = [
     {},
-    {"preprocess": "", "postprocess": "dan", "postprocess_top": "", "activation": "swish", "tied": "none"},
+    {"preprocess": "n", "postprocess": "da", "postprocess_top": "n", "activation": "swish", "tied": "none"},
     {
         "decoder_depth": 3,
         "tied_layers": [1, 1, 3],
@@ -84,7 +84,7 @@ def test_n_best_lists_distinct_translations_best_first(predictor):
 @pytest.mark.parametrize("layout", LAYOUTS[:3], ids=str)
 def test_ctranslate2_gives_our_greedy_output(data, tmp_path, layout):
     learner, _ = learner_for("transformer", data, layout | {"beam_size": 1})
-    for position in range(40):
+    for position in range(120):
         learner.step(learner.batch(0, *divmod(position, learner.steps_per_epoch)), position)
     ours = beam.translate(learner.average, learner.tokenizer.source.encode(NEW.source.tolist()), Search(beam_size=1))
     theirs = predictor_of("transformer", learner, tmp_path / "model").predict(NEW).translation

@@ -158,6 +158,7 @@ def _model(config: _Config) -> None:
     everything, target, source = (config.is_on(f"tied-embeddings{end}") for end in ("-all", "", "-src"))
     tied = "all" if everything or (target and source) else "target" if target else "source" if source else "none"
     config.put("model.tied", tied)
+    config.put("model.branch_scale", 1)
     if config.choice("transformer-decoder-autoreg", "self-attention", {"self-attention": False, "rnn": True}):
         config.put("model.decoder", config.choice("dec-cell", "gru", {"ssru": "ssru"}))
 
