@@ -10,6 +10,7 @@ from pydantic import Field
 from trainshed.flows.pipeline import run_pipeline
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import apply_overrides
+from trainshed.recipe.tester import load_tester
 from trainshed.result import MOST_FOLDS
 from trainshed.tasks.attendance import attending
 from trainshed.tasks.controls import promote_by_hand, roll_back
@@ -56,6 +57,42 @@ def crossvalidate(
 
 
 @flow(persist_result=False)
+def tune(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: B006
+    """Search the recipe's tune.space, then train the winner and put it before the gate."""
+    from trainshed.flows.tuning import run_tuning
+
+    result = run_tuning(recipe, overrides)
+    return Completed(
+        name=result.outcome.capitalize(), message=f"{' '.join(result.winner)}: {result.reason}", data=result
+    )
+
+
+@flow(persist_result=False)
+def score(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: B006
+    """Score the recipe's predict.input, and write predict.output."""
+    from trainshed.flows.scoring import run_scoring
+
+    result = run_scoring(recipe, overrides)
+    return Completed(message=str(result), data=result)
+
+
+@flow(persist_result=False)
+def test(
+    run: Annotated[str, Field(description="Whose checkpoints to test: a recipe's name or an MLflow run's id.")] = "",
+    models: Annotated[list[str], Field(description="Or else models: names, or URIs such as models:/NAME/3.")] = [],  # noqa: B006
+    data: Annotated[str, Field(description="Labelled rows, as the worker sees them; needed for models.")] = "",
+    overrides: Annotated[list[str], Field(description="Settings, such as wait=true or from_pass=2.")] = [],  # noqa: B006
+) -> State[Any]:
+    """Test checkpoints or models, and compare them."""
+    from trainshed.flows.testing import run_test
+
+    given: dict[str, Any] = {"run": None if models else run or None, "models": models, "data": data or None}
+    apply_overrides(given, overrides)
+    result = run_test(load_tester(given))
+    return Completed(message=f"Tested {len(result.tested)}", data=result)
+
+
+@flow(persist_result=False)
 def rollback(model: Model, reason: Reason = "") -> State[Any]:
     """Make the previous champion live again, and hold promotions until a person promotes."""
     with attending(model):
@@ -81,7 +118,7 @@ def promote(
 
 @flow(persist_result=False)
 def loadtest(
-    model: Annotated[str, Field(description="A name (its champion), an MLflow URI or a folder.")],
+    model: Annotated[str, Field(description="A name (its champion), or a URI such as models:/NAME/3.")],
     overrides: Annotated[list[str], Field(description="Settings, such as scenario=Server or duration=60000.")] = [],  # noqa: B006
 ) -> State[Any]:
     """Measure a model's latency and throughput with MLPerf's LoadGen."""

@@ -39,6 +39,11 @@ class Family(Settings):
         if data.sparse or data.format == "vw":
             raise ValueError(f"model.family: {self.family} takes no named values, as in data.sparse or vw; use linear")
 
+    @property
+    def is_stateful(self) -> bool:
+        """Whether a row's score depends on the rows before it."""
+        return False
+
     def requirements(self, exported: Path) -> tuple[str, ...]:
         return self.REQUIREMENTS
 

@@ -1,5 +1,9 @@
 """The families that a recipe can name."""
 
+from importlib.metadata import entry_points
+
+from trainshed.errors import suggestion
+from trainshed.models.custom.settings import CustomSettings
 from trainshed.models.dcn.settings import DcnSettings
 from trainshed.models.dlrm.settings import DlrmSettings
 from trainshed.models.family import Family
@@ -13,5 +17,19 @@ FAMILIES: dict[str, type[Family]] = {
     "dcn": DcnSettings,
     "recommender": RecommenderSettings,
     "transformer": TransformerSettings,
+    "custom": CustomSettings,
 }
 TABULAR = [name for name, family in FAMILIES.items() if family.TAKES == "table"]
+ENTRY_POINTS = "trainshed.families"
+
+
+def find_family(name: str) -> type[Family]:
+    """Ours, or one that an installed package declares."""
+    if name in FAMILIES:
+        return FAMILIES[name]
+    declared = entry_points(group=ENTRY_POINTS)
+    if name not in declared.names:
+        known = [*FAMILIES, *sorted(declared.names)]
+        raise ValueError(f"family should be one of {', '.join(known)}{suggestion(name, known)}")
+    family: type[Family] = declared[name].load()
+    return family

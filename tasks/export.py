@@ -35,7 +35,7 @@ def export(job: Job, position: Position) -> Path:
 def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: float, folder: Path) -> None:
     champion = job.intake.champion
     rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else time.time()
-    part, rows = job.data.raw_test_rows(job.selection, _EXAMPLE_ROWS)[1][0]
+    part, rows = job.raw_test_rows(_EXAMPLE_ROWS)[1][0]
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         contents = Path(scratch) / Path(DATA_FOLDER).name
         contents.mkdir()

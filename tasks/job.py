@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
+from trainshed.data.sample import Piece
 from trainshed.data.selection import Selection
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document, remove
 from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.followers import hand_over
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.listing import Listing
 from trainshed.training.checkpoints import Checkpoints
@@ -44,7 +48,11 @@ class Job(Document):
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.folder / "checkpoints", self.recipe.train.checkpoint.keep)
+        return Checkpoints(
+            self.folder / "checkpoints",
+            self.recipe.train.checkpoint.keep,
+            partial(hand_over, self.recipe.name, self.token, self.folder / self.FILE),
+        )
 
     @property
     def model_folder(self) -> Path:
@@ -58,6 +66,10 @@ class Job(Document):
     @property
     def test_scores_file(self) -> Path:
         return self.folder / "test-scores.npy"
+
+    def raw_test_rows(self, most: int) -> tuple[NDArray[np.int64], list[Piece]]:
+        """A sample, or for a model whose answers depend on the rows before, the first."""
+        return self.data.raw_test_rows(self.selection, most, self.recipe.model.is_stateful)
 
     def test_scores(self) -> Floats:
         """The trainer's own, with the best weights."""
@@ -98,6 +110,14 @@ class Job(Document):
                 *listing.unsettled,
             }
         return pinned <= present and before.mode == "train"
+
+
+def jobs_in(folder: Path) -> list[Job]:
+    found = []
+    for file in folder.glob(f"[!.]*/{Job.FILE}"):
+        with suppress(FileNotFoundError):
+            found.append(Job.read(file.parent))
+    return found
 
 
 def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from trainshed.data.files import DataFile, identify, list_files, partners_of, still_being_written, unpaired
+from trainshed.data.remote.mirrors import fetch
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
+from trainshed.tasks.credentials import read_secrets
 from trainshed.tasks.stage import stage
 from trainshed.tracking.registry import read_standing
 from trainshed.tracking.standing import Standing
@@ -63,6 +65,7 @@ def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
         from trainshed.training.devices import choose_device
 
         choose_device(recipe.train.device)  # before hours of parsing
+    fetch(recipe.data.places, read_secrets(recipe.data.credentials))
     sides, partners = list_files(recipe.data), partners_of(recipe.data)
     newest_file_at = max(path.stat().st_mtime for path in sides)
     unsettled = []

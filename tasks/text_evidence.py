@@ -34,7 +34,7 @@ class TextTest:
     job: Job
 
     def __post_init__(self) -> None:
-        self.chosen, self.pieces = self.job.data.raw_test_rows(self.job.selection, _MOST_SENTENCES)
+        self.chosen, self.pieces = self.job.raw_test_rows(_MOST_SENTENCES)
         self.pairs = sentence_pairs(self.pieces)
         self._sources, self._references = (texts_of(Cells(self.pairs), column) for column in ("source", "target"))
         # Any model's surprise is divided by the challenger's count of pieces, so that vocabularies do not matter.

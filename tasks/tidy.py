@@ -3,16 +3,13 @@
 import logging
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import ClassVar
-
-import psutil
 
 from trainshed.errors import listing
 from trainshed.home import Home, is_held
 from trainshed.result import Result
-from trainshed.storage import PARTIAL, Document, remove
-from trainshed.tasks.job import Job
+from trainshed.storage import PARTIAL, Document, is_abandoned, remove
+from trainshed.tasks.job import Job, jobs_in
 from trainshed.tasks.stage import stage
 from trainshed.tracking.registry import read_standing
 from trainshed.tracking.retention import prune_abandoned_checkpoints, prune_versions
@@ -35,20 +32,16 @@ def tidy(job: Job, run: Run, result: Result) -> None:
     if pruned := prune_versions(name, job.recipe.retention.versions):
         log.info("Deleted the old versions %s", listing(map(str, pruned)))
     champion = read_standing(name).champion
-    for other in _jobs(home.jobs(name)):
+    for other in jobs_in(home.jobs(name)):
         if champion not in (other.intake.listing.standing.champion, other.version):
             remove(other.folder)  # it can never resume
-    prune_abandoned_checkpoints(run.experiment_id, {other.token for other in _jobs(home.jobs(name))})
+    prune_abandoned_checkpoints(run.experiment_id, {other.token for other in jobs_in(home.jobs(name))})
 
     entries = _entries(job)
     if result.outcome != "promoted" and (live := job.intake.champion):
         entries |= {file.ingested for file in live.lineage.files}
     InUse(entries=entries).write(home.jobs(name))
     _sweep_cache(home, name)
-
-
-def _jobs(folder: Path) -> list[Job]:
-    return [Job.read(file.parent) for file in folder.glob(f"[!.]*/{Job.FILE}")]
 
 
 def _entries(job: Job) -> set[str]:
@@ -67,12 +60,10 @@ def _sweep_cache(home: Home, name: str) -> None:
     for folder in recipes:
         with suppress(FileNotFoundError):
             keep |= InUse.read(folder).entries
-        keep = keep.union(*map(_entries, _jobs(folder)))
+        keep = keep.union(*map(_entries, jobs_in(folder)))
     for kind in ("ingested", "prepared", "downloads"):
         for entry in home.cache(kind).glob("*"):
             is_draft = entry.name.startswith(PARTIAL)
-            is_idle = (
-                not psutil.pid_exists(int(entry.name.split("-")[1])) if is_draft else entry.stat().st_mtime < started
-            )
+            is_idle = is_abandoned(entry) if is_draft else entry.stat().st_mtime < started
             if is_idle and entry.name not in keep:
                 remove(entry)

@@ -14,10 +14,11 @@ from trainshed.tasks.export import at_hand
 from trainshed.tasks.job import Job
 from trainshed.tasks.snapshots import milestones, open_snapshot, snapshot_state
 from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.client import mlflow_client, upload
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
 from trainshed.tracking.registry import get_version
-from trainshed.tracking.runs import Run, log_setup, open_run
+from trainshed.tracking.runs import TRAINING_TAG, Run, log_setup, open_run
 from trainshed.training.checkpoints import Position, read_state
 from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.loop import fit
@@ -27,7 +28,9 @@ log = logging.getLogger(__name__)
 
 @stage
 def start_run(job: Job) -> Run:
-    run = open_run(job.recipe.name, job.token, str(flow_run.name), prefect_tags(job.intake.listing.mode))
+    run = open_run(
+        job.recipe.name, job.token, str(flow_run.name), prefect_tags(job.intake.listing.mode) | {TRAINING_TAG: "true"}
+    )
     features = job.data.encoder.features
     facts: dict[str, Any] = {
         "start": job.start,
@@ -37,6 +40,8 @@ def start_run(job: Job) -> Run:
         "vocabulary": job.data.vocabulary_size,
     }
     log_setup(run, job.recipe, facts, job.selection.sources)
+    with mlflow_client():
+        upload([job.folder / Job.FILE], job.folder, run.artifact_uri)  # by which its checkpoints can be tested
     log.info("Training %s %s; MLflow run %s", job.recipe.model.family, job.start, run.url)
     return run
 

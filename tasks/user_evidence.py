@@ -47,7 +47,7 @@ class RankingTest:
 
     def of_champion(self, champion: ExportedModel, metric: Metric) -> Floats:
         """NaN for a user with a test event that it trained or stopped on."""
-        pieces = self.job.data.raw_test_rows(self.job.selection, len(self.row_users))[1]
+        pieces = self.job.raw_test_rows(len(self.row_users))[1]
         is_fair = np.concatenate([champion.lineage.untouched(part.source, part.span)[rows] for part, rows in pieces])
         return np.where(
             np.isin(self._trial.users, self.row_users[~is_fair]), np.nan, self.of_model(champion)[metric.name]

@@ -51,7 +51,7 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
         return _unless_unchanged(job, position, _judge_by_sentence(job, model, scores))
     _check_export(job, model, scores)
 
-    chosen, pieces = data.raw_test_rows(job.selection, _GATE_ROWS)
+    chosen, pieces = job.raw_test_rows(_GATE_ROWS)
     weights = test.weights.astype(np.float64)
     evidence = Evidence(
         labels=test.labels[chosen],
@@ -65,7 +65,8 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
         evidence.latency_ms = _latency_ms(model, pieces[0], recipe.gate.latency)
     metric, champion = choose_metric(data.encoder.features.goal, recipe.metric), job.intake.champion
     if champion and metric.name in TASK_METRICS[target.task]:
-        evidence.champion, evidence.champion_fault = _champions_scores(champion, pieces, target)
+        with champion.in_sequence():
+            evidence.champion, evidence.champion_fault = _champions_scores(champion, pieces, target)
     figures = evaluate(target.task, scores, test.labels, weights) if target.column else {}
     if model.features.has_events:
         return _judge_by_user(job, model, evidence, metric, figures, chosen)
@@ -128,9 +129,10 @@ def _means(by_user: dict[str, Floats]) -> dict[str, float]:
 
 def _check_export(job: Job, model: ExportedModel, scores: Floats) -> None:
     target = model.features.target
-    chosen, pieces = job.data.raw_test_rows(job.selection, _CHECKED_ROWS)
+    chosen, pieces = job.raw_test_rows(_CHECKED_ROWS)
     expected = target.predictions(scores[chosen])
-    check_answers(pd.concat([model.predict(part.table(rows)) for part, rows in pieces]), expected, target.scale)
+    with model.in_sequence():
+        check_answers(pd.concat([model.predict(part.table(rows)) for part, rows in pieces]), expected, target.scale)
     part, rows = pieces[0]
     frame = plain_frame(part.table(rows[:_CHECKED_THROUGH_MLFLOW]), model.features)
     check_answers(predict_through_mlflow(model.folder, frame), expected[: len(frame)], target.scale)

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
         release,
         retrain,
         rollback,
+        score,
         status,
+        test,
         train,
+        tune,
     )
     from trainshed.errors import InputError
     from trainshed.models.linear.strategy import Strategy
@@ -35,8 +38,11 @@ __all__ = [
     "release",
     "retrain",
     "rollback",
+    "score",
     "status",
+    "test",
     "train",
+    "tune",
 ]
 
 # Libraries read these as they are imported. A user's own value wins.

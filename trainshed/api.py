@@ -1,6 +1,7 @@
 """Trainshed from Python. Heavy libraries load only once a call needs them."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,13 +9,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from trainshed.data.files import expand, list_files, output_format
+from trainshed.data.files import list_files, output_format
+from trainshed.data.remote.mirrors import fetch, is_remote
 from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.loadgen.settings import load_settings
-from trainshed.recipe.loading import load_reading, load_recipe, make_recipe
+from trainshed.recipe.loading import load_recipe, make_recipe
 from trainshed.recipe.schema import NAME_PATTERN, Recipe
-from trainshed.result import MOST_FOLDS, FoldsResult, LoadResult, Result
+from trainshed.recipe.tester import load_tester
+from trainshed.result import MOST_FOLDS, FoldsResult, LoadResult, Result, ScoreResult, TestResult, TuneResult
 from trainshed.servers.prefect_api import connected, find_api
 from trainshed.storage import fingerprint, publishing
 
@@ -91,14 +94,41 @@ def predict(
 
 
 def predict_blocks(
-    opened: "ExportedModel", patterns: list[str], overrides: Overrides = (), explain: int = 0, top: int | None = None
+    opened: "ExportedModel",
+    patterns: list[str],
+    overrides: Overrides = (),
+    explain: int = 0,
+    top: int | None = None,
+    keep: Sequence[str] = (),
 ) -> "Iterator[pd.DataFrame]":
-    """For files, folders or globs."""
-    from trainshed.scoring import score_file
+    """For files, folders, globs or URLs."""
+    from trainshed.scoring import score_files
 
-    files = [file for pattern in patterns for file in expand(pattern) or [Path(pattern)]]
-    readings = [load_reading(opened.features.reading, file, _as_list(overrides)) for file in files]
-    return (block for found in zip(files, readings, strict=True) for block in score_file(opened, *found, explain, top))
+    fetch(patterns, os.environ)
+    return score_files(opened, patterns, _as_list(overrides), explain, top, keep)
+
+
+def score(recipe: str | Path, overrides: Overrides = ()) -> ScoreResult:
+    """Score the recipe's `predict.input` into `predict.output`, as a flow that logs to MLflow."""
+    load_recipe(recipe, settings := _as_list(overrides))
+    result: ScoreResult = _run_flow("score", recipe=str(Path(recipe).absolute()), overrides=settings)
+    return result
+
+
+def tune(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None) -> TuneResult:
+    """Search the recipe's `tune.space`, or go on with that search. The winner trains, and goes before the gate."""
+    return cast(TuneResult, _run_recipe("tune", recipe, overrides, data))
+
+
+def test(*models: str | Path, **settings: Any) -> TestResult:
+    """Test models on `data`, or the checkpoints of `run`. The settings are the command's flags, with underscores."""
+    given = json.loads(json.dumps({"models": models, **settings}, default=str))
+    if given.get("run"):
+        given["run"] = name_of(given["run"])
+    result: TestResult = _run_flow(
+        "test", overrides=_as_list(load_tester(given).model_dump(mode="json", exclude_defaults=True))
+    )
+    return result
 
 
 def init(data: str | Path, label: str, overrides: Overrides = (), *, output: str | Path | None = None) -> Path:
@@ -130,6 +160,7 @@ def convert(recipe: str | Path, folder: str | Path, overrides: Overrides = ()) -
     from trainshed.data.prepare import prepare
     from trainshed.data.selection import select
 
+    fetch(settings.places, os.environ)
     home.create()
     selection = select(ingest_all(settings, home.cache("ingested")), settings, None, time.time(), 0)
     write_mlperf(prepare(selection, settings, home.cache("prepared")), selection, settings, Path(folder))
@@ -180,9 +211,9 @@ def _run_recipe(
     else:
         recipe = load_recipe(source, settings)
     home = Home.current()
-    if frame is None:
+    if frame is None and not any(map(is_remote, recipe.data.places)):
         list_files(recipe.data)
-    else:
+    elif frame is not None:
         settings[-1:] = _as_list({"data.train": _store_frame(frame, home, recipe), "data.format": None})
     if isinstance(source, Mapping):
         home.create()

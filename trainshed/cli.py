@@ -72,6 +72,16 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
         metavar="N",
         help="linear: each row's N largest contributions (5)",
     )
+    added.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="pass this column through")
+    with_json(command(score, recipe="a YAML file with a predict section", overrides=settings))
+    with_json(command(tune, recipe="a YAML file with a tune section", overrides=settings))
+    added = with_json(command(test))
+    added.add_argument("models", nargs="*", metavar="MODEL", help="a name (its champion), an MLflow URI or a folder")
+    added.add_argument("--model-list", type=Path, metavar="FILE", help="more of them, one on each line")
+    if "test" in argv[:1]:
+        from trainshed.recipe.tester import TesterSettings
+
+        _add_flags(added, {name: field for name, field in TesterSettings.model_fields.items() if name != "models"})
     added = with_json(command(crossvalidate, recipe="a YAML file", overrides=settings))
     added.add_argument("--folds", type=int, default=5, metavar="K", help="default: %(default)s")
     added.add_argument("-o", "--output", type=Path, help="a file for the out-of-fold predictions, besides MLflow")
@@ -93,7 +103,9 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added.add_argument("--port", type=int, default=8080, help="default: %(default)s")
     added = with_json(command(loadtest, model="a name (its champion), an MLflow URI or a folder"))
     if "loadtest" in argv[:1]:
-        _add_loadtest_flags(added)
+        from trainshed.loadgen.settings import LoadSettings
+
+        _add_flags(added, LoadSettings.model_fields)
     added = command(import_)
     added.add_argument("system", choices=["paddlerec", "marian"])
     added.add_argument("file", metavar="FILE", help="its config")
@@ -104,12 +116,16 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def _add_loadtest_flags(parser: argparse.ArgumentParser) -> None:
-    from trainshed.loadgen.settings import LoadSettings
+def _given_flags(arguments: Arguments) -> dict[str, Any]:
+    return {key.removeprefix("setting_"): value for key, value in vars(arguments).items() if key.startswith("setting_")}
 
-    for name, field in LoadSettings.model_fields.items():
+
+def _add_flags(parser: argparse.ArgumentParser, fields: dict[str, Any]) -> None:
+    for name, field in fields.items():
         flags = [f"--{name.replace('_', '-')}", *["--count"] * (name == "count_samples")]
         kind: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else {"metavar": "VALUE"}
+        flags += ["-o"] * (name == "output")
+        kind |= {"action": "append"} if field.annotation == list[str] else {}
         parser.add_argument(*flags, dest=f"setting_{name}", default=argparse.SUPPRESS, help=field.description, **kind)
 
 
@@ -154,20 +170,46 @@ def predict(arguments: Arguments) -> None:
     from trainshed.data.writers import write_rows
     from trainshed.recipe.loading import load_recipe
 
-    model, inputs, output = arguments.model, [arguments.input], arguments.output
+    model, inputs, output, keep = arguments.model, [arguments.input], arguments.output, arguments.keep
     if arguments.input is None:
         recipe = load_recipe(model) if Path(model).is_file() else None
         if not (recipe and recipe.predict):
             raise InputError("name the file to score, or a recipe with a predict section")
-        model, inputs = recipe.predict.model or recipe.name, recipe.predict.input
+        model, inputs, keep = recipe.predict.model or recipe.name, recipe.predict.input, keep or recipe.predict.keep
         output = output or (recipe.predict.output and Path(recipe.predict.output))
     if output and output.resolve() in {file.resolve() for pattern in inputs for file in expand(pattern)}:
         raise InputError(f"{output} is the input; name another output file")
     opened = api.load(model)
-    blocks = api.predict_blocks(opened, inputs, arguments.overrides, arguments.explain, arguments.top)
+    blocks = api.predict_blocks(opened, inputs, arguments.overrides, arguments.explain, arguments.top, keep)
     rows = write_rows(blocks, output or None, opened.features.translates)
     if output:
         print(f"Wrote {rows:,} predictions to {output}")
+
+
+def score(arguments: Arguments) -> None:
+    """score a recipe's predict.input, as a flow that can be scheduled"""
+    from trainshed import api
+
+    result = api.score(arguments.recipe, arguments.overrides)
+    print(result.model_dump_json() if arguments.json else result)
+
+
+def tune(arguments: Arguments) -> None:
+    """search a recipe's tune.space, or go on with that search; the winner goes before the gate"""
+    from trainshed import api
+
+    _show(result := api.tune(arguments.recipe, arguments.overrides), arguments.json, arguments.recipe)
+    if not arguments.json:
+        print(f"For later runs to keep the winner's settings, put them in the recipe: {' '.join(result.winner)}")
+
+
+def test(arguments: Arguments) -> None:
+    """test models on labelled rows, or a run's checkpoints, and compare them"""
+    from trainshed import api
+
+    listed = arguments.model_list.read_text("utf-8-sig").splitlines() if arguments.model_list else []
+    result = api.test(*arguments.models, *filter(None, map(str.strip, listed)), **_given_flags(arguments))
+    print(result.model_dump_json() if arguments.json else f"{result}\nPredictions and plots: {result.run_url}")
 
 
 def import_(arguments: Arguments) -> None:
@@ -250,10 +292,7 @@ def loadtest(arguments: Arguments) -> None:
     """measure latency and throughput with MLPerf's LoadGen"""
     from trainshed import api
 
-    given = {
-        key.removeprefix("setting_"): value for key, value in vars(arguments).items() if key.startswith("setting_")
-    }
-    result = api.loadtest(arguments.model, **given)
+    result = api.loadtest(arguments.model, **_given_flags(arguments))
     if arguments.json:
         print(result.model_dump_json())
         return

@@ -17,6 +17,49 @@ class Result(Record):
     run_url: str | None = None
 
 
+class TuneResult(Result):
+    """The winner's own run."""
+
+    winner: list[str]  # as overrides
+    search_run_id: str
+    search_run_url: str
+
+
+class ScoreResult(Record):
+    rows: int
+    output: str
+    model_uri: str
+    version: int | None
+    run_id: str
+    run_url: str
+
+    def __str__(self) -> str:
+        return f"Wrote {self.rows:,} predictions of {self.model_uri} to {self.output}"
+
+
+class Tested(Record):
+    model: str  # or a checkpoint's name
+    updates: int | None = None
+    epoch: float | None = None
+    metrics: dict[str, float | None]
+
+
+class TestResult(Record):
+    tested: list[Tested]
+    run_id: str
+    run_url: str
+
+    def __str__(self) -> str:
+        names = list(dict.fromkeys(name for own in self.tested for name in own.metrics))
+        rows = [["model", *names]]
+        for own in self.tested:
+            rows.append(
+                [own.model, *("-" if (value := own.metrics.get(name)) is None else f"{value:.4f}" for name in names)]
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 class LoadResult(Record):
     scenario: str
     valid: bool | None  # LoadGen's verdict; it gives none in accuracy mode

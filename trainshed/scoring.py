@@ -1,18 +1,20 @@
 """Scoring a file or a DataFrame with an exported model."""
 
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from trainshed.data.cells import with_columns
-from trainshed.data.files import DataFile, file_state
+from trainshed.data.cells import Cells, with_columns
+from trainshed.data.files import DataFile, expand, file_state, format_of
 from trainshed.data.ingest import ingest
 from trainshed.data.settings import ReadSettings
 from trainshed.data.source import Part
-from trainshed.errors import FileError
+from trainshed.errors import FileError, InputError
+from trainshed.recipe.loading import load_reading
 from trainshed.tracking.exported import ExportedModel
 
 
@@ -25,8 +27,52 @@ def open_model(reference: str | Path) -> ExportedModel:
     return ExportedModel(fetch_model(str(reference)))
 
 
+def require_registered(reference: str) -> None:
+    """Loading a model runs its code, which whoever can fill in a run form must not choose."""
+    if not re.fullmatch(r"(models:/|runs:/)[\w@/-]+|[\w-]+", reference) or (Path(reference) / "MLmodel").exists():
+        raise InputError(f"{reference}: a deployed run takes a model's name, or a models:/ or runs:/ URI")
+
+
+def score_files(
+    model: ExportedModel,
+    patterns: Sequence[str],
+    overrides: Sequence[str] = (),
+    explain: int = 0,
+    top: int | None = None,
+    keep: Sequence[str] = (),
+) -> Iterator[pd.DataFrame]:
+    """For files, folders or globs, as one sequence."""
+    files = [file for pattern in patterns for file in expand(pattern) or [Path(pattern)]]
+    readings = [load_reading(model.features.reading, file, overrides) for file in files]
+    with model.in_sequence():
+        for file, reading in zip(files, readings, strict=True):
+            yield from score_file(model, file, reading, explain, top, keep)
+
+
+def _with_kept(answers: pd.DataFrame, table: pa.Table, keep: Sequence[str], keeps_types: bool) -> pd.DataFrame:
+    """Only Parquet gives a column the same type in every block; otherwise it is text, as it was written."""
+    if not keep:
+        return answers
+    if len(answers) != len(table):
+        raise InputError("keep: it needs one prediction for each row")
+    for name in set(keep) & {*answers.columns, "model"}:
+        raise InputError(f"keep: the output has a column {name!r} of its own")
+    columns = {name: table[Cells(table).field(name).name] for name in keep}
+    is_kept = {
+        name: pa.types.is_nested(own.type) or (keeps_types and not pa.types.is_dictionary(own.type))
+        for name, own in columns.items()
+    }
+    kept = pa.table({name: own if is_kept[name] else own.cast(pa.string()) for name, own in columns.items()})
+    return pd.concat([kept.to_pandas(types_mapper=pd.ArrowDtype), answers], axis=1)
+
+
 def score_file(
-    model: ExportedModel, path: Path, reading: ReadSettings, explain: int = 0, top: int | None = None
+    model: ExportedModel,
+    path: Path,
+    reading: ReadSettings,
+    explain: int = 0,
+    top: int | None = None,
+    keep: Sequence[str] = (),
 ) -> Iterator[pd.DataFrame]:
     """One block of predictions after another, a row for each of the file's, in bounded memory."""
     model.check_explain(explain)
@@ -44,18 +90,18 @@ def score_file(
             for column in set(needed) - set(parts[0].manifest.columns):
                 raise FileError(str(path), f"the slot of {column!r} never occurs")
 
+        is_typed = (reading.format or format_of(path.name)) == "parquet"
+
         def score(part: Part) -> pd.DataFrame:
             table = part.table()
+            table = with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table
             with part.blamed():
-                answers = model.predict(
-                    with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table,
-                    explain,
-                    top,
-                )
+                answers = _with_kept(model.predict(table, explain, top), table, keep, is_typed)
             return (
                 answers.assign(row=answers["row"] + part.span.start) if top and model.features.translates else answers
             )
 
         yield from map(score, parts)
         if not parts:
-            yield model.predict(with_columns(pa.table({}), model.features.columns), explain)
+            table = with_columns(pa.table({}), [*model.features.columns, *keep])
+            yield _with_kept(model.predict(table, explain), table, keep, False)

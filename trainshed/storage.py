@@ -38,6 +38,15 @@ def publishing(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def is_abandoned(draft: Path) -> bool:
+    """Its writer has been killed."""
+    try:
+        os.kill(int(draft.name.split("-")[1]), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
 def flush(path: Path) -> None:
     """After a power cut, a rename can outlive the bytes that it named."""
     for file in path.rglob("*") if path.is_dir() else [path]:

@@ -39,6 +39,10 @@ def pinned(reference: str, folder: Path) -> str:
     return f"{file}:{parts['name']}#{_read(file)[1]}"
 
 
+def class_name(reference: str) -> str:
+    return _parts(reference)["name"]
+
+
 def source_of(reference: str) -> bytes:
     parts = _parts(reference)
     code, digest = _read(Path(parts["file"]))
@@ -61,11 +65,14 @@ def load_class(reference: str, base: type[Any]) -> Any:
     found = getattr(module, name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{file} has no class {name} that derives from {base.__name__}")
-    methods = [method for method in vars(base) if not method.startswith("_")]
+    return found
+
+
+def check_methods(found: type[Any], base: type[Any], reference: str) -> None:
+    file, methods = _parts(reference)["file"], [method for method in vars(base) if not method.startswith("_")]
     for method in set(vars(found)) - set(methods):  # a misspelt one would silently never be called
         if not method.startswith("_") and callable(getattr(found, method)):
             hint = suggestion(method, methods)
             raise InputError(
                 f"{file}: {method} is none of {base.__name__}'s methods{hint}; a helper's name starts with _"
             )
-    return found

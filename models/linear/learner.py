@@ -24,7 +24,7 @@ from trainshed.training.learner import State
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.shuffle import Shuffler
 from trainshed.training.tabular import TabularLearner
-from trainshed.user_code import load_class, source_of
+from trainshed.user_code import check_methods, load_class, source_of
 
 _LEARNING_RATE = 0.05
 _DUAL_ADAGRAD_RATE = 0.3  # a small one would also hold every weight near zero
@@ -50,7 +50,10 @@ class LinearLearner(TabularLearner):
         super().__init__(data, settings)
         model.check_task(self.target.task)
         self._model = model
-        self._strategy: Strategy = load_class(model.strategy, Strategy)() if model.strategy else Strategy()
+        strategy = load_class(model.strategy, Strategy) if model.strategy else Strategy
+        if model.strategy:
+            check_methods(strategy, Strategy, model.strategy)
+        self._strategy: Strategy = strategy()
         self._first_id = layout(len(self.encoder.features.numeric))[1]
         self._keep = self._keep_probabilities()
         self._examples = self._read_examples()

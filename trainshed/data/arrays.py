@@ -38,7 +38,7 @@ def extents(path: Path) -> dict[str, Extent]:
         header = json.loads(stream.read(length))
     return {
         name: Extent(
-            f"<{_KINDS[entry['dtype'][0]]}{int(entry['dtype'][1:]) // 8}",
+            "?" if entry["dtype"] == "BOOL" else f"<{_KINDS[entry['dtype'][0]]}{int(entry['dtype'][1:]) // 8}",
             entry["shape"],
             *(8 + length + offset for offset in entry["data_offsets"]),
         )

@@ -12,7 +12,8 @@ from typing import Literal
 
 import xxhash
 
-from trainshed.data.settings import DataSettings, Format, ParallelFiles
+from trainshed.data.remote.mirrors import local_pattern
+from trainshed.data.settings import DataSettings, Format, ParallelFiles, SqlSource
 from trainshed.errors import FileError, InputError
 from trainshed.storage import Record, fingerprint, publishing
 
@@ -63,9 +64,9 @@ def output_format(path: Path) -> Format:
     return kind
 
 
-def expand(pattern: str) -> list[Path]:
-    """The files that a name, folder or glob stands for."""
-    path = Path(pattern)
+def expand(source: str | SqlSource) -> list[Path]:
+    """The files that a name, folder or glob stands for, or a remote source's copies."""
+    path = Path(pattern := local_pattern(source))
     if path.is_file():
         return [path]
     if path.is_dir():
@@ -85,7 +86,7 @@ def _is_litter(name: str) -> bool:
 
 def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
     """Each file by what the glob's stars stand for in it, or by its place in the folder."""
-    if (path := Path(pattern)).exists():
+    if (path := Path(pattern := local_pattern(pattern))).exists():
         return {file.relative_to(path).parts: file for file in expand(pattern)}
     pieces = (fnmatch.translate(piece).removesuffix(r"\Z") for piece in re.split(r"(?:\*+/(?=\*)|\*\*/|\*)+", pattern))
     stars = re.compile("(.*)".join(pieces))
@@ -94,9 +95,9 @@ def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
 
 def _paired(files: ParallelFiles, setting: str) -> dict[Path, list[Path]]:
     """A file whose partner has not come yet waits for it."""
-    found = [_by_stars(pattern) for pattern in (files.source, files.target, files.alignment) if pattern]
+    found = [_by_stars(pattern) for pattern in files.places]
     whole = [key for key in found[0] if all(key in own for own in found)]
-    for own, pattern in zip(found, (files.source, files.target, files.alignment), strict=False):
+    for own, pattern in zip(found, files.places, strict=True):
         if not own:
             raise InputError(f"{setting}: no file matches {pattern}")
     if not whole:
@@ -112,7 +113,7 @@ def partners_of(settings: DataSettings) -> dict[Path, list[Path]]:
 
 def unpaired(settings: DataSettings) -> list[Path]:
     paired = {path for source, others in partners_of(settings).items() for path in (source, *others)}
-    patterns = (pattern for files in settings.pairs for pattern in files.model_dump(exclude_none=True).values())
+    patterns = (pattern for files in settings.pairs for pattern in files.places)
     return [file for pattern in patterns for file in expand(pattern) if file not in paired]
 
 
@@ -121,7 +122,11 @@ def list_files(settings: DataSettings) -> dict[Path, Side]:
     sides: dict[Path, Side] = {}
     for side in SIDES:
         for pattern in getattr(settings, side):
-            if not (found := expand(pattern) if isinstance(pattern, str) else list(_paired(pattern, f"data.{side}"))):
+            if not (
+                found := list(_paired(pattern, f"data.{side}"))
+                if isinstance(pattern, ParallelFiles)
+                else expand(pattern)
+            ):
                 raise InputError(f"data.{side}: no file matches {pattern}")
             if side == "test" and (twice := [path for path in found if sides.get(path) == "valid"]):
                 raise InputError(f"{twice[0]} is under both data.valid and data.test")

@@ -72,10 +72,13 @@ class Prepared:
     def rows(self, side: Side) -> Rows:
         return self.contents.sides[side].open(self.folder)
 
-    def raw_test_rows(self, selection: Selection, most: int) -> tuple[NDArray[np.int64], list[Piece]]:
+    def raw_test_rows(
+        self, selection: Selection, most: int, is_first: bool = False
+    ) -> tuple[NDArray[np.int64], list[Piece]]:
         """Up to so many of the test rows: their positions in `rows("test")`, and where they came from."""
         origins = np.memmap(self.folder / _TEST_ORIGINS, np.int64, "r").reshape(-1, 2)
         chosen = np.sort(np.random.default_rng(0).choice(len(origins), min(most, len(origins)), replace=False))
+        chosen = np.arange(len(chosen)) if is_first else chosen
         part_numbers, rows = np.asarray(origins[chosen]).T
         parts = selection.parts()
         return chosen, [(parts[number], rows[part_numbers == number]) for number in np.unique(part_numbers)]
@@ -88,7 +91,7 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
         [(source.folder.name, source.side) for source in selection.sources + selection.tables],
         selection.split,
         selection.fold,
-        settings.model_dump(exclude={"train", "valid", "test"}),
+        settings.model_dump(exclude={"train", "valid", "test", "credentials"}),
         inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
         str(parent),
         [identify(Path(file), "train", cache.with_name("digests")).digest for file in settings.vocabulary.files],

@@ -5,8 +5,9 @@ import re
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from trainshed.settings import Duration, Names, Settings, as_list
 
@@ -34,6 +35,25 @@ def is_vowpal_name(name: str) -> bool:
 
 def dense_columns(slot: str, size: int) -> list[str]:
     return [slot] if size == 1 else [f"{slot}_{place}" for place in range(size)]
+
+
+def is_url(place: str) -> bool:
+    return place.startswith(("s3://", "http://", "https://"))
+
+
+def _without_secret(place: str) -> str:
+    """A recipe is logged."""
+    if "://" in place:
+        parts = urlsplit(place)
+        is_signed = re.search(
+            r"(^|&)[^=&]*(token|sig|key|secret|pass|auth|credential)[^=&]*=", parts.query, re.IGNORECASE
+        )
+        if parts.password or is_signed or (parts.username and is_url(place)):
+            raise ValueError("holds a secret; give that in the environment or in data.credentials")
+    return place
+
+
+Place = Annotated[str, AfterValidator(_without_secret)]
 
 
 class ReadSettings(Settings):
@@ -101,7 +121,9 @@ class SplitSettings(Settings):
 class TableSettings(Settings):
     """What describes a recommender's users, or its items."""
 
-    path: str | None = Field(None, description="A table with a row for each; without it, the events have the columns.")
+    path: Place | None = Field(
+        None, description="A table with a row for each; without it, the events have the columns."
+    )
     id: str | None = Field(None, description="Its column of ids, if that is named otherwise than in the events.")
     numeric: Names = Field([], description="Columns read as numbers.")
     categorical: Names = Field([], description="Columns read as ids.")
@@ -131,12 +153,35 @@ class TableSettings(Settings):
         }
 
 
+class SqlSource(Settings):
+    sql: str
+    database: Place  # postgresql://user@host/name, or an SQLite file
+    incremental: str | None = None  # a column that only grows
+
+    @field_validator("database")
+    @classmethod
+    def _is_supported(cls, database: str) -> str:
+        if "://" in database and not database.startswith(("postgresql://", "postgres://")):
+            raise ValueError("should be postgresql://USER@HOST/NAME, or the path of an SQLite file")
+        return database
+
+    def __str__(self) -> str:
+        return self.database
+
+
 class ParallelFiles(Settings):
     """Files whose lines belong together. Globs are paired by what their stars stand for."""
 
-    source: str
-    target: str
-    alignment: str | None = None
+    source: Place
+    target: Place
+    alignment: Place | None = None
+
+    def __str__(self) -> str:
+        return self.source
+
+    @property
+    def places(self) -> list[str]:
+        return [place for place in (self.source, self.target, self.alignment) if place]
 
 
 class VocabularySettings(Settings):
@@ -159,13 +204,17 @@ class VocabularySettings(Settings):
 
 def _one_kind(value: Any) -> Any:
     """Spares the user an error for each member of the union."""
-    return ParallelFiles.model_validate(value) if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return (SqlSource if {"sql", "database"} & set(value) else ParallelFiles).model_validate(value)
+    return _without_secret(value) if isinstance(value, str) else value
 
 
-Files = Annotated[list[Annotated[str | ParallelFiles, BeforeValidator(_one_kind)]], BeforeValidator(as_list)]
+Files = Annotated[
+    list[Annotated[str | ParallelFiles | SqlSource, BeforeValidator(_one_kind)]], BeforeValidator(as_list)
+]
 
 _FOR_TEXT = ("vocabulary", "max_length", "deduplicate", "all_caps_every", "title_case_every")
-_ALSO_FOR_TEXT = ("train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
+_ALSO_FOR_TEXT = ("credentials", "train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
 _TEXT_SHARE = 0.02
 _NOT_FOR_EVENTS = (
     *("weight", "positive", "numeric", "categorical", "multi_valued", "dates", "sparse", "crosses"),
@@ -175,10 +224,11 @@ _NOT_FOR_EVENTS = (
 
 class DataSettings(ReadSettings):
     train: Files = Field(
-        min_length=1, description="Files, folders or globs; for text also `{source: FILE, target: FILE}`."
+        min_length=1, description="Files, folders, globs, URLs, `{sql: …, database: …}` or `{source: …, target: …}`."
     )
     valid: Files = Field([], description="Validation files; by default split from `train`.")
     test: Files = Field([], description="Test files; by default split from `train`.")
+    credentials: str | None = Field(None, description="A Prefect Secret block with variables for remote sources.")
     label: str | None = Field(None, description="The column to predict. A recommender can do without.")
     user: str | None = Field(None, description="For a recommender, the column of user ids.")
     item: str | None = Field(None, description="For a recommender, the column of item ids.")
@@ -313,6 +363,18 @@ class DataSettings(ReadSettings):
         if self.positive is not None and self.task not in (None, "binary"):
             raise ValueError("positive applies to a binary task only")
         return self
+
+    @property
+    def places(self) -> list[str | SqlSource]:
+        """All that is read."""
+        named = [
+            files.places if isinstance(files, ParallelFiles) else [files]
+            for files in self.train + self.valid + self.test
+        ]
+        return [
+            *(place for own in named for place in own),
+            *(own.path for own in (self.users, self.items) if own and own.path),
+        ]
 
     @property
     def pairs(self) -> list[ParallelFiles]:

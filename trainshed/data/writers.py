@@ -1,5 +1,6 @@
 """Writing blocks of rows to a file whose name gives the format."""
 
+import glob
 import gzip
 import sys
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from trainshed.data.files import format_of, is_table, output_format
-from trainshed.storage import publishing
+from trainshed.storage import PARTIAL, is_abandoned, publishing
 
 
 def n_best_line(row: int, translation: str, log_probability: float, score: float) -> str:
@@ -29,6 +30,9 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
     if path is None:
         return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv")
     kind = "lines" if is_lines else output_format(path)
+    for draft in path.parent.glob(f"{PARTIAL}*-{glob.escape(path.name)}"):
+        if is_abandoned(draft):
+            draft.unlink(missing_ok=True)
     with (
         publishing(path) as draft,
         gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,
@@ -37,7 +41,7 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
 
 
 def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str) -> int:
-    rows, writer = 0, None
+    rows, writer, schema = 0, None, None
     for block in blocks:
         rows += len(block)
         if kind == "lines":
@@ -56,7 +60,7 @@ def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str) -> int:
             stream.write(block[:0].to_csv(sep=delimiter, index=False, lineterminator="\n").encode())
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
             writer = pyarrow.csv.CSVWriter(stream, table.schema, write_options=options)
-        writer.write_table(table)
+        writer.write_table(table.cast(schema := schema or table.schema))
     if writer:
         writer.close()
     return rows

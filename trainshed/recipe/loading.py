@@ -12,13 +12,14 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from trainshed.data.files import SIDES, TABLES, format_of, is_table
-from trainshed.data.settings import ParallelFiles, ReadSettings, is_vowpal_name
+from trainshed.data.settings import ParallelFiles, ReadSettings, SqlSource, is_url, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
 from trainshed.settings import Settings, as_list
+from trainshed.storage import fingerprint
 from trainshed.user_code import pinned
 
 MAX_BYTES = 1 << 20
@@ -52,7 +53,10 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
 def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, places: dict[Key, str]) -> Recipe:
     """`places` says where each key was written, for error messages."""
     written = dict(section) if isinstance(section := fields.get("model"), dict) else {}
+    before = _connections(fields)
     places = places | apply_overrides(fields, overrides)
+    if not _connections(fields) <= before:  # or whoever can fill in a run form could send a password elsewhere
+        raise InputError("override data: a database, its query and data.credentials can be named in the recipe alone")
     try:
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
@@ -63,6 +67,21 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
             raise InputError(f"override model.{key}: code can be named in the recipe alone")
         code[key] = pinned(reference, folder)
     return _with_absolute_paths(recipe.model_copy(update={"model": recipe.model.model_copy(update=code)}), folder)
+
+
+def _connections(fields: dict[str, Any]) -> set[str]:
+    data = fields["data"] if isinstance(fields.get("data"), dict) else {}
+    sources = [
+        own
+        for side in SIDES
+        for own in as_list(data.get(side))
+        if isinstance(own, dict) and {"sql", "database"} & set(own)
+    ]
+    return {fingerprint(own) for own in [*sources, data.get("credentials")] if own}
+
+
+def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
+    return make_recipe(recipe.model_dump(mode="json", exclude_none=True), overrides, Path("/"), {(): recipe.name})
 
 
 def imported_text(
@@ -78,8 +97,12 @@ def imported_text(
 
 
 def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
-    def pattern(given: str | ParallelFiles) -> str | ParallelFiles:
-        return _absolute(folder, given) if isinstance(given, str) else patterns(given, *ParallelFiles.model_fields)
+    def pattern(given: str | ParallelFiles | SqlSource) -> str | ParallelFiles | SqlSource:
+        if isinstance(given, str):
+            return given if is_url(given) else _absolute(folder, given)
+        return (
+            places(given, "database") if isinstance(given, SqlSource) else patterns(given, *ParallelFiles.model_fields)
+        )
 
     def patterns(section: Section, *keys: str) -> Section:
         found = {key: getattr(section, key) for key in keys if getattr(section, key)}
@@ -191,6 +214,7 @@ def explain(error: ValidationError, places: dict[Key, str]) -> str:
             causes = {"name": "letters, digits, - and _", "train.device": "auto, cpu, cuda or cuda:N"}
             cause = f"should be {causes.get(dotted, 'some of the letters d, n and, after a block, a, each once')}"
     given = f" (got {fault['input']!r})" if isinstance(fault["input"], str | int | float) else ""
+    given *= "://" not in given  # it may hold a password
     return f"{place}: {dotted}{': ' if dotted else ''}{cause}{given}"
 
 

@@ -1,23 +1,25 @@
 """The recipe as a whole, and the sections that concern no single stage."""
 
 import zoneinfo
+from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
-from trainshed.data.settings import DataSettings
+from trainshed.data.settings import DataSettings, Place
 from trainshed.errors import suggestion
 from trainshed.models.family import Family
-from trainshed.models.registry import FAMILIES
-from trainshed.settings import Duration, Names, Settings
+from trainshed.models.registry import find_family
+from trainshed.recipe.space import Tuning
+from trainshed.settings import Duration, Names, Settings, as_list
 from trainshed.storage import fingerprint
 from trainshed.training.settings import GateSettings, TrainSettings
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$"
 
-_PATHS = {"train", "valid", "test"}
+_PATHS = {"credentials", "train", "valid", "test"}
 # What a warm start inherits from its parent, and so cannot change.
 _FEATURE_SETTINGS = (
     *("label", "task", "positive", "time", "id", "weight", "split"),
@@ -27,7 +29,7 @@ _FEATURE_SETTINGS = (
 
 
 class Schedule(Settings):
-    cron: str | None = Field(None, description="When to retrain, as five cron fields.")
+    cron: str | None = Field(None, description="When to run, as five cron fields.")
     every: Duration | None = Field(None, description="An interval, instead of `cron`.")
     timezone: str = Field("UTC", description="The zone that `cron` is read in.")
 
@@ -80,11 +82,13 @@ class Alerts(Settings):
 
 
 class Prediction(Settings):
-    model: str | None = Field(
-        None, description="For `trainshed predict RECIPE`: a folder or URI; by default the champion."
+    model: str | None = Field(None, description="A folder or URI; by default the champion.")
+    input: Annotated[list[Place], BeforeValidator(as_list)] = Field(
+        min_length=1, description="Files, folders, globs or URLs to score."
     )
-    input: Names = Field(min_length=1, description="Files, folders or globs to score.")
-    output: str | None = Field(None, description="The file to write; by default CSV on standard output.")
+    output: str | None = Field(None, description="The file to write. `score` fills in `{date}` and `{time}`.")
+    keep: Names = Field([], description="Columns of the input to pass through.")
+    schedule: Schedule | None = None
 
 
 class Recipe(Settings):
@@ -94,6 +98,7 @@ class Recipe(Settings):
     train: TrainSettings = Field(default_factory=TrainSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    tune: Tuning | None = None
     predict: Prediction | None = None
     schedule: Schedule | None = None
     retention: Retention = Field(default_factory=Retention)
@@ -104,9 +109,9 @@ class Recipe(Settings):
     def _with_the_format_of_text(cls, fields: Any) -> Any:
         sections = [fields.get(key) for key in ("data", "model")] if isinstance(fields, dict) else [None]
         if all(isinstance(section, dict) for section in sections):
-            family = FAMILIES.get(str(fields["model"].get("family")))
-            if family and family.TAKES == "text":
-                return fields | {"data": {"format": "parallel"} | fields["data"]}
+            with suppress(ValueError):  # which is raised where it names its key
+                if find_family(str(fields["model"].get("family"))).TAKES == "text":
+                    return fields | {"data": {"format": "parallel"} | fields["data"]}
         return fields
 
     @field_validator("model", mode="before")
@@ -114,9 +119,7 @@ class Recipe(Settings):
     def _as_its_family(cls, section: Any) -> Any:
         if not isinstance(section, dict):
             return section
-        if (family := str(section.get("family"))) not in FAMILIES:
-            raise ValueError(f"family should be one of {', '.join(FAMILIES)}{suggestion(family, FAMILIES)}")
-        return FAMILIES[family].model_validate(section)
+        return find_family(str(section.get("family"))).model_validate(section)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

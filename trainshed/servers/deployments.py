@@ -13,15 +13,15 @@ from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.flows.deployed import crossvalidate, loadtest, promote, retrain, rollback, train
-from trainshed.recipe.schema import Recipe
+from trainshed.flows.deployed import crossvalidate, loadtest, promote, retrain, rollback, score, test, train, tune
+from trainshed.recipe.schema import Recipe, Schedule
 
 POOL = "trainshed"
 
 
 def queues_of(name: str) -> list[str]:
-    """A rollback has a queue of its own, since it must not wait for a training run."""
-    return [name, f"{name}.controls"]
+    """Neither a rollback, a tester nor scoring may wait for a training run."""
+    return [name, f"{name}.controls", f"{name}.scoring"]
 
 
 def create_pool() -> None:
@@ -30,23 +30,27 @@ def create_pool() -> None:
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
 
 
+def _schedules(schedule: Schedule | None) -> list[Any]:
+    if schedule and schedule.cron:
+        return [Cron(schedule.cron, timezone=schedule.timezone, slug="recipe")]
+    if schedule and schedule.every:
+        return [Interval(schedule.every, anchor_date=datetime(2020, 1, 1, tzinfo=UTC), slug="recipe")]
+    return []
+
+
 def deploy(recipe: Recipe, file: Path) -> None:
     """Deploying again updates what is there."""
-    training_queue, control_queue = queues_of(recipe.name)
+    training_queue, control_queue, scoring_queue = queues_of(recipe.name)
     with get_client(sync_client=True) as client:
         # A queue's limit counts running flows. A deployment's would be a lease, which a dead run keeps for minutes.
         _limit_queue(client, training_queue)
-    schedules = []
-    if (schedule := recipe.schedule) and schedule.cron:
-        schedules = [Cron(schedule.cron, timezone=schedule.timezone, slug="recipe")]
-    elif schedule and schedule.every:
-        schedules = [Interval(schedule.every, anchor_date=datetime(2020, 1, 1, tzinfo=UTC), slug="recipe")]
+        _limit_queue(client, scoring_queue)
 
-    def apply(flow: Flow[..., Any], queue: str, parameters: dict[str, str], schedules: list[Any]) -> Any:
-        return RunnerDeployment.from_flow(
+    def apply(flow: Flow[..., Any], queue: str, parameters: dict[str, str], schedule: Schedule | None = None) -> None:
+        deployment = RunnerDeployment.from_flow(
             flow,
             name=recipe.name,
-            schedules=schedules,
+            schedules=_schedules(schedule),
             parameters=parameters,
             work_pool_name=POOL,
             work_queue_name=queue,
@@ -54,17 +58,20 @@ def deploy(recipe: Recipe, file: Path) -> None:
             job_variables={"command": "python -m prefect.engine"},
             entrypoint_type=EntrypointType.MODULE_PATH,
         ).apply()
+        with get_client(sync_client=True) as client:
+            for earlier in client.read_deployment_schedules(deployment) if flow in (retrain, score) else []:  # type: ignore[arg-type]
+                if earlier.slug == "recipe" and not schedule:  # those that people added in the UI are theirs
+                    client.delete_deployment_schedule(deployment, earlier.id)  # type: ignore[arg-type]
 
-    apply(train, training_queue, {"recipe": str(file)}, [])
-    retraining = apply(retrain, training_queue, {"recipe": str(file)}, schedules)
-    with get_client(sync_client=True) as client:
-        for earlier in [] if schedules else client.read_deployment_schedules(retraining):
-            if earlier.slug == "recipe":  # those that people added in the UI are theirs
-                client.delete_deployment_schedule(retraining, earlier.id)
-    apply(crossvalidate, training_queue, {"recipe": str(file)}, [])
-    apply(loadtest, training_queue, {"model": recipe.name}, [])  # training beside it would spoil its figures
-    apply(rollback, control_queue, {"model": recipe.name}, [])
-    apply(promote, control_queue, {"model": recipe.name}, [])
+    apply(train, training_queue, {"recipe": str(file)})
+    apply(retrain, training_queue, {"recipe": str(file)}, recipe.schedule)
+    apply(tune, training_queue, {"recipe": str(file)})
+    apply(score, scoring_queue, {"recipe": str(file)}, recipe.predict.schedule if recipe.predict else None)
+    apply(test, control_queue, {"run": recipe.name})
+    apply(crossvalidate, training_queue, {"recipe": str(file)})
+    apply(loadtest, training_queue, {"model": recipe.name})  # training beside it would spoil its figures
+    apply(rollback, control_queue, {"model": recipe.name})
+    apply(promote, control_queue, {"model": recipe.name})
 
 
 def _limit_queue(client: Any, name: str) -> None:

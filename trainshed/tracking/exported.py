@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -102,6 +102,11 @@ class ExportedModel:
                 f"top: it takes a recommender or a transformer, and this model is {self.origin.recipe.model.family}"
             )
         return [] if top is None else [{"top": top}]
+
+    def in_sequence(self) -> AbstractContextManager[None]:
+        """Within it, a stateful model carries its state from call to call."""
+        context: AbstractContextManager[None] = getattr(self._predictor, "in_sequence", nullcontext)()
+        return context
 
     def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:
         return self._predictor.ranked(users, history, top)

@@ -38,11 +38,11 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
         f"{name}=={version(name).partition('+')[0]}" for name in (*_REQUIREMENTS, *family.requirements(data))
     ]
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        package = bundle(Path(scratch), family.module("predictor"))
+        package, loader = bundle(Path(scratch), family.module("predictor"))
         (stand_in := Path(scratch) / data.name).mkdir()  # MLflow would copy the weights
         mlflow.pyfunc.save_model(
             str(destination),
-            loader_module=family.module("predictor").replace("trainshed", package.name, 1),
+            loader_module=loader,
             data_path=str(stand_in),
             code_paths=[str(package)],
             signature=signature,

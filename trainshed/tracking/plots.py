@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -92,6 +93,26 @@ def plot_weights(folder: Path, weights: Mapping[str, float]) -> None:
         colours = ["tab:blue" if weights[name] > 0 else "tab:red" for name in names]
         axes.barh(range(len(names)), [weights[name] for name in names], color=colours)
         axes.set_yticks(range(len(names)), [name[:34] for name in names], fontsize=8)
+
+
+def plot_comparison(folder: Path, figures: pd.DataFrame, epochs: list[float]) -> None:
+    """For each column, a curve over a run's epochs, or a bar for each model."""
+    for name in figures:
+        values, path = figures[name].to_numpy(), folder / "plots" / f"{name}.png"
+        with plot(path, str(name), "Epoch" if epochs else "", "", 0.16 if epochs else 0.4) as axes:
+            if epochs:
+                axes.plot(epochs, values, "o-")
+            else:
+                axes.bar_label(axes.barh(range(len(values)), values), fmt="%.4f", label_type="center", color="white")
+                axes.set_yticks(range(len(values)), [model[-28:] for model in figures.index], fontsize=8)
+                axes.invert_yaxis()
+
+
+def plot_search(folder: Path, values: Mapping[int, float], pruned: set[int], metric: str) -> None:
+    with plot(folder / "search.png", "Trials", "Trial", f"Best validation {metric}") as axes:
+        for label, marker, numbers in (("finished", "o", set(values) - pruned), ("pruned", "x", pruned & set(values))):
+            axes.plot(list(numbers), [values[number] for number in numbers], marker, label=label)
+        axes.legend()
 
 
 def plot_latency(folder: Path, figures: Mapping[str, float], scenario: str) -> None:

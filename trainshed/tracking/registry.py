@@ -4,6 +4,7 @@ The notes are tags, so that every machine that shares the MLflow server sees the
 """
 
 import json
+import re
 import time
 from pathlib import Path
 from typing import Literal
@@ -79,6 +80,15 @@ def all_versions(name: str) -> list[ModelVersion]:
     with mlflow_client() as client:
         versions = client.search_model_versions(f"name = '{name}'")
     return sorted(versions, key=lambda version: -int(version.version))
+
+
+def version_of(folder: Path) -> tuple[str, int] | None:
+    """The name and number under which this model is registered, if it is."""
+    if not re.fullmatch(r"[0-9a-f]{32}", run_id := Model.load(folder).run_id or ""):
+        return None
+    with mlflow_client() as client:
+        found = client.search_model_versions(f"run_id = '{run_id}'")
+    return (found[0].name, int(found[0].version)) if found else None
 
 
 def model_names() -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from trainshed.data.files import SIDES
 from trainshed.data.source import Source
@@ -14,9 +15,10 @@ from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
-from trainshed.tracking.client import mlflow_client
+from trainshed.tracking.client import is_absent, mlflow_client
 
-JOB_TAG = "trainshed.job"
+JOB_TAG = "trainshed.job"  # a search's trials have its token as a prefix
+TRAINING_TAG = "trainshed.training"
 # Without it, MLflow's UI opens an experiment on its views for generative AI.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -66,9 +68,36 @@ def close_run(run_id: str, status: str, tags: Mapping[str, str] | None = None) -
 def close_abandoned_run(name: str, job: str, status: str) -> None:
     with mlflow_client() as client:
         if experiment := client.get_experiment_by_name(name):
-            query = f"tags.`{JOB_TAG}` = '{job}' and attributes.status = 'RUNNING'"
+            query = f"tags.`{JOB_TAG}` LIKE '{job}%' and attributes.status = 'RUNNING'"
             for run in client.search_runs([experiment.experiment_id], query):
                 client.set_terminated(run.info.run_id, status)
+
+
+def find_training_run(reference: str, is_id: bool) -> tuple[str, str, str]:
+    """The recipe's name, the run's id and its job's token, from the id or for the recipe's latest."""
+    with mlflow_client() as client:
+        try:
+            if is_id:
+                found = [client.get_run(reference)]
+            elif experiment := client.get_experiment_by_name(reference):
+                found = list(
+                    client.search_runs([experiment.experiment_id], f"tags.`{TRAINING_TAG}` = 'true'", max_results=1)
+                )
+            else:
+                found = []
+        except MlflowException as error:
+            if not is_absent(error):
+                raise
+            found = []
+        if not (found and TRAINING_TAG in found[0].data.tags):
+            raise InputError(
+                f"run: {reference} is no training run whose checkpoints can be tested, nor a recipe with one"
+            )
+        return (
+            client.get_experiment(found[0].info.experiment_id).name,
+            found[0].info.run_id,
+            found[0].data.tags[JOB_TAG],
+        )
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
@@ -95,7 +124,7 @@ def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[
                 name=f"{recipe.name}-{side}",
                 digest=fingerprint([file.digest for file in files]),  # MLflow's own reads only 10,000 rows
                 source_type="local",
-                source=json.dumps({"uri": getattr(named := getattr(recipe.data, side)[0], "source", named)}),
+                source=json.dumps({"uri": str(getattr(recipe.data, side)[0])}),
                 profile=json.dumps({"files": len(files), "num_rows": sum(file.manifest.rows for file in files)}),
             )
             inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", side)]))

@@ -1,5 +1,6 @@
 """Checkpoints: a learner's arrays and the loop's position, each in a folder that appears whole."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,6 +17,8 @@ class Position(Document):
     updates: int = 0
     examples: int = 0
     tokens: int = 0
+    epoch: float = 0.0
+    validations: int = 0
     further_batches: int = 0  # beyond one for each update
     usual_batch_size: float = 0.0  # a running mean, where batches are accumulated
     weighted_loss: float = 0.0  # since the last report
@@ -48,7 +51,9 @@ def read_state(checkpoint: Path) -> Arrays:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, keep: int = 1) -> None:
+    def __init__(self, folder: Path, keep: int = 1, on_saved: Callable[[Path], None] | None = None) -> None:
+        """`on_saved` is called with each one before any is pruned."""
+        self._on_saved = on_saved
         self.folder = folder
         self._keep = keep
 
@@ -68,6 +73,8 @@ class Checkpoints:
 
     def save(self, state: Arrays, position: Position) -> None:
         write_checkpoint(state, position, self.folder / self.name(position.updates))
+        if self._on_saved:
+            self._on_saved(self.folder / self.name(position.updates))
         for old in self.all()[: -self._keep]:
             if position.best_updates is None or old.name != self.name(position.best_updates):
                 remove(old)

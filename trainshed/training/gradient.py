@@ -14,7 +14,7 @@ from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.rows import Rows
 from trainshed.training.learner import State
-from trainshed.training.neural import Architecture, NetworkBuilder, network_margins
+from trainshed.training.neural import Architecture, Forward, NetworkBuilder, network_margins
 from trainshed.training.settings import GradientSettings, TrainSettings
 from trainshed.training.shuffle import Shuffler
 from trainshed.training.tabular import TabularLearner
@@ -50,6 +50,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
             lambda: build(self.encoder.features, **arguments),
             lambda: torch.empty(len(self.encoder.vocabulary), model.embedding_dim).normal_(0, _EMBEDDING_SPREAD),
         )
+        self.forward: Forward = self.network
         batch_size = settings.batch_size or usual_batch_size(len(self.training_rows), data.contents.earlier_rows)
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
@@ -71,7 +72,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
         return window[rows]
 
     def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
-        margins: Tensor = self.network(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
+        margins: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
         if self.target.task == "binary":
             return functional.binary_cross_entropy_with_logits(margins.view(-1), batch.labels, batch.weights)
         if self.target.task == "multiclass":
@@ -93,6 +94,9 @@ class GradientLearner(GradientTrainer, TabularLearner):
     def export(self, folder: Path) -> None:
         super().export(folder)
         Architecture(arguments=self._arguments).write(folder)
+        self.export_network(folder)
+
+    def export_network(self, folder: Path) -> None:
         from trainshed.training.onnx_export import export_onnx  # training alone needs no ONNX
 
         export_onnx(copy.deepcopy(self.average).cpu(), self.table.cpu(), self.target, self.training_rows[0:2], folder)

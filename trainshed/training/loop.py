@@ -141,7 +141,8 @@ class _Loop:
         batch = next_update(self._learner, seed, self._settings.accumulate, position)
         self._unread_loss += self._learner.step(batch, own_seed) * tokens_in(batch)
         position.loss_tokens += tokens_in(batch)
-        progress.advance(len(batch), self._epoch(), self._share_done())
+        position.epoch = self._epoch()
+        progress.advance(len(batch), position.epoch, self._share_done())
 
     def _counted(self, period: Period) -> Period:
         """In a unit that the position counts."""
@@ -191,6 +192,7 @@ class _Loop:
         """Returns whether the model is the best so far."""
         position, metric = self._position, self._learner.stopping_metric
         figures = self._learner.validate()
+        position.validations += 1
         self._report({f"valid_{name}": value for name, value in figures.items()}, position.updates)
         best = metric.sign * position.best_metrics[metric.name] if position.best_metrics else -math.inf
         is_best = metric.sign * figures[metric.name] > best + self._settings.early_stopping.min_delta

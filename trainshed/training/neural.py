@@ -16,6 +16,7 @@ from trainshed.training.tensors import TensorRows
 
 # From the features and its own arguments, a network that maps numbers, their bins and the fields' vectors to margins.
 NetworkBuilder = Callable[..., nn.Module]
+Forward = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Architecture(Document):
@@ -25,7 +26,7 @@ class Architecture(Document):
     arguments: dict[str, Any]
 
 
-def network_margins(network: nn.Module, table: Tensor, rows: Rows) -> Floats:
+def network_margins(network: Forward, table: Tensor, rows: Rows) -> Floats:
     """Always in float32, so that the trainer and the exported model agree."""
     with torch.inference_mode():
         batch = TensorRows.of(rows, table.device)

@@ -1,6 +1,6 @@
 """Encoded rows on a torch device, and their lookup in the one embedding table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ class TensorRows:
     bag_bounds: NDArray[np.int64]  # stays on the host, so that slicing never waits for the device
     labels: Tensor
     weights: Tensor
+    is_first: bool = field(default=False, init=False)  # of its pass
 
     @classmethod
     def of(cls, rows: Rows, device: torch.device) -> "TensorRows":

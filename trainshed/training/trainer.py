@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,10 +61,13 @@ class GradientTrainer(ABC):
         torch.default_generator.manual_seed(settings.seed)
         self.network, self.table = build_network().to(self.device), build_table().to(self.device)
         # Validation and the export use this one. Without averaging it shares the network's own weights.
-        shared = {} if model.averaging else {id(value): value for value in self.network.parameters()}
+        shared = {
+            id(value): value
+            for value in chain(self.network.buffers(), [] if model.averaging else self.network.parameters())
+        }
         self.average = copy.deepcopy(self.network, shared).eval()
-        self._parameters: list[Tensor] = list(self.network.parameters())
-        self._averages: list[Tensor] = list(self.average.parameters())
+        self._parameters: list[Tensor] = [value for value in self.network.parameters() if value.requires_grad]
+        self._averages: list[Tensor] = [value for value in self.average.parameters() if value.requires_grad]
         self._sparse = SparseOptimizer(self.table, model.optimizer)
         self._dense = DenseOptimizer(self._parameters, model)
 
@@ -133,7 +137,7 @@ class GradientTrainer(ABC):
         tensors = {"table": self.table, "table.squares": self._sparse.squares}
         for prefix, network in (("network", self.network), ("average", self.average)):
             tensors |= {f"{prefix}.{name}": value for name, value in network.state_dict().items()}
-        names = [name for name, _ in self.network.named_parameters()]
+        names = [name for name, value in self.network.named_parameters() if value.requires_grad]
         for moment, values in self._dense.state.items():
             tensors |= {f"{moment}.{name}": value for name, value in zip(names, values, strict=True)}
         scalers = {"scaling.cost": self._cost_scaler, "scaling.norms": self.norms}

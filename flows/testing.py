@@ -1,0 +1,31 @@
+"""The steps of a test of models or checkpoints."""
+
+import tempfile
+import uuid
+from pathlib import Path
+
+from trainshed.data.remote.mirrors import fetch
+from trainshed.recipe.tester import TesterSettings
+from trainshed.result import TestResult
+from trainshed.scoring import require_registered
+from trainshed.tasks.attendance import attending
+from trainshed.tasks.credentials import read_secrets
+from trainshed.tasks.tester import Session, checkpoints_of, compare, test_checkpoint, test_model
+
+
+def run_test(settings: TesterSettings) -> TestResult:
+    with attending("test") as ticket, tempfile.TemporaryDirectory(dir=ticket.folder) as scratch:
+        for reference in settings.models if ticket.is_deployed else []:
+            require_registered(reference)
+        fetch([settings.data] if settings.data else [], read_secrets(None))
+        session = Session(settings, Path(scratch), ticket, uuid.uuid4().hex)
+        try:
+            for reference in settings.models:
+                test_model(session, reference)
+            for checkpoint in checkpoints_of(session) if settings.run else []:
+                test_checkpoint(session, checkpoint)
+        except Exception:
+            if session.tested:  # what was done is kept
+                compare(session, "FAILED")
+            raise
+        return compare(session, "FINISHED")

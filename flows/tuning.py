@@ -1,0 +1,27 @@
+"""The steps of a search, whose winner then trains as any other model does."""
+
+import time
+from pathlib import Path
+
+from trainshed.flows.pipeline import run_pipeline
+from trainshed.recipe.loading import load_recipe
+from trainshed.result import TuneResult
+from trainshed.tasks.attendance import attending, taking_turn
+from trainshed.tasks.check import check
+from trainshed.tasks.ingest import ingest
+from trainshed.tasks.listing import list_arrivals
+from trainshed.tasks.tune import check_space, choose_winner, open_search, plan_search, run_trial
+
+
+def run_tuning(recipe_file: str, overrides: list[str]) -> TuneResult:
+    with attending(Path(recipe_file).stem) as ticket:
+        recipe = load_recipe(recipe_file, overrides)
+        check_space(recipe)
+        with taking_turn(recipe.name, ticket):
+            search = plan_search(check(ingest(list_arrivals.with_options(retries=2)(recipe, "train"))))
+            run, started = open_search(search, ticket), time.monotonic()
+            while search.goes_on(started):
+                run_trial(search, run)
+            winner = choose_winner(search, run)
+    result = run_pipeline(recipe_file, overrides + winner, "train")
+    return TuneResult(**result.model_dump(), winner=winner, search_run_id=run.id, search_run_url=run.url)

@@ -1,0 +1,99 @@
+import inspect
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from torch import Tensor, nn
+
+from trainshed.data.files import Side
+from trainshed.data.notation import Floats
+from trainshed.data.prepare import Prepared
+from trainshed.errors import InputError, listing
+from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
+from trainshed.models.custom.settings import CustomSettings
+from trainshed.training.gradient import GradientLearner
+from trainshed.training.learner import State
+from trainshed.training.neural import network_margins
+from trainshed.training.predictor import score_in_chunks
+from trainshed.training.settings import TrainSettings
+from trainshed.training.tensors import TensorRows
+from trainshed.user_code import class_name, load_class, source_of
+
+_GIVEN = ("numbers", "fields", "width", "outputs")
+_CARRIED = "carried"
+
+
+def _typed_options(model: CustomSettings) -> dict[str, Any]:
+    """A recipe's values are text. Each takes the type of its parameter's annotation, or else of its default."""
+    kind = load_class(model.network, nn.Module)
+    signature, hints, options = inspect.signature(kind), get_type_hints(kind.__init__), {}
+    try:
+        signature.bind(*_GIVEN, **model.options)
+    except TypeError as error:
+        raise InputError(
+            f"model.network: {kind.__name__} is given {listing(_GIVEN)} and model.options: {error}"
+        ) from None
+    for name, value in model.options.items():
+        default = getattr(signature.parameters.get(name), "default", None)
+        adapter = TypeAdapter(hints.get(name) or (type(default) if isinstance(default, int | float) else Any))
+        try:
+            options[name] = adapter.dump_python(adapter.validate_python(value), mode="json")
+        except ValidationError as error:
+            raise InputError(f"model.options.{name}: {error.errors()[0]['msg']}") from None
+    return options
+
+
+class CustomLearner(GradientLearner):
+    def __init__(self, data: Prepared, settings: TrainSettings, model: CustomSettings) -> None:
+        try:
+            list(map(version, model.packages))
+        except PackageNotFoundError as error:
+            raise InputError(f"model.packages: {error.name} is not installed") from None
+        self._code, options = source_of(model.network), _typed_options(model)
+        arguments = {"name": class_name(model.network), "width": model.embedding_dim, "options": options}
+        super().__init__(
+            data,
+            settings,
+            model,
+            lambda features, **_: build_module(model.network, features, model.embedding_dim, options),
+            arguments | {"is_stateful": model.stateful},
+        )
+        self._sequence_of = partial(Sequence, outputs=self.target.outputs, is_stateful=model.stateful)
+        self.forward = self._training = self._sequence_of(self.network)
+
+    def batch(self, seed: int, epoch: int, position: int) -> TensorRows:
+        batch = super().batch(seed, epoch, position)
+        batch.is_first = position == 0
+        return batch
+
+    def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
+        if batch.is_first:
+            self._training.state = None
+        return super().loss(batch, looked_up)
+
+    def scores(self, side: Side) -> Floats:
+        """With a state of their own, from its start."""
+        margins = partial(network_margins, self._sequence_of(self.average), self.table)
+        return score_in_chunks(margins, self.data.rows(side), self.target)
+
+    def state(self) -> State:
+        state = self._training.state
+        parts = {"": state} if isinstance(state, Tensor) else {f".{at}": part for at, part in enumerate(state or ())}
+        return super().state() | {_CARRIED + at: part.float().cpu().contiguous().numpy() for at, part in parts.items()}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        parts = {name: torch.tensor(state[name], device=self.device) for name in state if name.startswith(_CARRIED)}
+        if _CARRIED in parts:
+            self._training.state = parts[_CARRIED]
+        else:
+            self._training.state = tuple(parts[f"{_CARRIED}.{at}"] for at in range(len(parts))) or None
+
+    def export_network(self, folder: Path) -> None:
+        (folder / CODE_FILE).write_bytes(self._code)
+
+
+make_learner = CustomLearner

@@ -1,0 +1,37 @@
+"""Building and calling the user's module. It is given plain numbers and tensors, and so needs nothing of Trainshed."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from trainshed.data.encoder import Features
+from trainshed.errors import InputError
+from trainshed.user_code import load_class
+
+CODE_FILE = "network.py"
+
+
+def build_module(reference: str, features: Features, width: int, options: dict[str, Any]) -> nn.Module:
+    sizes = len(features.numeric), len(features.fields), width, features.target.outputs
+    module: nn.Module = load_class(reference, nn.Module)(*sizes, **options)
+    return module
+
+
+class Sequence:
+    """One pass of a module over rows in their order, with the state that it carries, if any."""
+
+    def __init__(self, module: nn.Module, outputs: int, is_stateful: bool) -> None:
+        self._module, self._outputs, self._is_stateful = module, outputs, is_stateful
+        self.state: Tensor | tuple[Tensor, ...] | None = None
+
+    def __call__(self, numbers: Tensor, bins: Tensor, fields: Tensor) -> Tensor:
+        if self._is_stateful:
+            margins, state = self._module(numbers, fields, self.state)
+            # Gradients stop at a batch's start.
+            self.state = state.detach() if isinstance(state, Tensor) else tuple(part.detach() for part in state)
+        else:
+            margins = self._module(numbers, fields)
+        if getattr(margins, "shape", None) != (wanted := (len(numbers), self._outputs)):
+            found = list(margins.shape) if isinstance(margins, Tensor) else f"a {type(margins).__name__}"
+            raise InputError(f"model.network: forward returns {found}, where [rows, outputs] is {list(wanted)}")
+        return margins  # type: ignore[no-any-return]

@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from torch import nn
+
+from trainshed.data.encoder import Features
+from trainshed.data.notation import Floats
+from trainshed.data.rows import Rows
+from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
+from trainshed.training.neural import NeuralPredictor, network_margins
+from trainshed.training.predictor import score_in_chunks
+from trainshed.user_code import pinned
+
+
+class CustomPredictor(NeuralPredictor):
+    """Each call is a sequence of its own, except within `in_sequence`."""
+
+    def __init__(self, folder: Path) -> None:
+        def build(features: Features, name: str, width: int, options: dict[str, Any], is_stateful: bool) -> nn.Module:
+            self._is_stateful = is_stateful
+            return build_module(pinned(f"{CODE_FILE}:{name}", folder), features, width, options)
+
+        super().__init__(folder, build)
+        self._shared: Sequence | None = None
+
+    def _sequence(self) -> Sequence:
+        return self._shared or Sequence(self.network, self.encoder.features.target.outputs, self._is_stateful)
+
+    @contextmanager
+    def in_sequence(self) -> Iterator[None]:
+        self._shared = self._sequence()
+        try:
+            yield
+        finally:
+            self._shared = None
+
+    def margins(self, rows: Rows) -> Floats:
+        return network_margins(self._sequence(), self.table, rows)
+
+    def scores(self, table: pa.Table) -> Floats:
+        margins = partial(network_margins, self._sequence(), self.table)
+        return score_in_chunks(margins, self.encoded(table), self.encoder.features.target)
+
+
+def _load_pyfunc(path: str) -> CustomPredictor:
+    return CustomPredictor(Path(path))

@@ -1,0 +1,111 @@
+"""Score a recipe's `predict.input`, and record which model did it."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from trainshed.data.files import expand, is_table
+from trainshed.data.remote.mirrors import fetch
+from trainshed.data.writers import write_rows
+from trainshed.errors import InputError
+from trainshed.recipe.schema import Prediction, Recipe
+from trainshed.result import ScoreResult
+from trainshed.scoring import open_model, score_files
+from trainshed.storage import Record
+from trainshed.tasks.credentials import read_secrets
+from trainshed.tasks.markdown import publish, table
+from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.registry import version_of
+from trainshed.tracking.runs import Run, close_run, log_parameters, open_run
+
+
+class Order(Record):
+    """The model is chosen once, so that a promotion cannot change it half-way."""
+
+    name: str
+    wanted: Prediction
+    model_folder: Path
+    model_uri: str
+    version: int | None
+    output: Path
+
+
+@stage
+def plan_scoring(recipe: Recipe) -> Order:
+    if not (wanted := recipe.predict) or not wanted.output:
+        raise InputError("score: the recipe needs predict.input and predict.output")
+    fetch(wanted.input, read_secrets(recipe.data.credentials))
+    now = datetime.now(UTC)
+    output = Path(wanted.output.replace("{date}", f"{now:%Y-%m-%d}").replace("{time}", f"{now:%Y-%m-%dT%H%M%SZ}"))
+    model = open_model(reference := wanted.model or recipe.name)
+    if output.resolve() in {file.resolve() for pattern in wanted.input for file in expand(pattern)}:
+        raise InputError(f"predict.output: {output} is among the input; name another")
+    name, version = version_of(model.folder) or (None, None)
+    uri = f"models:/{name}/{version}" if name else reference
+    return Order(
+        name=recipe.name, wanted=wanted, model_folder=model.folder, model_uri=uri, version=version, output=output
+    )
+
+
+@stage
+def open_scoring(order: Order, token: str) -> Run:
+    run = open_run(order.name, token, "score", prefect_tags("score"))
+    log_parameters(
+        run,
+        {"model": order.model_uri, "version": order.version, "input": order.wanted.input, "output": str(order.output)},
+    )
+    return run
+
+
+@stage
+def score(order: Order) -> dict[str, float]:
+    model, started, sums = open_model(order.model_folder), time.perf_counter(), Counter[str]()
+
+    def blocks() -> Iterator[pd.DataFrame]:
+        for block in score_files(model, order.wanted.input, keep=order.wanted.keep):
+            answers = block.iloc[:, len(order.wanted.keep) :].select_dtypes("float")
+            sums.update(
+                {
+                    f"mean_{name}": answers[name].sum()
+                    for name in ("prediction", "probability", "score")
+                    if name in answers
+                }
+            )
+            yield (
+                block.assign(model=order.model_uri)
+                if is_table(order.output.name) or not model.features.translates
+                else block
+            )
+
+    rows = write_rows(blocks(), order.output, model.features.translates)
+    return {"rows": rows, "seconds": time.perf_counter() - started} | {name: sums[name] / rows for name in sums if rows}
+
+
+@stage
+def log_scoring(order: Order, run: Run, figures: dict[str, float]) -> ScoreResult:
+    with tempfile.TemporaryDirectory() as scratch:
+        journal = Journal(run, Path(scratch))
+        journal.record(figures, 0)
+        journal.deliver()
+    facts = [
+        ["Model", order.model_uri],
+        ["Output", str(order.output)],
+        *([name, f"{value:,.6g}"] for name, value in figures.items()),
+    ]
+    text = f"## Scored {figures['rows']:,.0f} rows\n\n{table(['', ''], facts)}"
+    close_run(run.id, "FINISHED", {"mlflow.note.content": text})
+    publish(f"score-{order.name}", f"{text}\n\n[MLflow run]({run.url})")
+    return ScoreResult(
+        rows=int(figures["rows"]),
+        output=str(order.output),
+        model_uri=order.model_uri,
+        version=order.version,
+        run_id=run.id,
+        run_url=run.url,
+    )

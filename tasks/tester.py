@@ -1,0 +1,217 @@
+"""Test models, or the checkpoints of a run, and compare them."""
+
+import logging
+import math
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet
+
+from trainshed.data.files import expand, identify
+from trainshed.data.ingest import ingest
+from trainshed.data.prepare import prepare
+from trainshed.data.source import Source
+from trainshed.errors import InputError, listing
+from trainshed.home import Home, is_held
+from trainshed.models.embeddings import embeddings_of
+from trainshed.recipe.loading import load_reading
+from trainshed.recipe.tester import TesterSettings
+from trainshed.result import Tested, TestResult
+from trainshed.scoring import open_model
+from trainshed.tasks.attendance import Ticket, tickets
+from trainshed.tasks.examine import examine
+from trainshed.tasks.export import write_model
+from trainshed.tasks.followers import arrivals, deliver, following
+from trainshed.tasks.job import Job, jobs_in
+from trainshed.tasks.markdown import publish, table
+from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.downloads import fetch_run_artifacts
+from trainshed.tracking.exported import ExportedModel
+from trainshed.tracking.journal import CHECKPOINTS, Journal
+from trainshed.tracking.plots import plot_comparison
+from trainshed.tracking.runs import Run, close_run, find_training_run, log_files, log_parameters, open_run
+from trainshed.training.checkpoints import Checkpoints, Position, read_state
+from trainshed.training.learner import PipelineLearner
+from trainshed.training.metrics import describe
+
+log = logging.getLogger(__name__)
+
+_WORKER = "worker-0"
+
+
+@dataclass
+class Session:
+    """One `test` command's MLflow run, which opens with its first figures."""
+
+    settings: TesterSettings
+    folder: Path
+    ticket: Ticket
+    token: str
+    tested: list[Tested] = field(default_factory=list)
+    learner: PipelineLearner | None = None  # serves all of a run's checkpoints
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    def run(self) -> Run:
+        self.ticket.job = self.token
+        self.ticket.save()
+        return open_run(self.ticket.name, self.token, "test", prefect_tags("test"))
+
+    def note(self, tested: Tested) -> None:
+        log.info(
+            "%s: %s",
+            tested.model,
+            describe({name: math.nan if value is None else value for name, value in tested.metrics.items()}),
+        )
+        journal = Journal(self.run(), self.folder)
+        step = len(self.tested) if tested.updates is None else tested.updates
+        journal.record({name: value for name, value in tested.metrics.items() if value is not None}, step)
+        journal.deliver()
+        self.tested.append(tested)
+
+
+def _defined(figures: dict[str, float], side: str) -> dict[str, float | None]:
+    return {f"{side}_{name}": value if math.isfinite(value) else None for name, value in figures.items()}
+
+
+def _sources(model: ExportedModel, settings: TesterSettings) -> list[Source]:
+    home, partners = Home.current(), [Path(settings.target)] if settings.target else []
+    if not (paths := expand(str(settings.data))) or (partners and len(paths) > 1):
+        raise InputError(
+            f"data: {'target goes with one file, and several match' if paths else 'no file matches'} {settings.data}"
+        )
+    trained = model.features.reading
+    if partners and not model.features.translates:
+        raise InputError("target: it is for a model that translates")
+    sources = []
+    for path in paths:
+        reading = load_reading(trained, path, settings.reading)
+        reading = reading.model_copy(update={"format": "parallel"}) if model.features.translates else reading
+        sources.append(ingest(identify(path, "test", home.cache("digests"), partners), reading, home.cache("ingested")))
+    return sources
+
+
+def _test(session: Session, model: ExportedModel, title: str) -> dict[str, float | None]:
+    settings, name = session.settings, re.sub(r"[^\w-]+", "-", title).strip("-")[-80:]
+    if settings.embeddings:
+        (session.files / "embeddings").mkdir(parents=True, exist_ok=True)
+        pyarrow.parquet.write_table(embeddings_of(model.data), session.files / "embeddings" / f"{name}.parquet")
+    if not settings.data:
+        return {}
+    predictions = session.files / "predictions" / name / f"{_WORKER}.parquet"
+    return _defined(examine(model, _sources(model, settings), predictions, settings.log_period), "test")
+
+
+@stage
+def test_model(session: Session, reference: str) -> None:
+    model = open_model(reference)
+    session.ticket.name = session.ticket.name if session.tested else model.origin.recipe.name
+    session.note(Tested(model=reference, metrics=_test(session, model, f"{len(session.tested)}-{reference}")))
+
+
+def _pass_of(position: Position) -> int:
+    return max(math.ceil(position.epoch - 1e-9) - 1, 0)
+
+
+def checkpoints_of(session: Session) -> Iterator[Path]:
+    """Those that are asked for, each beside its run's description, until it is dealt with."""
+    settings, wanted = session.settings, str(session.settings.run)
+    is_id = bool(re.fullmatch(r"[0-9a-f]{32}", wanted))
+    name, run_id, token = (wanted, None, None) if settings.wait and not is_id else find_training_run(wanted, is_id)
+    session.ticket.name, passes = name, set[int]()
+    with following(name) as inbox:
+        live = {ticket.job for ticket in tickets() if is_held(ticket.lock)}
+        jobs = [job for job in jobs_in(Home.current().jobs(name)) if job.token in ([token] if token else live)]
+        for job in jobs:
+            token = job.token
+            for checkpoint in job.checkpoints.all():
+                deliver(inbox, job.token, job.folder / Job.FILE, checkpoint)
+        if run_id and token and not jobs:
+            for checkpoint in Checkpoints(fetch_run_artifacts(run_id, CHECKPOINTS)).all():
+                deliver(inbox, token, fetch_run_artifacts(run_id, Job.FILE), checkpoint)
+        is_waiting = settings.wait and bool(jobs or not run_id)
+        present = {_pass_of(Position.read(checkpoint)) for checkpoint in inbox.glob("*/step-*")}
+        if is_waiting:
+            log.info("Waiting for checkpoints of %s", name)
+        elif not present:
+            raise InputError(f"run: {run_id} has no checkpoints left to test")
+        elif settings.from_pass is not None or settings.to_pass is not None:
+            last = max(*present, settings.from_pass or 0) if settings.to_pass is None else settings.to_pass
+            for number in (
+                own for own in range(settings.from_pass or 0, last + 1, settings.period) if own not in present
+            ):
+                kept = listing(map(str, sorted(present)))
+                raise InputError(
+                    f"run: pass {number} has no checkpoint, only {kept}; see train.checkpoint's every and keep"
+                )
+        for checkpoint in arrivals(inbox, token, settings.timeout.total_seconds() if is_waiting else None):
+            position = Position.read(checkpoint)
+            if settings.wants(number := _pass_of(position)):
+                passes.add(number)
+                yield checkpoint
+            if position.is_finished or (settings.to_pass is not None and position.epoch >= settings.to_pass + 1):
+                break
+    if not passes:
+        raise InputError("run: no checkpoint is of the passes that were asked for")
+
+
+def _with_its_rows(job: Job) -> Job:
+    """The cache keeps those of each recipe's last run. An earlier one's come from the same files again."""
+    home, selection, data = Home.current(), job.selection, job.recipe.data
+    if job.prepared.exists() and all(source.folder.exists() for source in selection.sources):
+        return job
+    for sources in (selection.sources, selection.tables):
+        for at, source in enumerate(sources):
+            file = identify(Path(source.path), source.side, home.cache("digests"), list(map(Path, source.partners)))
+            if file.digest != source.digest:
+                raise InputError(f"run: {source.path} has changed since, so only the run's model can still be tested")
+            sources[at] = ingest(file, data.reading_for(file.side), home.cache("ingested"))
+    start = job.recipe.train.start_from
+    parent = (
+        job.intake.champion if job.is_warm else ExportedModel(Path(start)) if start and Path(start).is_dir() else None
+    )
+    job.prepared = prepare(selection, data, home.cache("prepared"), parent.data if parent else None).folder
+    return job
+
+
+@stage
+def test_checkpoint(session: Session, checkpoint: Path) -> None:
+    job, position = _with_its_rows(Job.read(checkpoint.parent)), Position.read(checkpoint)
+    learner = session.learner = session.learner or job.recipe.model.learner(job.data, job.recipe.train)
+    learner.restore(read_state(checkpoint))
+    metrics = _defined(learner.validate(), "valid")
+    if session.settings.data or session.settings.embeddings:
+        with tempfile.TemporaryDirectory(dir=session.folder) as scratch:
+            write_model(job, learner, checkpoint.name, 0.0, Path(scratch) / "model")
+            metrics |= _test(session, ExportedModel(Path(scratch) / "model"), checkpoint.name)
+    session.note(Tested(model=checkpoint.name, updates=position.updates, epoch=position.epoch, metrics=metrics))
+
+
+@stage
+def compare(session: Session, status: str) -> TestResult:
+    run, settings = session.run(), session.settings
+    figures = pd.DataFrame([own.metrics for own in session.tested], [own.model for own in session.tested], dtype=float)
+    epochs = [own.epoch for own in session.tested if own.epoch is not None]
+    session.files.mkdir(exist_ok=True)
+    plot_comparison(session.files, figures, epochs)
+    figures = figures.assign(epoch=epochs) if epochs else figures
+    figures.to_csv(session.files / "comparison.csv", index_label="model")
+    cells = (
+        [str(model), *("" if math.isnan(value) else f"{value:.4f}" for value in row)]
+        for model, row in figures.iterrows()
+    )
+    text = f"## Test\n\n{table(['Model', *figures.columns], cells)}"
+    log_parameters(run, {"test": settings.model_dump(mode="json")})
+    log_files(run, session.files)
+    close_run(run.id, status, {"mlflow.note.content": text})
+    publish(f"test-{session.ticket.name}", f"{text}\n\n[MLflow run]({run.url})")
+    if settings.output:
+        shutil.copytree(session.files, settings.output, dirs_exist_ok=True)
+    return TestResult(tested=session.tested, run_id=run.id, run_url=run.url)

@@ -1,0 +1,243 @@
+"""A search with Optuna. Its journal is on disk, so an interrupted one goes on in the trial where it stopped."""
+
+import json
+import logging
+import time
+import uuid
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import optuna
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import FrozenTrial, TrialState
+
+from trainshed.data.prepare import Prepared, prepare
+from trainshed.data.selection import Selection
+from trainshed.errors import Diverged, InputError
+from trainshed.home import Home
+from trainshed.parallel import limited_to
+from trainshed.recipe.loading import all_settings, with_overrides
+from trainshed.recipe.schema import Recipe
+from trainshed.recipe.space import Span, Tuning
+from trainshed.storage import fingerprint, remove
+from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.intake import Intake
+from trainshed.tasks.markdown import publish, table
+from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.plots import plot_search
+from trainshed.tracking.runs import Run, close_run, log_files, log_parameters, log_setup, open_run
+from trainshed.training.checkpoints import Checkpoints, Position
+from trainshed.training.learner import Watcher
+from trainshed.training.loop import fit
+from trainshed.training.metrics import Metric, choose_metric
+
+log = logging.getLogger(__name__)
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+_HALVING = 3  # one in so many goes on after 1, 3, 9… validations
+_LISTED_TRIALS = 30
+
+
+class _NoLock:
+    """The recipe's turn guards the journal. Optuna's own lock would outlive a kill."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None: ...
+
+
+def _distribution(key: str, values: Span | list[object]) -> optuna.distributions.BaseDistribution:
+    """A choice is kept as its JSON, since it may be a list."""
+    if isinstance(values, list):
+        return optuna.distributions.CategoricalDistribution([json.dumps(value) for value in values])
+    setting = dict(all_settings()).get(key)
+    if values.low % 1 or values.high % 1 or (setting and "float" in str(setting.annotation)):
+        return optuna.distributions.FloatDistribution(values.low, values.high, values.log)
+    return optuna.distributions.IntDistribution(int(values.low), int(values.high), values.log)
+
+
+def overrides_of(parameters: dict[str, object]) -> list[str]:
+    return [
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={_plain(value)}"
+        for key, value in parameters.items()
+    ]
+
+
+def _plain(value: object) -> object:
+    text = json.loads(value) if isinstance(value, str) else value
+    return text if isinstance(text, str) and text[:1].isalnum() else value
+
+
+@dataclass
+class Search:
+    recipe: Recipe
+    tuning: Tuning
+    selection: Selection
+    data: Prepared
+    metric: Metric
+    folder: Path
+
+    @cached_property
+    def study(self) -> optuna.Study:
+        (journal := self.folder / "journal.log").touch()
+        with journal.open("r+b") as stream:
+            stream.truncate(stream.read().rfind(b"\n") + 1)  # a kill can tear the last line
+        study = optuna.create_study(
+            study_name="search",
+            storage=optuna.storages.JournalStorage(JournalFileBackend(str(journal), _NoLock())),  # type: ignore[arg-type]
+            pruner=optuna.pruners.SuccessiveHalvingPruner(1, _HALVING)
+            if self.tuning.pruning
+            else optuna.pruners.NopPruner(),
+            direction="maximize" if self.metric.sign > 0 else "minimize",
+            load_if_exists=True,
+        )
+        if "token" not in study.user_attrs:
+            study.set_user_attr("token", uuid.uuid4().hex)
+        return study
+
+    @property
+    def token(self) -> str:
+        return str(self.study.user_attrs["token"])
+
+    def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states)
+
+    def goes_on(self, since: float) -> bool:
+        ended, timeout = self.trials(TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL), self.tuning.timeout
+        is_late = bool(
+            timeout and time.monotonic() - since > timeout.total_seconds() and self.trials(TrialState.COMPLETE)
+        )
+        return len(ended) < self.tuning.trials and not is_late
+
+
+def check_space(recipe: Recipe) -> Tuning:
+    if recipe.tune is None:
+        raise InputError("tune: the recipe needs this section, with a space to search")
+    if recipe.train.start_from:
+        raise InputError("tune: its trials start from scratch; leave train.start_from out")
+    for key, values in recipe.tune.space.items():
+        found = _distribution(key, values)
+        for value in getattr(found, "choices", None) or (found.low, found.high):  # type: ignore[attr-defined]
+            try:
+                with_overrides(recipe, overrides_of({key: value}))
+            except InputError as error:
+                raise InputError(f"tune.space: {str(error).removeprefix(f'override {key}: ')}") from None
+    return recipe.tune
+
+
+@stage
+def plan_search(intake: Intake) -> Search:
+    recipe, tuning = intake.listing.recipe, check_space(intake.listing.recipe)
+    if not intake.has_training_files:
+        raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
+    selection = intake.select()
+    data = prepare(selection, recipe.data, Home.current().cache("prepared"))
+    key = fingerprint(
+        [source.digest for source in intake.sources], selection.split, recipe.learning_key, tuning.space, tuning.pruning
+    )
+    (folder := Home.current().jobs(recipe.name) / f"tune-{key}").mkdir(exist_ok=True)
+    return Search(recipe, tuning, selection, data, choose_metric(data.encoder.features.goal, recipe.metric), folder)
+
+
+@stage
+def open_search(search: Search, ticket: Ticket) -> Run:
+    ticket.job = search.token
+    ticket.save()
+    run = open_run(search.recipe.name, search.token, "tune", prefect_tags("tune"))
+    log_parameters(run, {"tune": search.tuning.model_dump(mode="json", include={"space", "pruning"})})
+    return run
+
+
+class _Pruning(Watcher):
+    def __init__(self, trial: optuna.Trial, metric: Metric) -> None:
+        self._trial, self._metric = trial, metric
+
+    def validated(self, position: Position, epoch: float, figures: dict[str, float]) -> None:
+        if position.best_metrics and not position.is_finished:
+            if position.validations not in self._trial.study.trials[self._trial.number].intermediate_values:
+                self._trial.report(position.best_metrics[self._metric.name], position.validations)
+            if self._trial.should_prune():
+                raise optuna.TrialPruned
+
+
+def _next_trial(search: Search) -> optuna.Trial:
+    study, interrupted = search.study, search.trials(TrialState.RUNNING)
+    number = interrupted[0].number if interrupted else len(study.trials)
+    # A seed for each trial, so that a resumed search draws what an unbroken one would.
+    study.sampler = optuna.samplers.TPESampler(seed=(search.recipe.train.seed + number) % 2**32, n_startup_trials=6)
+    trial = optuna.Trial(study, interrupted[0]._trial_id) if interrupted else study.ask()
+    for key, values in search.tuning.space.items():
+        trial._suggest(key, _distribution(key, values))  # one that it has already stands
+    return trial
+
+
+@stage
+def run_trial(search: Search, parent: Run) -> None:
+    trial, metric = _next_trial(search), search.metric
+    overrides, folder = overrides_of(trial.params), search.folder / f"trial-{trial.number}"
+    folder.mkdir(exist_ok=True)
+    tags = {**prefect_tags("tune"), "mlflow.parentRunId": parent.id}
+    run = open_run(search.recipe.name, f"{search.token}-{trial.number}", f"trial-{trial.number}", tags)
+    journal, value, state = Journal(run, folder), None, TrialState.COMPLETE
+    try:
+        recipe = with_overrides(search.recipe, overrides)
+        log_setup(run, recipe, {}, search.selection.sources)
+        recipe.model.check_task(search.data.encoder.features.target.task)
+        with limited_to(recipe.train.threads):
+            learner = recipe.model.learner(search.data, recipe.train)
+            position = fit(
+                learner,
+                recipe.train,
+                Checkpoints(folder / "checkpoints"),
+                journal.record,
+                watcher=_Pruning(trial, metric),
+            )
+        value, ending = (
+            position.best_metrics[metric.name],
+            f"valid {metric.name} {position.best_metrics[metric.name]:.4f}",
+        )
+        journal.record(
+            {f"best_valid_{name}": own for name, own in position.best_metrics.items()}, position.best_updates or 0
+        )
+    except optuna.TrialPruned:
+        state, ending = TrialState.PRUNED, "pruned"
+    except (InputError, Diverged) as error:  # a combination that cannot work ends its trial alone
+        state, ending = TrialState.FAIL, f"failed: {error}"
+    journal.deliver()
+    close_run(run.id, "FAILED" if state == TrialState.FAIL else "FINISHED", {"outcome": state.name.lower()})
+    trial.set_user_attr("ending", ending)
+    search.study.tell(trial.number, value, state)
+    remove(folder)
+    log.info("Trial %d, %s: %s", trial.number, " ".join(overrides), ending)
+
+
+@stage
+def choose_winner(search: Search, run: Run) -> list[str]:
+    """By the validation rows alone. The test rows are left to the gate."""
+    trials, name = search.study.trials, search.metric.name
+    if not search.trials(TrialState.COMPLETE):
+        raise InputError(f"tune: no trial came to its end; the last {trials[-1].user_attrs['ending']}")
+    best, journal = search.study.best_trial, Journal(run, search.folder)
+    values = {trial.number: trial.value for trial in trials if trial.value is not None}
+    for number, value in values.items():
+        journal.record({f"trial_valid_{name}": value}, number)
+    journal.deliver()
+    ranked = sorted(
+        trials, key=lambda trial: (trial.state != TrialState.COMPLETE, -search.metric.sign * (trial.value or 0))
+    )
+    rows = [
+        [str(trial.number), " ".join(overrides_of(trial.params)), trial.user_attrs.get("ending", "")]
+        for trial in ranked
+    ]
+    text = f"## Trial {best.number} wins\n\n{table(['Trial', 'Settings', 'Result'], rows[:_LISTED_TRIALS])}"
+    plot_search(
+        files := search.folder / "files", values, {trial.number for trial in search.trials(TrialState.PRUNED)}, name
+    )
+    search.study.trials_dataframe().to_csv(files / "trials.csv", index=False)
+    log_files(run, files)
+    close_run(run.id, "FINISHED", {"mlflow.note.content": text, "winner": " ".join(overrides_of(best.params))})
+    publish(f"tune-{search.recipe.name}", f"{text}\n\n[MLflow run]({run.url})")
+    return overrides_of(best.params)
