@@ -23,7 +23,7 @@ lint: .venv/dev.installed
 test: lint
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# Needs Chromium on PATH.
+# Needs Chromium, PostgreSQL and MinIO.
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -q -n 2 -m slow
 

@@ -17,6 +17,7 @@ OURS = [
     "recommender",
     "towers",
     "translation",
+    "tuning",
 ]
 WITH_PEERS = ["steps", "tables"]
 

@@ -172,14 +172,17 @@ def _marians_training(folder: Path, overrides: list[str], **options: object) -> 
         "seed": 1,
     }
     (own := Path(tempfile.mkdtemp(dir=folder))).joinpath("config.yml").write_text(json.dumps(config))
-    # Each thread takes a batch of its own.
-    words = model.batch_tokens // options["cpu_threads"]
     files = {
         "train_sets": [recipe.data.train[0].source, recipe.data.train[0].target],
         "vocabs": [data.folder / "vocab.spm"] * 2,
     }
     return marian(
-        "train", config=own / "config.yml", model=own / "model.npz", mini_batch_words=words, **files, **options
+        "train",
+        config=own / "config.yml",
+        model=own / "model.npz",
+        mini_batch_words=model.batch_tokens,
+        **files,
+        **options,
     )
 
 

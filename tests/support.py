@@ -2,6 +2,7 @@
 
 import time
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,7 @@ def planted_events(rows=6000, seed=0, day=0, users=range(300), items=range(120))
 TEXT = {"format": "parallel", "label": None, "time": None}
 # The usual transformer is too large for a test.
 SMALL = {
+    "custom": {"network": f"{Path(__file__).parent}/networks/plain.py:Plain"},
     "transformer": {
         "embedding_dim": 32,
         "encoder_depth": 1,
@@ -68,7 +70,7 @@ SMALL = {
         "warmup_updates": 30,
         "beam_size": 2,
         "precision": "fp32",
-    }
+    },
 }
 WORDS = ["cat", "dog", "bird", "fish", "red", "blue", "big", "old", "runs", "sees", "eats", "likes", "one", "two"]
 
@@ -125,7 +127,7 @@ def trained(family, data, folder, model=None, **train):
 def predictor_of(family, learner, folder):
     folder.mkdir()
     learner.export(folder)
-    return import_module(FAMILIES[family]().module("predictor"))._load_pyfunc(str(folder))
+    return import_module(FAMILIES[family](**SMALL.get(family, {})).module("predictor"))._load_pyfunc(str(folder))
 
 
 def assert_same_arrays(ours, theirs):

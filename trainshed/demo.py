@@ -9,7 +9,7 @@ import pandas as pd
 from trainshed.errors import InputError
 from trainshed.storage import publishing
 
-RECIPES = ("flights.yaml", "flights-rolling.yaml")
+RECIPES = ("flights.yaml", "flights-rolling.yaml", "flights-recurrent.yaml", "recurrent.py")
 _WEATHER = ["temp", "dewp", "humid", "wind_dir", "wind_speed", "wind_gust", "precip", "pressure", "visib"]
 
 

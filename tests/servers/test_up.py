@@ -11,6 +11,7 @@ import httpx
 import psutil
 import pytest
 
+import trainshed
 from tests.project import until
 from tests.servers.site import free_port
 from trainshed.home import Home
@@ -168,3 +169,18 @@ def test_with_a_teams_servers_it_only_deploys_and_works(site, monkeypatch, tmp_p
     assert "s3cr3t" not in logs + os.environ["MLFLOW_TRACKING_URI"]
     assert not files_with("s3cr3t-w0rd", member.folder) + files_with("s3cr3t-w0rd", site.folder)
     assert not (member.folder / "home/mlflow.db").exists()
+
+
+def test_scoring_runs_on_its_schedule_and_the_tester_and_tuner_from_their_forms(site):
+    predict = {"input": "data", "output": "out/{time}.csv", "schedule": {"every": "10 seconds"}}
+    site.write_recipe(predict=predict, tune={"space": {"model.l2": [0, 1]}, "trials": 2})
+    site.add_day(0)
+    site.train()
+    with site.up():
+        until(lambda: list(site.folder.glob("out/2*.csv")))
+        site.prefect(f"/deployments/{site.deployment('score')['id']}/pause_deployment", {})
+        folder = str(trainshed.load(site.name).folder)
+        runs = [site.press_run("test"), site.press_run("test", models=[folder], data=str(site.folder / "data"))]
+        assert [site.ending(run) for run in runs] == ["Completed", "Failed"]
+        assert site.ending(site.press_run("score", overrides=[f"predict.model={folder}"])) == "Failed"
+        assert site.ending(site.press_run("tune")) in ("Promoted", "Rejected")

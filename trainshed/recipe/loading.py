@@ -81,7 +81,9 @@ def _connections(fields: dict[str, Any]) -> set[str]:
 
 
 def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
-    return make_recipe(recipe.model_dump(mode="json", exclude_none=True), overrides, Path("/"), {(): recipe.name})
+    return make_recipe(
+        recipe.model_dump(mode="json", exclude_unset=True, exclude_none=True), overrides, Path("/"), {(): recipe.name}
+    )
 
 
 def imported_text(

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from trainshed.data.settings import Place
 from trainshed.errors import InputError
 from trainshed.recipe.loading import explain
 from trainshed.settings import Duration, Names, Settings
@@ -12,7 +13,7 @@ from trainshed.settings import Duration, Names, Settings
 
 class TesterSettings(Settings):
     models: Names = Field([], description="names (their champions), MLflow URIs or folders")
-    data: str | None = Field(None, description="labelled rows: a file, folder or quoted glob")
+    data: Place | None = Field(None, description="labelled rows: a file, folder or quoted glob")
     target: str | None = Field(None, description="for translation, the file beside --data")
     reading: Names = Field([], description="how to read it, such as data.encoding=cp1252")
     run: str | None = Field(None, description="test the checkpoints of this MLflow run, or of this recipe's latest")
