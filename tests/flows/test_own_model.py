@@ -73,7 +73,8 @@ def test_the_manuals_model_trains_retrains_and_travels_with_its_code(project):
     project.add_day(0)
     assert project.retrain().outcome == "promoted"
     project.add_day(1)
-    assert project.params(second := project.retrain())["start"] == "from version 1"
+    second = project.retrain()
+    assert project.params(second)["start"] == "from version 1"
     file.write_text(code + "# edited\n")
     assert "model.network changed" in project.params(project.retrain())["start"]
     file.unlink()

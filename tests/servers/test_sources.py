@@ -3,6 +3,8 @@ import http.server
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing
 
@@ -165,14 +167,8 @@ def test_retraining_from_s3_fetches_only_new_objects_with_a_blocks_credentials(p
         project.write_recipe(data={"train": "s3://shed/sales/*.csv", "credentials": project.name})
         with pytest.raises(trainshed.InputError, match="no Secret block"):
             project.retrain()
-        kind = project.prefect("/block_types/slug/secret")["id"]
-        schema = project.prefect("/block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [kind]}}})[0][
-            "id"
-        ]
-        project.prefect(
-            "/block_documents/",
-            {"name": project.name, "data": {"value": variables}, "block_type_id": kind, "block_schema_id": schema},
-        )
+        saving = f"from prefect.blocks.system import Secret; Secret(value={variables!r}).save({project.name!r})"
+        subprocess.run([sys.executable], input=saving, text=True, check=True)
         assert [project.retrain().outcome for _ in range(2)] == ["promoted", "skipped"]
         put("sales/1.csv", 1)
         assert project.params(project.retrain())["rows.train"] == "3000"

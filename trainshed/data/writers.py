@@ -4,6 +4,7 @@ import glob
 import gzip
 import sys
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, cast
 
@@ -28,7 +29,8 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
     """
     is_lines = is_text and not (path and (is_table(path.name) or format_of(path.name) == "tsv" or path.is_dir()))
     if path is None:
-        return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv")
+        with ExitStack() as closing:
+            return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv", closing)
     kind = "lines" if is_lines else output_format(path)
     for draft in path.parent.glob(f"{PARTIAL}*-{glob.escape(path.name)}"):
         if is_abandoned(draft):
@@ -36,11 +38,12 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
     with (
         publishing(path) as draft,
         gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,
+        ExitStack() as closing,
     ):
-        return _write(blocks, cast(IO[bytes], stream), kind)
+        return _write(blocks, cast(IO[bytes], stream), kind, closing)
 
 
-def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str) -> int:
+def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str, closing: ExitStack) -> int:
     rows, writer, schema = 0, None, None
     for block in blocks:
         rows += len(block)
@@ -54,13 +57,11 @@ def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str) -> int:
             continue
         table = pa.Table.from_pandas(block, preserve_index=False)
         if writer is None and kind == "parquet":
-            writer = pyarrow.parquet.ParquetWriter(stream, table.schema)
+            writer = closing.enter_context(pyarrow.parquet.ParquetWriter(stream, table.schema))
         elif writer is None:
             delimiter = "\t" if kind == "tsv" else ","
             stream.write(block[:0].to_csv(sep=delimiter, index=False, lineterminator="\n").encode())
             options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
-            writer = pyarrow.csv.CSVWriter(stream, table.schema, write_options=options)
+            writer = closing.enter_context(pyarrow.csv.CSVWriter(stream, table.schema, write_options=options))
         writer.write_table(table.cast(schema := schema or table.schema))
-    if writer:
-        writer.close()
     return rows

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect import Flow, get_client
+from prefect.blocks.system import Secret
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists
@@ -28,6 +29,7 @@ def create_pool() -> None:
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
+    Secret.register_type_and_schema()  # so that the UI offers one for data.credentials
 
 
 def _schedules(schedule: Schedule | None) -> list[Any]:
