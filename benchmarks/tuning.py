@@ -1,4 +1,4 @@
-"""A search with and without pruning, on the flights; and batch scoring of 10M generated clicks."""
+"""A search with and without pruning, on the flights; and batch scoring of them 31 times over."""
 
 import json
 import re
@@ -17,33 +17,35 @@ _SPACE = {
     "model.embedding_dim": {"low": 4, "high": 32},
     "model.dropout": [0, 0.1, 0.3],
 }
-_TRIALS = 12
+_TRIALS = {False: 16, True: 48}  # by whether they are pruned: about the same time
+
+
+def _search(recipe: Path, prunes: bool, seed: int) -> list[tuple[float, float]]:
+    """Each trial's end, in seconds from the search's start, and its validation logloss."""
+    tuning = json.dumps({"space": _SPACE, "trials": _TRIALS[prunes], "pruning": prunes})
+    overrides = f"tune={tuning}", f"name=pruning-{prunes}-{seed}", f"train.seed={100 * seed}"
+    result = json.loads(timed(*TRAINSHED, "tune", recipe, *overrides, "--json").output)
+    with mlflow_client() as client:
+        search = client.get_run(result["search_run_id"]).info
+        trials = client.search_runs([search.experiment_id], f"tags.mlflow.parentRunId = '{search.run_id}'")
+    return sorted(
+        ((run.info.end_time - search.start_time) / 1_000, run.data.metrics.get("best_valid_logloss", 9))
+        for run in trials
+    )
 
 
 def pruning(folder: Path) -> None:
-    """Both searches have one seed. A trial's time runs from the search's start to its own end."""
-    recipe, found = write_demo(folder), {}
-    for prunes in (False, True):
-        tuning = json.dumps({"space": _SPACE, "trials": _TRIALS, "pruning": prunes})
-        result = json.loads(
-            timed(*TRAINSHED, "tune", recipe, f"tune={tuning}", f"name=pruning-{prunes}", "--json").output
-        )
-        with mlflow_client() as client:
-            search = client.get_run(result["search_run_id"]).info
-            trials = client.search_runs([search.experiment_id], f"tags.mlflow.parentRunId = '{search.run_id}'")
-        found[prunes] = sorted(
-            ((run.info.end_time - search.start_time) / 1_000, run.data.metrics.get("best_valid_logloss", 9))
-            for run in trials
-        )
-    wanted = max(min(value for _, value in trials) for trials in found.values())
-    print(
-        f"| Pruning | Seconds for all trials | Best validation logloss | Seconds to {wanted:.4f} |\n" + "|---" * 4 + "|"
-    )
-    for prunes, trials in found.items():
-        reached = next(seconds for seconds, value in trials if value <= wanted)
-        print(
-            f"| {prunes} | {trials[-1][0]:.0f} | {min(value for _, value in trials):.4f} | {reached:.0f} |", flush=True
-        )
+    recipe = write_demo(folder)
+    print("| Seed | Pruning | Seconds | Best logloss | Seconds to the worse of the two |\n" + "|---" * 5 + "|")
+    for seed in range(3):
+        found = {prunes: _search(recipe, prunes, seed) for prunes in _TRIALS}
+        wanted = max(min(value for _, value in trials) for trials in found.values())
+        for prunes, trials in found.items():
+            reached, best = (
+                next(seconds for seconds, value in trials if value <= wanted),
+                min(value for _, value in trials),
+            )
+            print(f"| {seed} | {prunes} | {trials[-1][0]:.0f} | {best:.4f} | {reached:.0f} |", flush=True)
 
 
 def scoring(folder: Path) -> None:
@@ -52,10 +54,11 @@ def scoring(folder: Path) -> None:
     months = [file.read_text().partition("\n") for file in sorted(folder.glob("flights/*.csv"))]
     with (folder / "many.csv").open("w") as stream:
         stream.writelines([f"{months[0][0]}\n", *(rows for _, _, rows in months * 31)])
-    wanted = json.dumps({"input": "many.csv", "output": "scores.parquet", "keep": ["carrier", "scheduled_at"]})
-    timing = timed(*TRAINSHED, "score", recipe, f"predict={wanted}")
-    rows = re.search(r"[\d,]+", timing.output)[0]
-    print(f"\nScoring {rows} rows in one file: {timing.seconds:.0f} s, {timing.megabytes:.0f} MB")
+    for file in ("flights/2013-01.csv", "many.csv"):
+        wanted = json.dumps({"input": file, "output": "scores.parquet", "keep": ["carrier", "scheduled_at"]})
+        timing = timed(*TRAINSHED, "score", recipe, f"predict={wanted}")
+        rows = re.search(r"[\d,]+", timing.output)[0]
+        print(f"Scoring {rows} rows in one file: {timing.seconds:.0f} s, {timing.megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import csv
 import gzip
 
 import numpy as np
@@ -35,7 +36,8 @@ def test_every_way_of_saving_a_corpus_gives_the_same_pairs(tmp_path):
     saved(tmp_path, b"\xef\xbb\xbf" + (tmp_path / "b.source").read_bytes() + b"\r\n\r\n", "b.source")
     forms = [pair(tmp_path), windows, str(saved(tmp_path, gzip.compress(tsv.rstrip().encode()), "c.tsv.gz"))]
     forms += [str(saved(tmp_path, ROWS.rename(columns=str.title), "d.csv")), str(saved(tmp_path, f"\n{tsv}\n", "e"))]
-    forms += [str(saved(tmp_path, f"source\ttarget\n{tsv}", "f.tsv"))]
+    forms += [str(saved(tmp_path, f"source\ttarget\n{tsv}", "f.tsv")), pair(tmp_path, ROWS, "g", "\r")]
+    forms += [str(saved(tmp_path, ROWS.to_csv(sep="\t", index=False, quoting=csv.QUOTE_ALL), "h.tsv"))]
     first, *others = (prepared(tmp_path, **TEXT, train=form) for form in forms)
     assert {*texts(first), *texts(first, "valid"), *texts(first, "test")} == set(ROWS.itertuples(index=False))
     assert all(texts(other, side) == texts(first, side) for other in others for side in ("train", "test"))
@@ -65,6 +67,9 @@ def test_faults_name_their_files_and_lines(tmp_path):
     with pytest.raises(InputError, match=r"c\.tsv, line 2: .*no target"):
         prepared(tmp_path, **TEXT, train=tsv)
     assert prepared(tmp_path, **TEXT, train=tsv, bad_rows="skip").contents.bad_rows == 1
+    tsv = str(saved(tmp_path, "a\tb\tand more\n" + ROWS.to_csv(sep="\t", index=False, header=False), "d.tsv"))
+    with pytest.raises(InputError, match=r"d\.tsv, line 1: column 'alignment' holds 'and more'"):
+        prepared(tmp_path, **TEXT, train=tsv)
 
 
 def test_repeats_overlap_and_long_or_empty_pairs_are_left_out(tmp_path):

@@ -90,6 +90,7 @@ def test_a_model_runs_with_only_its_listed_requirements(family, project):
     assert_alike(scores_elsewhere(family, python, project.folder, model.folder), [expected])
 
 
+@pytest.mark.slow
 def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(family, project, tmp_path_factory):
     twin = Project(tmp_path_factory.mktemp("twin"))
     for each in (project, twin):

@@ -125,6 +125,7 @@ def test_the_average_follows_a_modules_buffers_and_leaves_frozen_weights(tmp_pat
     assert learner.average.batches == position.updates and torch.equal(learner.average.gain, torch.ones(1))
 
 
+@pytest.mark.slow
 def test_a_family_from_another_package_trains_and_loads_without_it(project, monkeypatch):
     site = project.folder / "site"
     shutil.copytree(ROOT / "models/dcn", site / "crossed", ignore=shutil.ignore_patterns("__pycache__"))

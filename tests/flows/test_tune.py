@@ -32,6 +32,7 @@ def test_the_winner_on_validation_rows_goes_through_the_gate(project):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_search_goes_on_as_an_unbroken_one_would(project, tmp_path_factory):
     twin = Project(tmp_path_factory.mktemp("twin"))
     for each in (project, twin):

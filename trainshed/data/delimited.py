@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -117,6 +118,20 @@ def _counts_up(names: list[str]) -> bool:
     return all(after - before == 1 for before, after in pairwise(numbers))
 
 
+class _Paced(io.RawIOBase):
+    """Arrow would read 32 blocks ahead of its parser. This lets it have a few, and never keeps it waiting for long."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.turns = stream, threading.Semaphore(4)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        self.turns.acquire(timeout=0.5)
+        return self._stream.read(size)
+
+
 class DelimitedFile:
     def __init__(self, opener: Opener, settings: ReadSettings, usual_delimiter: str) -> None:
         self._opener = opener
@@ -144,9 +159,10 @@ class DelimitedFile:
         try:
             with (
                 self._opener() as stream,
-                pyarrow.csv.open_csv(stream, reading, parsing, converting) as reader,
+                pyarrow.csv.open_csv(paced := _Paced(stream), reading, parsing, converting) as reader,
             ):
                 for batch in reader:
+                    paced.turns.release()
                     if batch.num_rows and (batch.columns[-1][-1].as_py() or "").endswith("\n"):
                         self._check_lines()  # a quote that never closes swallows the rest of the file
                     yield pa.Table.from_batches([batch])

@@ -1,6 +1,7 @@
 """Text with a sentence a line: files side by side, tab-separated fields, or plain lines to translate.
 
-Nothing is quoted and no line is passed over, so a row's number is its line's. Only LF ends a line.
+Quotes are text unless they enclose every field. A row's number is its line's. CR ends a line only in
+a file without LF.
 """
 
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ COLUMNS = ["source", "target", "alignment"]
 class Lines(ScannedFile):
     def _scan(self, text: Bytes) -> Scan:
         lines = pc.utf8_rtrim(pc.split_pattern(pa.array([decoded(text)]), "\n").flatten()[:-1], "\r")
+        lines = pc.split_pattern(lines, "\r").flatten() if len(lines) == 1 else lines
         return Scan([(self._table(lines), np.arange(len(lines)))], len(lines))
 
     def _table(self, lines: pa.Array) -> pa.Table:
@@ -34,6 +36,8 @@ class TabbedLines(Lines):
         fields = pc.split_pattern(lines, "\t", max_splits=len(COLUMNS) - 1)
         starts, sizes = np.asarray(fields.offsets)[:-1], np.asarray(pc.list_value_length(fields))
         columns = [fields.flatten().take(pa.array(starts + at, mask=sizes <= at)) for at in range(len(COLUMNS))]
+        if all(pc.all(pc.match_substring_regex(own, '^".*"$'), min_count=2).as_py() for own in columns[:2]):
+            columns = [pc.replace_substring(pc.utf8_slice_codeunits(own, 1, -1), '""', '"') for own in columns]
         return pa.table(columns, COLUMNS)
 
 

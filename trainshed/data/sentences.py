@@ -141,9 +141,7 @@ class Corpus:
             links.append(sorted({left << LINK_BITS | right for left, right in pairs}))
         cells.reject(is_wrong, "alignment", "which is not links such as 0-1 between the sentences' pieces")
         settings = self._settings
-        if not cells.bad.all() and (
-            not settings.vocabulary.files or settings.all_caps_every or settings.title_case_every
-        ):
+        if any(links) and (not settings.vocabulary.files or settings.all_caps_every or settings.title_case_every):
             raise InputError("links are between pieces, and so need data.vocabulary.files, and no change of case")
         return links
 
