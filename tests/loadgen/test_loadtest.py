@@ -54,6 +54,7 @@ def test_a_broken_quantile_file_is_named(tmp_path):
         sample_bounds(9, load_settings({"samples_to_aggregate_quantile_file": str(saved(tmp_path, "1, x", "q.txt"))}))
 
 
+@pytest.mark.slow
 def test_every_scenario_runs_on_loadgen_and_is_logged(project):
     """Whether LoadGen calls a run VALID depends on the machine's load, so that is for the benchmark."""
     project.write_recipe("dlrm", train={"epochs": 1})
@@ -88,6 +89,26 @@ def test_every_scenario_runs_on_loadgen_and_is_logged(project):
             project.name, scenario=scenario, accuracy=True, samples_to_aggregate_fix=7, max_batchsize=5
         )
         assert accuracy.metrics["test_auc"] == pytest.approx(trained.metrics["test_auc"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_search_for_the_peak_goes_beyond_its_first_rate(project):
+    project.add_day(0)
+    project.train()
+    flags = [
+        "--scenario",
+        "Server",
+        "--target-qps",
+        500,
+        "--max-latency",
+        0.2,
+        "--duration",
+        100,
+        "--count-queries",
+        500,
+    ]
+    result = project.outcome_of("loadtest", project.name, *flags, "--find-peak-performance")
+    assert result["metrics"]["samples_per_second"] > 800
 
 
 def test_the_gate_enforces_a_latency_bound(project):

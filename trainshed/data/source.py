@@ -100,7 +100,9 @@ class Source(DataFile):
                 np.lib.format.write_array_header_1_0(stream, header)
                 for values in ordered_map(of_part, self.parts()):
                     stream.write(values.data)
-        return np.asarray(np.load(path, mmap_mode="r"))
+        # np.load parses the header with `ast`, which can fail in Python 3.11 when two threads do so at once.
+        content = np.asarray(np.memmap(path, np.uint8, "r"))
+        return content[10 + int.from_bytes(content[8:10], "little") :].view(dtype)
 
 
 @dataclass
