@@ -84,7 +84,8 @@ def tune(arguments: Arguments) -> None:
 
     _show(result := api.tune(arguments.recipe, arguments.overrides), arguments.json, arguments.recipe)
     if not arguments.json:
-        print(f"For later runs to keep the winner's settings, put them in the recipe: {' '.join(result.winner)}")
+        advice = "; put them in the recipe, for later runs to keep them" * (result.outcome == "promoted")
+        print(f"The winner's settings: {' '.join(result.winner)}{advice}")
 
 
 def test(arguments: Arguments) -> None:

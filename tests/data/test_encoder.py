@@ -179,3 +179,12 @@ def test_prepared_data_is_rebuilt_for_other_contents_settings_or_code(tmp_path, 
     assert changed != first
     monkeypatch.setattr(prepare_module, "code_digest", lambda module: "another version")
     assert prepared(tmp_path).folder != changed
+
+
+def test_a_number_is_also_an_id_only_where_its_values_say_more_than_their_order(tmp_path):
+    random = np.random.default_rng(0)
+    disk, smooth = random.integers(60, size=(2, 9000))
+    idle = (61.8 + random.laplace(0, 0.2, 9000)).round(1)  # with bins of one value
+    label = 100 + random.normal(size=60)[disk] + smooth / 20 + random.normal(size=9000)
+    frame = pd.DataFrame({"y": label, "disk": disk, "smooth": smooth, "idle": idle})
+    assert prepared(tmp_path, frame).encoder.features.exact == ["disk"]

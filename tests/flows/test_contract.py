@@ -57,6 +57,7 @@ def assert_alike(found, expected):
         assert list(ours) == pytest.approx(list(theirs), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_models_with_different_code_load_in_one_process_without_trainshed(family, project, monkeypatch):
     project.write_recipe(family, train={"epochs": 1})
     data = project.add_day(0)

@@ -52,6 +52,7 @@ def test_a_state_is_carried_checkpointed_and_kept_apart_from_validations(tmp_pat
     assert not np.allclose(predictor.scores(rows[20:]), at_once[20:], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_stateful_example_trains_retrains_and_is_tested_across_stretches(project):
     project.write_recipe(
         "custom", data={"randomize": "none"}, model=RECURRENT, train={"epochs": 2, "learning_rate": 0.02}

@@ -76,6 +76,7 @@ def test_a_file_that_is_still_being_written_waits(live):
     assert live.retrain("retrain.quiet_period=1 second").version == 2
 
 
+@pytest.mark.slow
 def test_rows_train_once_their_labels_are_old_enough_though_no_file_changes(project):
     project.write_recipe(data={"label_delay": "1 hour"})
     project.add_day(0)

@@ -53,6 +53,7 @@ def test_models_are_compared_with_predictions_progress_and_a_plot(project, capsy
     ("family", "field", "known"),
     [("linear", "shop", "s3"), ("dcn", "tags", "t1"), ("recommender", "item", "7"), ("transformer", "target", "▁tacu")],
 )
+@pytest.mark.slow
 def test_every_familys_checkpoints_are_tested_as_its_trainer_and_its_export_were(project, family, field, known):
     held_out = saved(project.folder, example_for(family, rows=200, seed=7)[0], "held-out.csv")
     if family == "recommender":

@@ -41,6 +41,7 @@ def test_the_command_line_beats_the_profile_which_beats_the_defaults():
         ({"samples_to_aggregate_min": 2}, "together"),
         ({"profile": "dlrm-kagle-pytorch"}, "did you mean 'dlrm-kaggle-pytorch'"),
         ({"scenario": "Sever"}, "scenario: .*'Server'"),
+        ({"scenario": "Server", "find_peak_performance": True, "count_queries": 9}, "would never end"),
         ({"target_qps": 5}, "for the Server and Offline"),
     ],
 )
@@ -95,20 +96,9 @@ def test_every_scenario_runs_on_loadgen_and_is_logged(project):
 def test_the_search_for_the_peak_goes_beyond_its_first_rate(project):
     project.add_day(0)
     project.train()
-    flags = [
-        "--scenario",
-        "Server",
-        "--target-qps",
-        500,
-        "--max-latency",
-        0.2,
-        "--duration",
-        100,
-        "--count-queries",
-        500,
-    ]
+    flags = ["--scenario", "Server", "--target-qps", 1500, "--max-latency", 0.2, "--duration", 400]
     result = project.outcome_of("loadtest", project.name, *flags, "--find-peak-performance")
-    assert result["metrics"]["samples_per_second"] > 800
+    assert result["metrics"]["samples_per_second"] > 2000
 
 
 def test_the_gate_enforces_a_latency_bound(project):

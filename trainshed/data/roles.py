@@ -123,7 +123,8 @@ def _acts_as_id(sample: Sample, feature: Numeric, labels: Floats, target: Target
         outcomes = [1.0 * (labels == index) for index in commonest]
     gain = variance = 0.0
     for outcome in outcomes:
-        errors = outcome - bin_means(outcome) - leverage * bin_means(outcome * offsets)
+        errors = outcome - bin_means(outcome)
+        errors -= leverage * bin_means(errors * offsets)
         others = (np.bincount(codes, errors)[codes] - errors) / (repeats + 2)  # their mean, drawn towards zero
         gain, variance = gain + np.mean(errors**2 - (errors - others) ** 2), variance + outcome.var()
     return bool(gain > _LEAST_EXACT_GAIN * variance)

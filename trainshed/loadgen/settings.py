@@ -63,6 +63,8 @@ class LoadSettings(Settings):
             raise ValueError("aggregate samples in one way only: by fix, by min and max, or by quantile file")
         if self.find_peak_performance and (self.scenario != "Server" or self.accuracy):
             raise ValueError("find-peak-performance is for the Server scenario, without accuracy")
+        if self.find_peak_performance and self.count_queries:  # so few may all be in time, at any rate
+            raise ValueError("find-peak-performance would never end with count-queries; set the duration alone")
         if self.target_qps and self.scenario not in ("Server", "Offline"):
             raise ValueError("target-qps is for the Server and Offline scenarios")
         return self
