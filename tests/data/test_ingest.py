@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 import zipfile
 
 import pandas as pd
@@ -202,3 +204,13 @@ def test_any_quoted_text_comes_back_as_written(tmp_path_factory, rows):
     frame = pd.DataFrame(rows, columns=["left", "right"])
     table = table_of(tmp_path_factory.mktemp("csv"), frame.to_csv(index=False, quoting=1))
     assert list(zip(*table.to_pydict().values(), strict=True)) == rows
+
+
+def test_a_process_that_reads_only_the_start_of_a_large_file_ends_cleanly(tmp_path):
+    file = saved(tmp_path, "y,x\n" + "1,2\n" * 20_000)
+    script = (
+        "import sys; from trainshed.data import delimited as d; d.BLOCK_BYTES = 1024;"
+        "blocks = d.DelimitedFile(lambda: open(sys.argv[1], 'rb'), d.ReadSettings(), ',').blocks();"
+        "next(blocks); blocks.close()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, file]).returncode == 0

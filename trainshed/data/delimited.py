@@ -123,13 +123,23 @@ class _Paced(io.RawIOBase):
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self.turns = stream, threading.Semaphore(4)
+        self._ended = threading.Event()
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
         self.turns.acquire(timeout=0.5)
-        return self._stream.read(size)
+        if not (block := b"" if self.closed else self._stream.read(size)):
+            self._ended.set()
+        return block
+
+    def close(self) -> None:
+        """Arrow's thread is told that the file is over: one that still waited here would abort Python's exit."""
+        if not self.closed:
+            super().close()
+            self.turns.release()
+            self._ended.wait(1)
 
 
 class DelimitedFile:
@@ -159,7 +169,8 @@ class DelimitedFile:
         try:
             with (
                 self._opener() as stream,
-                pyarrow.csv.open_csv(paced := _Paced(stream), reading, parsing, converting) as reader,
+                _Paced(stream) as paced,
+                pyarrow.csv.open_csv(paced, reading, parsing, converting) as reader,
             ):
                 for batch in reader:
                     paced.turns.release()
