@@ -24,7 +24,7 @@ from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
 from trainshed.data.sentences import Corpus
-from trainshed.data.settings import DataSettings, dense_columns, plain_name
+from trainshed.data.settings import COLUMN_USES, DataSettings, dense_columns, plain_name
 from trainshed.data.tally import Tally, renumber
 from trainshed.data.target import MAX_CLASSES, Target, infer_target
 from trainshed.data.vocabulary import Vocabulary
@@ -191,19 +191,7 @@ def _check_named_columns(settings: DataSettings, columns: list[str], path: str) 
     for slot in settings.slots:
         if slot not in columns:
             raise InputError(f"data.slots: {slot!r} never occurs in {path}")
-    for key in (
-        "label",
-        "user",
-        "item",
-        "weight",
-        "id",
-        "numeric",
-        "categorical",
-        "multi_valued",
-        "sparse",
-        "dates",
-        "ignore",
-    ):
+    for key in (*COLUMN_USES, "id"):
         for column in as_list(getattr(settings, key) or []):
             if plain_name(column) not in present:
                 hint = suggestion(column, columns)

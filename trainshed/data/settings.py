@@ -213,6 +213,8 @@ Files = Annotated[
     list[Annotated[str | ParallelFiles | SqlSource, BeforeValidator(_one_kind)]], BeforeValidator(as_list)
 ]
 
+# The settings that name columns. No column may be under two.
+COLUMN_USES = ("label", "user", "item", "weight", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore")
 _FOR_TEXT = ("vocabulary", "max_length", "deduplicate", "all_caps_every", "title_case_every")
 _ALSO_FOR_TEXT = ("credentials", "train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
 _TEXT_SHARE = 0.02
@@ -335,18 +337,7 @@ class DataSettings(ReadSettings):
         if self.split.days and (self.time or self.id or self.valid or self.test):
             raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
-        for key in (
-            "label",
-            "user",
-            "item",
-            "weight",
-            "numeric",
-            "categorical",
-            "multi_valued",
-            "sparse",
-            "dates",
-            "ignore",
-        ):
+        for key in COLUMN_USES:
             for column in as_list(getattr(self, key) or []):
                 if (other := uses.setdefault(plain_name(column), key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")

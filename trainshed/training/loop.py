@@ -141,7 +141,7 @@ class _Loop:
         batch = next_update(self._learner, seed, self._settings.accumulate, position)
         self._unread_loss += self._learner.step(batch, own_seed) * tokens_in(batch)
         position.loss_tokens += tokens_in(batch)
-        position.epoch = self._epoch()
+        position.epoch = self._how_many(Period(1, "epoch"))
         progress.advance(len(batch), position.epoch, self._share_done())
 
     def _counted(self, period: Period) -> Period:
@@ -154,9 +154,6 @@ class _Loop:
     def _how_many(self, period: Period) -> float:
         amount, unit = self._counted(period)
         return self._position.count(unit) / amount
-
-    def _epoch(self) -> float:
-        return self._how_many(Period(1, "epoch"))
 
     def _share_done(self) -> float:
         return max(map(self._how_many, self._limits))
@@ -180,7 +177,7 @@ class _Loop:
 
     def _report_loss(self, progress: Progress) -> None:
         self._read_loss()
-        position, epoch = self._position, self._epoch()
+        position, epoch = self._position, self._position.epoch
         loss = position.weighted_loss / position.loss_tokens
         self._watcher.reported(position, epoch, loss)
         position.weighted_loss, position.loss_tokens = 0.0, 0
@@ -214,8 +211,8 @@ class _Loop:
                 position.records[name], position.stalls[name] = value, 0
             else:
                 position.stalls[name] = position.stalls.get(name, 0) + 1
-        self._watcher.validated(position, self._epoch(), figures)
-        log.info("Epoch %.2f: valid %s%s", self._epoch(), describe(figures), " (best)" * is_best)
+        self._watcher.validated(position, position.epoch, figures)
+        log.info("Epoch %.2f: valid %s%s", position.epoch, describe(figures), " (best)" * is_best)
         return is_best
 
     def _has_relapsed(self, gain_since_first: float) -> bool:
