@@ -23,7 +23,7 @@ lint: .venv/dev.installed
 test: lint
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# Needs Chromium, PostgreSQL and MinIO.
+# Needs Chromium, PostgreSQL, MinIO and docker-compose.
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -q -n 2 -m slow
 
@@ -42,5 +42,5 @@ gpu:
 	touch $@
 
 .venv/dev.installed: .venv/demo.installed
-	$(INSTALL) --editable ".[demo,loadtest,ctranslate2,postgres,s3,dev]"
+	$(INSTALL) --editable ".[demo,loadtest,ctranslate2,postgres,s3,servers,dev]"
 	touch $@

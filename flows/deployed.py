@@ -44,6 +44,18 @@ def retrain(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noq
 
 
 @flow(persist_result=False)
+def join(
+    model: Model, leader: Annotated[str, Field(description="The flow run to join; by default any.")] = ""
+) -> State[Any]:
+    """Be a further node of a run with train.nodes. That run starts these itself."""
+    from trainshed.flows.joining import run_node
+
+    return (
+        Completed() if run_node(model, leader or None) else Completed(name="Skipped", message="No run calls for nodes.")
+    )
+
+
+@flow(persist_result=False)
 def crossvalidate(
     recipe: RecipeFile,
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS, description="How many folds.")] = 5,

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from trainshed.home import Home
 from trainshed.recipe.loading import load_recipe
 from trainshed.result import Result
 from trainshed.tasks.attendance import attending, taking_turn
 from trainshed.tasks.conclude import Skip, skip
 from trainshed.tasks.listing import Mode, list_arrivals
+from trainshed.tasks.vitals import await_other_machines
 
 
 def run_pipeline(recipe_file: str, overrides: list[str], mode: Mode) -> Result:
@@ -15,7 +17,10 @@ def run_pipeline(recipe_file: str, overrides: list[str], mode: Mode) -> Result:
         recipe = load_recipe(recipe_file, overrides)
         with taking_turn(recipe.name, ticket):
             # A deployed run waits out an outage; a person at a terminal is soon told.
-            listing = (list_arrivals if ticket.is_deployed else list_arrivals.with_options(retries=2))(recipe, mode)
+            list_files = list_arrivals if ticket.is_deployed else list_arrivals.with_options(retries=2)
+            listing = list_files(recipe, mode)
+            if not Home.current().uses_own_mlflow() and await_other_machines(recipe.name):
+                listing = list_files(recipe, mode)
             if (reason := listing.unchanged()) and not listing.job_folder.exists():
                 return skip(Skip(listing=listing, reason=reason, is_repeat=True))
             # Most scheduled runs end above, and are spared these imports.

@@ -2,32 +2,41 @@
 
 from prefect.runtime import flow_run
 
+from trainshed.home import Home
 from trainshed.result import Result
 from trainshed.tasks.attendance import Ticket
 from trainshed.tasks.check import check
 from trainshed.tasks.conclude import Skip, skip
 from trainshed.tasks.export import export
-from trainshed.tasks.ingest import ingest
+from trainshed.tasks.ingest import ingest, share_parsing
 from trainshed.tasks.job import interrupted_job
 from trainshed.tasks.listing import Listing
+from trainshed.tasks.nodes import calling_nodes
 from trainshed.tasks.preprocess import preprocess
 from trainshed.tasks.promote import promote
 from trainshed.tasks.report import report
+from trainshed.tasks.takeover import take_over
 from trainshed.tasks.tidy import tidy
 from trainshed.tasks.train import start_run, train
 from trainshed.tasks.validate import validate
 
 
 def run_training(listing: Listing, ticket: Ticket) -> Result:
-    job = interrupted_job(listing, str(flow_run.id)) or preprocess(check(ingest(listing)))
-    if isinstance(job, Skip):
-        return skip(job)
-    with job.under_way(ticket):
-        run = start_run(job)
-        position = train(job, run)
-        model = export(job, position)
-        judgement = validate(job, model, position)
-        result = promote(job, run, position, judgement)
-        report(job, run, position, judgement, result)
+    with calling_nodes(listing, ticket) as nodes:
+        if nodes.wanted:
+            share_parsing(listing, nodes.folder)
+        if not Home.current().uses_own_mlflow():
+            take_over(listing)
+        job = interrupted_job(listing, str(flow_run.id)) or preprocess(check(ingest(listing)))
+        if isinstance(job, Skip):
+            return skip(job)
+        with job.under_way(ticket):
+            run = start_run(job)
+            position = train(job, run, nodes)
+            nodes.dismiss()
+            model = export(job, position)
+            judgement = validate(job, model, position)
+            result = promote(job, run, position, judgement)
+            report(job, run, position, judgement, result)
     tidy(job, run, result)
     return result

@@ -19,6 +19,7 @@ from prefect.logging.handlers import APILogHandler
 
 from trainshed.errors import Outage
 from trainshed.home import Home, is_held
+from trainshed.machine import machine_name
 from trainshed.storage import Document, remove
 from trainshed.tasks.stage import announce
 from trainshed.tracking.runs import close_abandoned_run
@@ -35,6 +36,7 @@ class Ticket(Document):
     flow_run_id: UUID
     run_count: int
     pid: int
+    machine: str | None = None
     is_deployed: bool
     job: str | None = None  # set while an MLflow run may be open
     ending: Literal["COMPLETED", "FAILED", "CRASHED"] | None = None
@@ -47,6 +49,10 @@ class Ticket(Document):
     @property
     def lock(self) -> BaseFileLock:
         return FileLock(self.folder / "alive.lock")
+
+    @property
+    def is_here(self) -> bool:
+        return self.machine in (None, machine_name())
 
     def save(self) -> None:
         self.write(self.folder)
@@ -89,6 +95,7 @@ def attending(name: str) -> Iterator[Ticket]:
         flow_run_id=run.id,
         run_count=run.run_count,
         pid=os.getpid(),
+        machine=machine_name(),
         is_deployed=bool(run.deployment_id),
     )
     with logging_to_prefect(), ticket.lock:

@@ -25,7 +25,7 @@ def export(job: Job, position: Position) -> Path:
     if job.model_folder.exists():
         return job.model_folder
     if learner is None:
-        learner = job.recipe.model.learner(job.data, job.recipe.train)
+        learner = job.lone_learner()
         learner.restore(read_state(checkpoint))
     with publishing(job.model_folder) as draft:
         write_model(job, learner, checkpoint.name, skill(job.test_scores(), job.data.rows("test").labels), draft)

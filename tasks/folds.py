@@ -55,6 +55,8 @@ def plan_folds(intake: Intake, folds: int) -> Plan:
     recipe = intake.listing.recipe
     if recipe.model.TAKES != "table" or recipe.train.start_from or recipe.train.snapshots:
         raise InputError("crossvalidate is for the families that take a table, without train.start_from or snapshots")
+    if recipe.train.all_workers > 1:
+        raise InputError("crossvalidate runs in one process; add train.workers=1 train.nodes=1")
     if not (sources := [source for source in intake.sources if source.side == "train"]):
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
     if recipe.data.time:

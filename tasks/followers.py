@@ -21,8 +21,9 @@ def deliver(inbox: Path, token: str, description: Path, checkpoint: Path) -> Non
     with suppress(FileNotFoundError):
         link_or_copy(description, inbox / token / description.name)
         with publishing(inbox / token / checkpoint.name) as draft:
-            for file in ("state.safetensors", "position.json"):
-                link_or_copy(checkpoint / file, draft / file)
+            for file in checkpoint.iterdir():
+                link_or_copy(file, draft / file.name)
+            checkpoint.stat()  # is renamed before any of its files go
 
 
 def hand_over(name: str, token: str, description: Path, checkpoint: Path) -> None:

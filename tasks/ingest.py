@@ -1,14 +1,19 @@
 """Parse the files that are not parsed yet."""
 
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import cache_folder
 from trainshed.data.ingest import ingest as ingest_file
 from trainshed.errors import FileError
-from trainshed.home import Home
-from trainshed.parallel import cores
+from trainshed.home import Home, is_held
+from trainshed.parallel import cores, ordered_map
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.stage import stage
@@ -46,3 +51,26 @@ def ingest(listing: Listing) -> Intake:
     finally:
         pool.shutdown(cancel_futures=True)
     return intake
+
+
+def parse_unclaimed(listing: Listing, call: Path) -> int:
+    """One node's share of the files: each that it gets to first. Returns how many those were."""
+    cache, reading_for = Home.current().cache("ingested"), listing.recipe.data.reading_for
+
+    def parse(file: DataFile) -> bool:
+        # `ingest` meets a fault again, and knows what to do about it.
+        with suppress(Timeout, FileError), FileLock(call / "claims" / file.digest, blocking=False):
+            is_new = not cache_folder(file, reading_for(file.side), cache).exists()
+            ingest_file(file, reading_for(file.side), cache)
+            return is_new
+        return False
+
+    return sum(ordered_map(parse, listing.files))
+
+
+@stage
+def share_parsing(listing: Listing, call: Path) -> None:
+    log.info("Parsed %d files on this node", parse_unclaimed(listing, call))
+    for claim in call.glob("claims/*"):
+        while is_held(FileLock(claim)):
+            time.sleep(0.1)

@@ -1,6 +1,6 @@
 """A training run with its inputs pinned, kept on disk until it has come to a conclusion."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -9,17 +9,24 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.files import DataFile, Side
+from trainshed.data.ingest import ingest
 from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared
+from trainshed.data.prepare import Prepared, prepare
 from trainshed.data.sample import Piece
 from trainshed.data.selection import Selection
+from trainshed.data.source import Source
+from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document, remove
 from trainshed.tasks.attendance import Ticket
 from trainshed.tasks.followers import hand_over
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.listing import Listing
+from trainshed.tracking.exported import ExportedModel
 from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.crew import Crew, working_in
+from trainshed.training.learner import PipelineLearner
 
 
 class Job(Document):
@@ -28,6 +35,7 @@ class Job(Document):
     intake: Intake
     selection: Selection
     prepared: Path
+    signature: str | None = None  # of the prepared rows
     is_warm: bool
     start: str  # how it starts, and why
     flow_run_id: str | None = None
@@ -71,6 +79,14 @@ class Job(Document):
         """A sample, or for a model whose answers depend on the rows before, the first."""
         return self.data.raw_test_rows(self.selection, most, self.recipe.model.is_stateful)
 
+    def lone_learner(self) -> PipelineLearner:
+        """For exports and tests. What took several workers may not fit one GPU."""
+        settings = self.recipe.train
+        with working_in(Crew()):
+            return self.recipe.model.learner(
+                self.data, settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings
+            )
+
     def test_scores(self) -> Floats:
         """The trainer's own, with the best weights."""
         return np.asarray(np.load(self.test_scores_file, mmap_mode="r"))
@@ -91,11 +107,27 @@ class Job(Document):
     def save(self) -> None:
         self.write(self.folder)
 
+    @property
+    def pinned(self) -> set[tuple[str, Side]]:
+        return {(source.digest, source.side) for source in self.selection.sources + self.selection.tables}
+
+    @property
+    def has_its_rows(self) -> bool:
+        return self.prepared.exists() and all(source.folder.exists() for source in self.selection.sources)
+
+    def rebuild_rows(self, find: Callable[[Source], DataFile]) -> None:
+        """From the same files, where the cache has lost them or is another machine's."""
+        home, data, start = Home.current(), self.recipe.data, self.recipe.train.start_from
+        for sources in (self.selection.sources, self.selection.tables):
+            sources[:] = [ingest(find(own), data.reading_for(own.side), home.cache("ingested")) for own in sources]
+        parent = self.intake.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
+        inherited = ExportedModel(Path(parent)).data if parent else None
+        self.prepared = prepare(self.selection, data, home.cache("prepared"), inherited).folder
+
     def can_resume(self, listing: Listing, flow_run_id: str) -> bool:
         """Later arrivals wait for the next run, but changed files make this another `train`."""
         before = self.intake.listing
-        is_intact = self.prepared.exists() and all(source.folder.exists() for source in self.selection.sources)
-        if not is_intact or listing.standing.champion not in (before.standing.champion, self.version or -1):
+        if not self.has_its_rows or listing.standing.champion not in (before.standing.champion, self.version or -1):
             return False
         pinned, present = (
             {(file.digest, file.side) for file in files} for files in (self.selection.sources, listing.files)

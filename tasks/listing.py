@@ -64,7 +64,7 @@ def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
     if recipe.train.device.startswith("cuda"):
         from trainshed.training.devices import choose_device
 
-        choose_device(recipe.train.device)  # before hours of parsing
+        choose_device(recipe.train.device, recipe.train.workers)  # before hours of parsing
     fetch(recipe.data.places, read_secrets(recipe.data.credentials))
     sides, partners = list_files(recipe.data), partners_of(recipe.data)
     newest_file_at = max(path.stat().st_mtime for path in sides)

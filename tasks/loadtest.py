@@ -1,7 +1,6 @@
 """Load-test a model, and log what LoadGen measured."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from trainshed.storage import publishing
 from trainshed.tasks.markdown import publish, table
 from trainshed.tasks.stage import prefect_tags, stage
 from trainshed.tracking.exported import ExportedModel
-from trainshed.tracking.journal import Journal
+from trainshed.tracking.journal import log_figures
 from trainshed.tracking.plots import plot_latency
 from trainshed.tracking.runs import close_run, log_files, log_parameters, open_run
 from trainshed.training.metrics import evaluate
@@ -101,10 +100,7 @@ def log_load_test(
     run = open_run(name, job, f"loadtest-{settings.scenario}", {**prefect_tags("loadtest"), "model": reference})
     log_parameters(run, {"loadtest": settings.model_dump()})
     log_files(run, folder)
-    with tempfile.TemporaryDirectory() as scratch:
-        journal = Journal(run, Path(scratch))
-        journal.record(measurement.figures, 0)
-        journal.deliver()
+    log_figures(run, measurement.figures)
     verdict = {True: "VALID", False: "INVALID", None: "accuracy"}[measurement.is_valid]
     close_run(run.id, "FINISHED", {"loadgen": verdict})
     figures = table(["Figure", "Value"], [[figure, f"{value:,.4f}"] for figure, value in measurement.figures.items()])

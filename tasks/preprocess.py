@@ -69,6 +69,7 @@ def _plan(intake: Intake) -> Job | Skip:
         intake=intake,
         selection=selection,
         prepared=data.folder,
+        signature=data.signature,
         is_warm=parent is not None,
         start=start,
         flow_run_id=flow_run.id,

@@ -1,6 +1,5 @@
 """Score a recipe's `predict.input`, and record which model did it."""
 
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from trainshed.storage import Record
 from trainshed.tasks.credentials import read_secrets
 from trainshed.tasks.markdown import publish, table
 from trainshed.tasks.stage import prefect_tags, stage
-from trainshed.tracking.journal import Journal
+from trainshed.tracking.journal import log_figures
 from trainshed.tracking.registry import version_of
 from trainshed.tracking.runs import Run, close_run, log_parameters, open_run
 
@@ -89,10 +88,7 @@ def score(order: Order) -> dict[str, float]:
 
 @stage
 def log_scoring(order: Order, run: Run, figures: dict[str, float]) -> ScoreResult:
-    with tempfile.TemporaryDirectory() as scratch:
-        journal = Journal(run, Path(scratch))
-        journal.record(figures, 0)
-        journal.deliver()
+    log_figures(run, figures)
     facts = [
         ["Model", order.model_uri],
         ["Output", str(order.output)],

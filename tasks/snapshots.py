@@ -1,6 +1,7 @@
 """Models saved to the user's own folders at periods while training goes on."""
 
 import math
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from trainshed.tasks.export import write_model
 from trainshed.tasks.job import Job
 from trainshed.tracking.exported import DATA_FOLDER, ExportedModel
 from trainshed.training.checkpoints import Checkpoints, Position, read_state, write_checkpoint
-from trainshed.training.learner import PipelineLearner, State
+from trainshed.training.crew import current_crew
+from trainshed.training.learner import PipelineLearner
 from trainshed.training.loop import Milestone
 from trainshed.training.settings import Snapshots
 
-_CHECKPOINT = "checkpoint"
+SNAPSHOTS_CHECKPOINT = "checkpoint"
 
 
 def milestones(job: Job, learner: PipelineLearner) -> list[Milestone]:
@@ -29,19 +31,24 @@ def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Posit
         raise InputError(
             f"train.snapshots: {folder} is in the way, and is no model of Trainshed's; name another folder"
         )
+    crew, saved = current_crew(), job.folder / "snapshot"
+    if wanted.with_optimizer or crew.size > 1:
+        if crew.is_leader:
+            remove(saved)
+        write_checkpoint(learner.state(), position, saved)
+    if not crew.is_leader:
+        return
+    if crew.size > 1:  # its own export would need the others
+        (learner := job.lone_learner()).restore(read_state(saved))
     with publishing(folder) as draft:
         write_model(job, learner, Checkpoints.name(position.updates), 0.0, draft)
         if wanted.with_optimizer:
-            write_checkpoint(learner.state(), position, draft / _CHECKPOINT)
+            shutil.move(saved, draft / SNAPSHOTS_CHECKPOINT)
         remove(folder)
-
-
-def snapshot_state(model: ExportedModel) -> State:
-    return read_state(model.folder / _CHECKPOINT)
 
 
 def open_snapshot(folder: str) -> ExportedModel:
     model = ExportedModel(Path(folder))
-    if not (model.folder / _CHECKPOINT).is_dir():
+    if not (model.folder / SNAPSHOTS_CHECKPOINT).is_dir():
         raise InputError(f"train.start_from: {folder} was saved without with_optimizer")
     return model

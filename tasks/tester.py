@@ -12,9 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet
 
-from trainshed.data.files import expand, identify
+from trainshed.data.files import DataFile, expand, identify
 from trainshed.data.ingest import ingest
-from trainshed.data.prepare import prepare
 from trainshed.data.source import Source
 from trainshed.errors import InputError, listing
 from trainshed.home import Home, is_held
@@ -53,7 +52,8 @@ class Session:
     ticket: Ticket
     token: str
     tested: list[Tested] = field(default_factory=list)
-    learner: PipelineLearner | None = None  # serves all of a run's checkpoints
+    job: Job | None = None  # these two serve all of a run's checkpoints
+    learner: PipelineLearner | None = None
 
     @property
     def files(self) -> Path:
@@ -162,29 +162,20 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
         raise InputError("run: no checkpoint is of the passes that were asked for")
 
 
-def _with_its_rows(job: Job) -> Job:
-    """The cache keeps those of each recipe's last run. An earlier one's come from the same files again."""
-    home, selection, data = Home.current(), job.selection, job.recipe.data
-    if job.prepared.exists() and all(source.folder.exists() for source in selection.sources):
-        return job
-    for sources in (selection.sources, selection.tables):
-        for at, source in enumerate(sources):
-            file = identify(Path(source.path), source.side, home.cache("digests"), list(map(Path, source.partners)))
-            if file.digest != source.digest:
-                raise InputError(f"run: {source.path} has changed since, so only the run's model can still be tested")
-            sources[at] = ingest(file, data.reading_for(file.side), home.cache("ingested"))
-    start = job.recipe.train.start_from
-    parent = (
-        job.intake.champion if job.is_warm else ExportedModel(Path(start)) if start and Path(start).is_dir() else None
-    )
-    job.prepared = prepare(selection, data, home.cache("prepared"), parent.data if parent else None).folder
-    return job
+def _unchanged(source: Source) -> DataFile:
+    file = identify(Path(source.path), source.side, Home.current().cache("digests"), list(map(Path, source.partners)))
+    if file.digest != source.digest:
+        raise InputError(f"run: {source.path} has changed since, so only the run's model can still be tested")
+    return file
 
 
 @stage
 def test_checkpoint(session: Session, checkpoint: Path) -> None:
-    job, position = _with_its_rows(Job.read(checkpoint.parent)), Position.read(checkpoint)
-    learner = session.learner = session.learner or job.recipe.model.learner(job.data, job.recipe.train)
+    job, position = session.job or Job.read(checkpoint.parent), Position.read(checkpoint)
+    if not job.has_its_rows:  # the cache keeps those of each recipe's last run
+        job.rebuild_rows(_unchanged)
+    session.job = job
+    learner = session.learner = session.learner or job.lone_learner()
     learner.restore(read_state(checkpoint))
     metrics = _defined(learner.validate(), "valid")
     if session.settings.data or session.settings.embeddings:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -42,6 +43,13 @@ def train(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFram
 def retrain(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None) -> Result:
     """Continue from the champion on the rows that are new, or skip when nothing has changed."""
     return cast(Result, _run_recipe("retrain", recipe, overrides, data))
+
+
+def join(model: str | Path) -> None:
+    """Wait for the recipe's next run with `train.nodes`, and be one of its nodes."""
+    from trainshed.tasks.join import wait_for_leader, work_as_node
+
+    work_as_node(wait_for_leader(name_of(model)), uuid.uuid4().hex)
 
 
 def crossvalidate(

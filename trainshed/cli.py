@@ -90,6 +90,10 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added.add_argument("--host", default="127.0.0.1", help=beyond_loopback)
     added.add_argument("--prefect-port", type=int, default=4200, metavar="PORT", help="default: %(default)s")
     added.add_argument("--mlflow-port", type=int, default=5000, metavar="PORT", help="default: %(default)s")
+    added = command(commands.deploy)
+    added.add_argument("recipes", nargs="+", type=Path, metavar="RECIPE", help="at the paths where the runs find them")
+    added.add_argument("--pool", required=True, help="an existing work pool")
+    command(commands.join, model=_MODEL)
     with_json(command(commands.status)).add_argument(
         "model", nargs="?", metavar="MODEL", help=f"{_MODEL}; by default all"
     )

@@ -129,6 +129,21 @@ def up(arguments: Arguments) -> None:
     up.up(arguments.recipes, arguments.host, arguments.prefect_port, arguments.mlflow_port, on_ready)
 
 
+def deploy(arguments: Arguments) -> None:
+    """deploy recipes to a work pool of a team's Prefect server, and start no worker"""
+    from trainshed.servers import up
+
+    up.deploy_to(arguments.pool, arguments.recipes)
+    print(f"Deployed to {arguments.pool}.")
+
+
+def join(arguments: Arguments) -> None:
+    """be a further machine of the recipe's next run with train.nodes"""
+    from trainshed import api
+
+    api.join(arguments.model)
+
+
 def status(arguments: Arguments) -> None:
     """show what is live, what served when, and why"""
     from trainshed import api

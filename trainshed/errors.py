@@ -37,6 +37,10 @@ class Outage(ConnectionError):
     """A server does not answer. Tasks wait and try again."""
 
 
+class TakenOver(OSError):
+    """A run goes on elsewhere."""
+
+
 class Diverged(RuntimeError):
     """Training's loss is no longer a number."""
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,11 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import BaseFileLock, FileLock
 
-from trainshed.storage import Document
+from trainshed.storage import Document, publishing
 
 PREFECT_PORT = 4200
 MLFLOW_PORT = 5000
+HEARTBEAT_SECONDS = 30  # the least that Prefect allows
 
 
 class Addresses(Document):
@@ -62,6 +64,15 @@ class Home:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of the data
             (self.root / ".gitignore").write_text("*\n")
 
+    @property
+    def id(self) -> str:
+        """Tells its runs from those of other homes, which may well have the same path."""
+        with self.lock("id"):
+            if not (file := self.root / "id").exists():
+                with publishing(file) as draft:
+                    draft.write_text(uuid.uuid4().hex)
+            return file.read_text()
+
     def lock(self, name: str) -> BaseFileLock:
         """The system frees it when its holder dies, however it dies."""
         self.create()
@@ -97,7 +108,7 @@ class Home:
         return not os.environ.get("MLFLOW_TRACKING_URI")
 
     def mlflow_ui(self) -> str:
-        uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+        uri = os.environ.get("TRAINSHED_MLFLOW_UI") or os.environ.get("MLFLOW_TRACKING_URI", "")
         return without_login(uri).rstrip("/") if uri.startswith("http") else self.addresses().mlflow
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,9 +16,9 @@ Value = TypeVar("Value")
 _limit = 16  # threads
 
 
-def cores() -> int:
+def cores(most: int | None = None) -> int:
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(available or 1, _limit)
+    return min(available or 1, most or _limit)
 
 
 @contextmanager
@@ -57,3 +58,13 @@ def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
 def reuse_freed_memory() -> None:
     """Once it has freed a block this large, glibc keeps smaller ones, and stops faulting their pages in anew."""
     bytes(31 << 20)
+
+
+def when_parent_ends(stop: Callable[[], None]) -> None:
+    """For a process whose standard input is a pipe from its parent, which the system closes however that dies."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        stop()
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,15 +17,21 @@ from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
 from trainshed.errors import InputError
+from trainshed.machine import machine_name
 
 PARTIAL = ".partial-"
+_LONGEST_WRITE_SECONDS = 7 * 86_400
+
+
+def _draft_name() -> str:
+    return f"{PARTIAL}{os.getpid()}-{machine_name()}-{secrets.token_hex(4)}"
 
 
 @contextmanager
 def publishing(target: Path) -> Iterator[Path]:
     """Yield a free path for a file or folder, which becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{PARTIAL}{os.getpid()}-{secrets.token_hex(4)}-{target.name}")
+    draft = target.with_name(f"{_draft_name()}-{target.name}")
     try:
         yield draft
         flush(draft)
@@ -39,7 +46,9 @@ def publishing(target: Path) -> Iterator[Path]:
 
 
 def is_abandoned(draft: Path) -> bool:
-    """Its writer has been killed."""
+    """Its writer has been killed. Of another machine's, only its age tells."""
+    if draft.name.split("-")[2:3] != [machine_name()]:
+        return time.time() - draft.stat().st_mtime > _LONGEST_WRITE_SECONDS
     try:
         os.kill(int(draft.name.split("-")[1]), 0)
     except OSError as error:
@@ -88,7 +97,7 @@ def remove(path: Path) -> None:
         return
     if not path.name.startswith(PARTIAL):
         # A half-deleted folder must not pass for a finished one.
-        path = path.rename(path.with_name(f"{PARTIAL}{os.getpid()}-{secrets.token_hex(4)}"))
+        path = path.rename(path.with_name(_draft_name()))
     shutil.rmtree(path, ignore_errors=True)
 
 

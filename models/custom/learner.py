@@ -17,7 +17,7 @@ from trainshed.models.custom.settings import CustomSettings
 from trainshed.training.gradient import GradientLearner
 from trainshed.training.learner import State
 from trainshed.training.neural import network_margins
-from trainshed.training.predictor import score_in_chunks
+from trainshed.training.pieces import Share
 from trainshed.training.settings import TrainSettings
 from trainshed.training.tensors import TensorRows
 from trainshed.user_code import class_name, load_class, source_of
@@ -62,11 +62,12 @@ class CustomLearner(GradientLearner):
             arguments | {"is_stateful": model.stateful},
         )
         self._sequence_of = partial(Sequence, outputs=self.target.outputs, is_stateful=model.stateful)
+        self.can_split_batches = not model.stateful
         self.forward = self._training = self._sequence_of(self.network)
 
-    def batch(self, seed: int, epoch: int, position: int) -> TensorRows:
-        batch = super().batch(seed, epoch, position)
-        batch.is_first = position == 0
+    def batch(self, seed: int, epoch: int, position: int) -> TensorRows | Share:
+        if isinstance(batch := super().batch(seed, epoch, position), TensorRows):
+            batch.is_first = position == 0
         return batch
 
     def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
@@ -76,8 +77,8 @@ class CustomLearner(GradientLearner):
 
     def scores(self, side: Side) -> Floats:
         """With a state of their own, from its start."""
-        margins = partial(network_margins, self._sequence_of(self.average), self.table)
-        return score_in_chunks(margins, self.data.rows(side), self.target)
+        margins = partial(network_margins, self._sequence_of(self.average), self.embeddings.look_up, self.device)
+        return self.scores_by(margins, self.data.rows(side))
 
     def state(self) -> State:
         state = self._training.state

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,23 +27,28 @@ class CustomPredictor(NeuralPredictor):
         super().__init__(folder, build)
         self._shared: Sequence | None = None
 
-    def _sequence(self) -> Sequence:
-        return self._shared or Sequence(self.network, self.encoder.features.target.outputs, self._is_stateful)
+    def _sequence(self, network: nn.Module) -> Sequence:
+        return Sequence(network, self.encoder.features.target.outputs, self._is_stateful)
 
     @contextmanager
     def in_sequence(self) -> Iterator[None]:
-        self._shared = self._sequence()
+        before = self._shared
+        self._shared = before or (self._sequence(self.network) if self._is_stateful else None)
         try:
             yield
         finally:
-            self._shared = None
+            self._shared = before
+
+    def _scorer(self, rows: Rows) -> Callable[[Rows], Floats]:
+        """A state that goes from call to call stays on the host."""
+        network, device = (self.network, self.table.device) if self._shared else self.network_for(rows)
+        return partial(network_margins, self._shared or self._sequence(network), self.look_up, device)
 
     def margins(self, rows: Rows) -> Floats:
-        return network_margins(self._sequence(), self.table, rows)
+        return self._scorer(rows)(rows)
 
     def scores(self, table: pa.Table) -> Floats:
-        margins = partial(network_margins, self._sequence(), self.table)
-        return score_in_chunks(margins, self.encoded(table), self.encoder.features.target)
+        return score_in_chunks(self._scorer(rows := self.encoded(table)), rows, self.encoder.features.target)
 
 
 def _load_pyfunc(path: str) -> CustomPredictor:

@@ -31,3 +31,5 @@ class CustomSettings(GradientSettings, Family):
         super().check(data, settings)
         if self.stateful and data.randomize != "none":
             raise ValueError("model.stateful: its rows must stay in order; set data.randomize: none")
+        if self.stateful and settings.all_workers > 1:
+            raise ValueError("model.stateful: each row waits for the one before, so it takes one worker")

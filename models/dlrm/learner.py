@@ -73,14 +73,14 @@ class DlrmLearner(GradientLearner):
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
         fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
         is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
-        self.is_written_out = is_fp32 and self.is_plain and not (model.dropout or has_lists)
+        self.is_written_out = is_fp32 and not (model.dropout or has_lists or settings.compile)
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))
 
-    def gradients(self, batch: TensorRows, seed: int) -> Gradients:
-        if not self.is_written_out or self.loss_factor != 1:
-            return super().gradients(batch, seed)
+    def gradients(self, batch: TensorRows, seed: int, factor: float = 1, looked_up: Tensor | None = None) -> Gradients:
+        if not self.is_written_out or looked_up is not None:
+            return super().gradients(batch, seed, factor, looked_up)
         space = self._workspace(len(batch))
         dense = _forward(space.bottom, self.network.bottom_input(batch.numbers, batch.bins))
         interact(
@@ -93,7 +93,10 @@ class DlrmLearner(GradientLearner):
         slopes = space.bottom[-1].slopes.numpy(), space.field_slopes.numpy()
         interact_backwards(space.interaction_slopes.numpy(), space.vectors, *slopes, self._width)
         _backward(space.bottom, None)
-        return Gradients(loss, space.field_slopes.flatten(0, 1), space.gradients)
+        gradients = [space.field_slopes.flatten(0, 1), *space.gradients]
+        if factor != 1:  # also a copy, which the next piece of the update leaves alone
+            gradients = list(torch._foreach_mul(gradients, factor))
+        return Gradients(loss, batch.all_ids(), gradients[0], gradients[1:])
 
 
 make_learner = DlrmLearner

@@ -1,6 +1,8 @@
 """A step is one round: shards train from one model, each on its share of the round's rows, and are merged."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,7 +69,7 @@ class LinearLearner(TabularLearner):
         start = Model(self.optimizer.weights(), self.encoder)
         start.weights[0] = 0 if self._needs_calibration else self.target.constant_margins()
         self._strategy.initial_model(start)
-        self._adopt(start.weights)
+        self._adopt(self.crew.array_of(0, start.weights))  # a strategy may draw random numbers
 
         rows = len(self.training_rows)
         shard_rows = max(_SHARD_ROWS, start.weights.size // _WEIGHTS_PER_SHARD_ROW)
@@ -130,7 +132,7 @@ class LinearLearner(TabularLearner):
         if batch.ends_iteration and self._model.strategy:
             model = Model(self._raw_weights(), self.encoder)
             self._strategy.end_iteration(model, batch.ends_iteration)
-            self._adopt(model.weights)
+            self._adopt(self.crew.array_of(0, model.weights))
         return loss / len(batch)
 
     def _train(self, shards: list[NDArray[np.int64]]) -> float:
@@ -142,14 +144,29 @@ class LinearLearner(TabularLearner):
             return table
 
         rows = np.array([len(shard) for shard in shards])
-        trained = ordered_map(train, range(len(shards))) if len(shards) > 1 else [train(0)]
+        own = range(self.crew.rank, len(shards), self.crew.size)
         with np.errstate(all="ignore"):  # the loop reports a loss that has diverged
-            merged = np.ascontiguousarray(self._strategy.merge(trained, rows.tolist()), np.float32)
+            merged = self._merged(ordered_map(train, own) if len(own) > 1 else map(train, own), rows.tolist())
         if merged.shape != optimizer.table.shape:
             raise InputError(f"model.strategy: merge gave the shape {merged.shape}, not {optimizer.table.shape}")
         optimizer.table = merged
         optimizer.advance(float(np.average(np.ceil(rows / optimizer.rule.batch), weights=rows)))
         return float(losses.sum())
+
+    def _merged(self, own: Iterator[Float32s], rows: list[int]) -> Float32s:
+        """Of all workers' shards, which were dealt out in turn."""
+        crew, merge = self.crew, self._strategy.merge
+        if crew.size > 1 and type(self._strategy).merge is Strategy.merge:  # a mean of means: one model from each
+            own = iter([merge(own, mine)] if (mine := rows[crew.rank :: crew.size]) else [])
+            rows = [sum(rows[rank :: crew.size]) for rank in range(min(crew.size, len(rows)))]
+        owners = (shard % crew.size for shard in range(len(rows)))
+        models = (
+            crew.array_of(rank, next(own) if rank == crew.rank else np.empty_like(self.optimizer.table))
+            for rank in owners
+        )
+        merged = np.ascontiguousarray(merge(models, rows), np.float32)
+        deque(models, 0)  # the others expect any that a strategy passed over
+        return merged
 
     def _raw_weights(self) -> Float32s:
         """For named values as they are in the files."""

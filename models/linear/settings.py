@@ -95,6 +95,13 @@ class LinearSettings(Family):
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
         if settings.device.startswith("cuda"):
             raise ValueError("train.device: the linear family runs on the CPU; use auto or cpu")
+        if settings.all_workers > self.shards:
+            raise ValueError(f"model.shards: {settings.all_workers} workers need at least as many shards")
+        for key in sorted(
+            {"compile", "shard_optimizer", "shard_table", "check_replicas_every"}
+            & set(settings.model_dump(exclude_defaults=True))
+        ):
+            raise ValueError(f"train.{key}: it is for the neural families")
         if settings.accumulate:
             raise ValueError("train.accumulate: the linear family has no gradients to add up; set train.batch_size")
         if settings.learning_rate and self.is_rateless:

@@ -18,7 +18,7 @@ from trainshed.data.target import Target
 from trainshed.models.recommender.engine import Engine, Places, Popularity, distinct
 from trainshed.models.recommender.factors import solve_rows
 from trainshed.models.recommender.lookups import Integers, Segments, Sums, Users, all_in_one, segment_starts
-from trainshed.models.recommender.networks import Ranker
+from trainshed.models.recommender.networks import Ranker, apply, device_of
 from trainshed.models.recommender.search import Float32s, Items, Search
 
 SIGNALS = 12
@@ -71,14 +71,13 @@ class TowerEngine(Engine):
             vectors = stored["item_vectors"]
         else:
             runs = np.array_split(np.arange(inputs.sizes.items), -(-inputs.sizes.items // _ITEMS_AT_ONCE))
-            learnt = torch.cat([inputs.items(run).from_table(table) for run in runs]).numpy()
+            learnt = torch.cat([inputs.items(run).from_table(table) for run in runs]).cpu().numpy()
             vectors = np.column_stack([learnt, popularity.logs])
-        self.search = Search(vectors, popularity.eligible, (stored or {}).get("index"))
+        self.search = Search(vectors, popularity.eligible, (stored or {}).get("index"), device_of(network))
 
-    @torch.no_grad()
     def vectors(self, users: Users) -> Float32s:
         sums = self._inputs.users(users.history.users, users.history.items, users.attributes)
-        return np.column_stack([self._network(sums.from_table(self._table)).numpy(), np.ones(len(users), np.float32)])
+        return np.column_stack([apply(self._network, sums.from_table(self._table)), np.ones(len(users), np.float32)])
 
     def recall(self, users: Users, count: int) -> Items:
         # Popular items make up for any that a search by clusters misses.
@@ -90,7 +89,7 @@ class TowerEngine(Engine):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         tensors = {"table": self._table, **self._network.state_dict()}
-        return {f"recall.{name}": value.numpy() for name, value in tensors.items()} | self.search.arrays()
+        return {f"recall.{name}": value.cpu().numpy() for name, value in tensors.items()} | self.search.arrays()
 
 
 @dataclass
@@ -200,9 +199,8 @@ class BlendEngine(Engine):
             signals[:, 7], signals[:, 8] = opinion / (np.abs(related) + 0.1), np.arcsinh(3 * opinion)
         return signals
 
-    @torch.no_grad()
     def scores_from(self, signals: Float32s) -> Floats:
-        return np.asarray(self.ranker(torch.from_numpy(self.with_rating(signals))), np.float64)
+        return np.asarray(apply(self.ranker, self.with_rating(signals)), np.float64)
 
     def with_rating(self, signals: Float32s) -> Float32s:
         return np.concatenate([signals, (rating_terms(signals) @ self.rating_weights)[..., None]], axis=-1)
@@ -217,5 +215,5 @@ class BlendEngine(Engine):
         return np.asarray((ratings * self._target.scale + self._target.mean).clip(*self._target.bounds))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        ranker = {f"rank.{name}": value.numpy() for name, value in self.ranker.state_dict().items()}
+        ranker = {f"rank.{name}": value.cpu().numpy() for name, value in self.ranker.state_dict().items()}
         return self._towers.arrays() | self._sources.arrays() | ranker | {"rating_weights": self.rating_weights}

@@ -28,11 +28,14 @@ from trainshed.models.recommender.evaluation import TOP, relevant
 from trainshed.models.recommender.factors import fit_items
 from trainshed.models.recommender.lookups import Segments, Sums, Users
 from trainshed.models.recommender.neighbours import fit_neighbours
-from trainshed.models.recommender.networks import Towers
+from trainshed.models.recommender.networks import Towers, apply
 from trainshed.models.recommender.runs import Runs
 from trainshed.models.recommender.search import Float32s, Items, is_seen
 from trainshed.models.recommender.stage import Setting, StageLearner
+from trainshed.training.crew import Crew
 from trainshed.training.learner import State
+from trainshed.training.table import TablePlan
+from trainshed.training.tensors import to_device
 
 _RUN_LENGTH = 64
 _EMBEDDING_SPREAD = 0.05
@@ -80,6 +83,21 @@ class TowerBatch:
     def __len__(self) -> int:
         return self.size
 
+    @property
+    def terms(self) -> int:
+        return len(self.user_places)
+
+    @property
+    def divisible(self) -> int:
+        return self.users.size
+
+    def __getitem__(self, users: slice) -> "TowerBatch":
+        """Their rivals are still all of the batch's items."""
+        chosen = torch.arange(users.start, users.stop, device=self.user_places.device)
+        events = ((self.user_places >= users.start) & (self.user_places < users.stop)).nonzero()[:, 0]
+        places = self.user_places[events] - users.start, self.item_places[events]
+        return TowerBatch(self.users.of_owners(chosen), self.items, *places, self.log_counts, len(events))
+
     def all_ids(self) -> Tensor:
         return torch.cat([self.users.ids, self.items.ids])
 
@@ -95,7 +113,7 @@ class TowerLearner(StageLearner):
             setting.train,
             setting.model,
             lambda: Towers(width),
-            lambda: torch.empty(sum(self.sizes), width).normal_(0, _EMBEDDING_SPREAD),
+            TablePlan(sum(self.sizes), width, lambda rows: rows.normal_(0, _EMBEDDING_SPREAD)),
             _EMBEDDING_RATE,
         )
         self._popularity = setting.popularity(events)
@@ -117,9 +135,9 @@ class TowerLearner(StageLearner):
         return TowerBatch(
             self._inputs.users(runs[is_given], met[is_given], attributes).to(self.device),
             self._inputs.items(items).to(self.device),
-            torch.from_numpy(runs[~is_given]).to(self.device),
-            torch.from_numpy(item_places).to(self.device),
-            torch.from_numpy(np.log(counts, dtype=np.float32)).to(self.device),
+            to_device(runs[~is_given], self.device),
+            to_device(item_places, self.device),
+            to_device(np.log(counts, dtype=np.float32), self.device),
             len(met),
         )
 
@@ -133,7 +151,7 @@ class TowerLearner(StageLearner):
 
     def engine(self, is_final: bool) -> TowerEngine:
         popularity = self.setting.popularity(self.setting.catalogue.events.on(KNOWN)) if is_final else self._popularity
-        return TowerEngine(*self.on_cpu(), self._inputs, popularity, self.setting.model.candidates)
+        return TowerEngine(*self.trained(), self._inputs, popularity, self.setting.model.candidates)
 
     def rating_figures(self, engine: Engine) -> dict[str, float]:
         return {}
@@ -145,7 +163,8 @@ class Candidates:
     signals: Float32s  # [users, candidates, signals and the predicted rating]
 
     @classmethod
-    def of(cls, engine: BlendEngine, users: Users, count: int) -> "Candidates":
+    def of(cls, engine: BlendEngine, users: Users, count: int, crew: Crew) -> "Candidates":
+        users = users[np.arange(len(users))[crew.share(len(users))]]
         items = np.zeros((len(users), 2 * count), np.int64)
         signals = np.zeros((*items.shape, SIGNALS + 1), np.float32)
         for start in range(0, len(users), _USERS_AT_ONCE):
@@ -154,7 +173,7 @@ class Candidates:
             items[places] = found
             own = engine.signals(group, np.nonzero(found)[0], found[found > 0])
             signals[start : start + len(places)][found > 0] = engine.with_rating(own)
-        return cls(items, signals)
+        return cls(crew.joined(items), crew.joined(signals))
 
 
 @dataclass
@@ -165,6 +184,9 @@ class ListBatch:
 
     def __len__(self) -> int:
         return len(self.signals)
+
+    def __getitem__(self, users: slice | Tensor) -> "ListBatch":
+        return ListBatch(*(tensor[users] for tensor in vars(self).values()))
 
     def all_ids(self) -> Tensor:
         return self.signals.new_zeros(0, dtype=torch.int32)
@@ -179,7 +201,7 @@ class RankerLearner(StageLearner):
         self._division = Division.of(setting)
         super().__init__(setting, TowerLearner(setting, self._division))
         self.sizes = Segments(0, 0, 0, 0)
-        self.start(setting.train, setting.model, lambda: make_ranker(setting.model.layers), lambda: torch.zeros(0, 1))
+        self.start(setting.train, setting.model, lambda: make_ranker(setting.model.layers), TablePlan())
         self._teachers = np.flatnonzero(np.diff(self._division.for_ranker.starts)).astype(np.int32)
         self.steps_per_epoch = math.ceil(len(self._teachers) / _RANKER_BATCH_USERS)
         self._rating_weights: Float32s | None = None
@@ -193,9 +215,7 @@ class RankerLearner(StageLearner):
             else None,
         )
         weights = np.zeros(SIGNALS + 2, np.float32) if self._rating_weights is None else self._rating_weights
-        return BlendEngine(
-            self.prelude.engine(is_final), sources, self.on_cpu()[0], weights, self.target, model.candidates
-        )
+        return BlendEngine(self.prelude.engine(is_final), sources, self.average, weights, self.target, model.candidates)
 
     def _users(self, numbers: NDArray[np.int32]) -> Users:
         return Users.of(numbers, self.setting.catalogue, self._division.for_sources.of_users(numbers))
@@ -221,7 +241,7 @@ class RankerLearner(StageLearner):
 
     @cached_property
     def _lessons(self) -> ListBatch:
-        found = Candidates.of(self._practice, self._users(self._teachers), self.setting.model.candidates)
+        found = Candidates.of(self._practice, self._users(self._teachers), self.setting.model.candidates, self.crew)
         wanted = relevant(self._division.for_ranker, self.target).of_users(self._teachers)
         arrays = found.signals, found.items > 0, is_seen(found.items, wanted)
         return ListBatch(*(torch.from_numpy(array).to(self.device) for array in arrays))
@@ -230,22 +250,20 @@ class RankerLearner(StageLearner):
     def _exam(self) -> tuple[Candidates, dict[str, float]]:
         users = self.setting.users(self.setting.trial.users, TRAINED)
         ratings = self.rating_figures(self._practice) if self.target.column else {}
-        return Candidates.of(self._practice, users, self.setting.model.candidates), ratings
+        return Candidates.of(self._practice, users, self.setting.model.candidates, self.crew), ratings
 
     def batch(self, seed: int, epoch: int, position: int) -> ListBatch:
         order = np.random.default_rng([seed, epoch]).permutation(len(self._teachers))
-        users = torch.from_numpy(order[position * _RANKER_BATCH_USERS :][:_RANKER_BATCH_USERS])
-        return ListBatch(*(tensor[users] for tensor in vars(self._lessons).values()))
+        return self._lessons[to_device(order[position * _RANKER_BATCH_USERS :][:_RANKER_BATCH_USERS], self.device)]
 
     def loss(self, batch: ListBatch, looked_up: Tensor) -> Tensor:
         chances = self.network(batch.signals).float().masked_fill(~batch.is_candidate, -1e4).log_softmax(dim=1)
         counts = batch.is_relevant.sum(dim=1).clamp(min=1)
         return -((chances * batch.is_relevant).sum(dim=1) / counts.sqrt()).mean()  # type: ignore[no-any-return]
 
-    @torch.no_grad()
     def validate(self) -> dict[str, float]:
         found, ratings = self._exam
-        scores = np.where(found.items > 0, self.on_cpu()[0](torch.from_numpy(found.signals)).numpy(), -np.inf)
+        scores = np.where(found.items > 0, apply(self.average, found.signals), -np.inf)
         best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP]
         top = np.take_along_axis(found.items, best, axis=1)
         return self.setting.trial.figures(np.pad(top, [(0, 0), (0, TOP - top.shape[1])])) | ratings

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from trainshed.data.events import Catalogue, Events, Numbers, attribute_ids
 from trainshed.data.rows import Rows
+from trainshed.training.tensors import to_device
 
 Integers = NDArray[np.integer]
 
@@ -71,15 +72,24 @@ class Sums(NamedTuple):
         return cls(joined[0], joined[1], scales, count)
 
     def to(self, device: torch.device) -> "Sums":
-        weights = None if self.weights is None else self.weights.to(device)
-        return Sums(self.ids.to(device), self.places.to(device), weights, self.size)
+        weights = None if self.weights is None else to_device(self.weights, device)
+        return Sums(to_device(self.ids, device), to_device(self.places, device), weights, self.size)
+
+    def of_owners(self, chosen: Tensor, width: int = 1) -> "Sums":
+        """Those of some users or items, each of which has `width` vectors."""
+        numbers = chosen.new_full([self.size // width], -1)
+        numbers[chosen] = torch.arange(len(chosen), device=chosen.device)
+        kept = ((owners := numbers[self.places // width]) >= 0).nonzero()[:, 0]
+        weights = None if self.weights is None else self.weights[kept]
+        return Sums(self.ids[kept], (owners * width + self.places % width)[kept], weights, len(chosen) * width)
 
     def pool(self, looked_up: Tensor) -> Tensor:
         terms = looked_up if self.weights is None else looked_up * self.weights
         return terms.new_zeros(self.size, terms.shape[1]).index_add(0, self.places, terms)
 
     def from_table(self, table: Tensor) -> Tensor:
-        return self.pool(table.index_select(0, self.ids))
+        own = self.to(table.device)
+        return own.pool(table.index_select(0, own.ids))
 
 
 def field_by_field(own_ids: Integers, attributes: Rows, first_attribute: int) -> Sums:

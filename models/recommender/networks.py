@@ -1,10 +1,28 @@
 """The networks of both stages, for both architectures."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainshed.models.layers import Mlp
+from trainshed.training.tensors import to_device
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
+
+
+@torch.no_grad()
+def apply(
+    network: nn.Module, *inputs: Tensor | NDArray[Any], part: Callable[..., Tensor] | None = None
+) -> NDArray[Any]:
+    """The network, or a part of it, on whichever device it is."""
+    device = device_of(network)
+    return (part or network)(*(to_device(values, device) for values in inputs)).cpu().numpy()
 
 
 def _as_paddle_starts(module: nn.Module) -> None:

@@ -14,7 +14,7 @@ from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.models.recommender.engine import Engine, Places, Popularity
 from trainshed.models.recommender.lookups import Integers, Segments, Sums, Users, field_by_field, segment_starts
-from trainshed.models.recommender.networks import PaddleRank, PaddleRecall
+from trainshed.models.recommender.networks import PaddleRank, PaddleRecall, apply, device_of
 from trainshed.models.recommender.search import Items, Search
 
 NETWORKS = {"recall": PaddleRecall, "rank": PaddleRank}
@@ -47,12 +47,12 @@ class Trained:
 
     def arrays(self, stage: str) -> dict[str, NDArray[Any]]:
         tensors = {"table": self.table, **self.network.state_dict()}
-        return {f"{stage}.{name}": value.numpy() for name, value in tensors.items()}
+        return {f"{stage}.{name}": value.cpu().numpy() for name, value in tensors.items()}
 
     @classmethod
-    def load(cls, network: nn.Module, arrays: dict[str, NDArray[Any]], stage: str) -> "Trained":
+    def load(cls, network: nn.Module, arrays: dict[str, NDArray[Any]], stage: str, device: str) -> "Trained":
         network.load_state_dict({name: torch.from_numpy(arrays[f"{stage}.{name}"]) for name in network.state_dict()})
-        return cls(network.eval(), torch.from_numpy(arrays[f"{stage}.table"]))
+        return cls(network.eval().to(device), torch.from_numpy(arrays[f"{stage}.table"]))
 
 
 class PaddleEngine(Engine):
@@ -78,28 +78,27 @@ class PaddleEngine(Engine):
         return sums.from_table(table).view(len(items), -1)
 
     @cached_property
-    @torch.no_grad()
     def _search(self) -> Search:
+        stage, count = self._stages["recall"], len(self.popularity.counts)
         if (vectors := self._stored.get("item_vectors")) is None:
-            stage, count = self._stages["recall"], len(self.popularity.counts)
             runs = np.array_split(np.arange(count), -(-count // _ITEMS_AT_ONCE))
-            vectors = torch.cat([stage.network.items(self._item_fields(run, stage.table)) for run in runs]).numpy()
-        return Search(vectors, self.popularity.eligible, self._stored.get("index"))
+            fields = (self._item_fields(run, stage.table) for run in runs)
+            vectors = np.concatenate([apply(stage.network, own, part=stage.network.items) for own in fields])
+        return Search(vectors, self.popularity.eligible, self._stored.get("index"), device_of(stage.network))
 
-    @torch.no_grad()
     def recall(self, users: Users, count: int) -> Items:
         if not (stage := self._stages.get("recall")):
             return self.popularity.top(users, count)
-        return self._search.best(stage.network.users(self._user_fields(users, stage.table)).numpy(), users.seen, count)
+        queries = apply(stage.network, self._user_fields(users, stage.table), part=stage.network.users)
+        return self._search.best(queries, users.seen, count)
 
-    @torch.no_grad()
     def rank(self, users: Users, owners: Places, items: Places) -> Floats:
         stage, (items, places) = (
             self._stages.get("rank") or self._stages["recall"],
             np.unique(items, return_inverse=True),
         )
         fields = self._user_fields(users, stage.table), self._item_fields(items, stage.table)
-        return np.asarray(stage.network(*fields, torch.from_numpy(owners), torch.from_numpy(places)), np.float64)
+        return np.asarray(apply(stage.network, *fields, owners, places), np.float64)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         arrays = {name: array for stage, found in self._stages.items() for name, array in found.arrays(stage).items()}

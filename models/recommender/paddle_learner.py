@@ -13,6 +13,8 @@ from trainshed.models.recommender.lookups import Sums
 from trainshed.models.recommender.paddle import PaddleEngine, PaddleInputs, Trained
 from trainshed.models.recommender.runs import Runs
 from trainshed.models.recommender.stage import Setting, StageLearner
+from trainshed.training.table import TablePlan
+from trainshed.training.tensors import to_device
 
 _BATCH_SIZE = 128
 _RUN_LENGTH = 2
@@ -25,9 +27,16 @@ class PairBatch:
     user_places: Tensor
     item_places: Tensor
     labels: Tensor
+    fields: list[int]  # of a user and of an item
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, pairs: slice) -> "PairBatch":
+        users, user_places = self.user_places[pairs].unique(return_inverse=True)
+        items, item_places = self.item_places[pairs].unique(return_inverse=True)
+        sums = self.users.of_owners(users, self.fields[0]), self.items.of_owners(items, self.fields[1])
+        return PairBatch(*sums, user_places, item_places, self.labels[pairs], self.fields)
 
     def all_ids(self) -> Tensor:
         return torch.cat([self.users.ids, self.items.ids])
@@ -50,12 +59,11 @@ class PaddleLearner(StageLearner):
             setting.train,
             model,
             lambda: self._inputs.network(stage, model.embedding_dim, model.layers, model.top_rating),
-            lambda: torch.empty(sum(self.sizes), model.embedding_dim).uniform_(-1, 1),
+            TablePlan(sum(self.sizes), model.embedding_dim, lambda rows: rows.uniform_(-1, 1)),
         )
         self.table[[self._inputs.starts.users, self._inputs.starts.items]] = 0  # the unknown ones, which never train
-        self._widths = [
-            model.embedding_dim * (1 + kind.field_count) for kind in (setting.catalogue.users, setting.catalogue.items)
-        ]
+        self._fields = [1 + kind.field_count for kind in (setting.catalogue.users, setting.catalogue.items)]
+        self._widths = [model.embedding_dim * fields for fields in self._fields]
         self._runs = Runs(setting.catalogue.events.on([NEW]), setting.train.batch_size or _BATCH_SIZE, _RUN_LENGTH)
         self.steps_per_epoch = self._runs.steps_per_epoch
 
@@ -66,9 +74,10 @@ class PaddleLearner(StageLearner):
         return PairBatch(
             self._inputs.users(users, self.setting.catalogue.users.rows[users]).to(self.device),
             self._inputs.items(items, items).to(self.device),
-            torch.from_numpy(user_places[runs]).to(self.device),
-            torch.from_numpy(item_places).to(self.device),
-            torch.from_numpy(self._runs.events.labels[places]).to(self.device),
+            to_device(user_places[runs], self.device),
+            to_device(item_places, self.device),
+            to_device(self._runs.events.labels[places], self.device),
+            self._fields,
         )
 
     def loss(self, batch: PairBatch, looked_up: Tensor) -> Tensor:
@@ -77,8 +86,8 @@ class PaddleLearner(StageLearner):
         return functional.mse_loss(self.network(*fields, batch.user_places, batch.item_places).float(), batch.labels)
 
     def engine(self, is_final: bool) -> PaddleEngine:
-        stages = {self._stage: Trained(*self.on_cpu())} | (
-            {"recall": Trained(*self.prelude.on_cpu())} if self.prelude else {}
+        stages = {self._stage: Trained(*self.trained())} | (
+            {"recall": Trained(*self.prelude.trained())} if self.prelude else {}
         )
         popularity = self.setting.popularity(self.setting.catalogue.events.on(TRAINED))
         return PaddleEngine(stages, self._inputs, popularity, self.setting.model.candidates)

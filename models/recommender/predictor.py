@@ -53,15 +53,16 @@ class RecommenderPredictor(TabularPredictor):
         self, architecture: str, embedding_dim: int, layers: list[int], top_rating: float, candidates: int
     ) -> Engine:
         stored, popularity = self.weights, Popularity(self.weights["popularity"], self._catalogue)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
         if architecture == "paddlerec":
             inputs = PaddleInputs(self._catalogue)
             stages = {
-                stage: Trained.load(inputs.network(stage, embedding_dim, layers, top_rating), stored, stage)
+                stage: Trained.load(inputs.network(stage, embedding_dim, layers, top_rating), stored, stage, device)
                 for stage in NETWORKS
                 if f"{stage}.table" in stored
             }
             return PaddleEngine(stages, inputs, popularity, candidates, stored)
-        recall, ranker = Trained.load(Towers(embedding_dim), stored, "recall"), make_ranker(layers)
+        recall, ranker = Trained.load(Towers(embedding_dim), stored, "recall", device), make_ranker(layers).to(device)
         ranker.load_state_dict({name: torch.from_numpy(stored[f"rank.{name}"]) for name in ranker.state_dict()})
         towers = TowerEngine(recall.network, recall.table, TowerInputs(self._catalogue), popularity, candidates, stored)
         return BlendEngine(

@@ -50,15 +50,21 @@ def most_popular(order: NDArray[np.int64], seen: Events, count: int) -> Items:
 
 
 class Search:
-    def __init__(self, vectors: Float32s, eligible: NDArray[np.int64], stored: NDArray[np.uint8] | None = None) -> None:
-        self.vectors = vectors
+    def __init__(
+        self,
+        vectors: Float32s,
+        eligible: NDArray[np.int64],
+        stored: NDArray[np.uint8] | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        self.vectors, self._device = vectors, device
         self._eligible = eligible
         self._stored = stored
         self._is_scanned = len(eligible) <= MOST_SCANNED
 
     @cached_property
     def _matrix(self) -> torch.Tensor:
-        return torch.from_numpy(self.vectors[self._eligible])
+        return torch.from_numpy(self.vectors[self._eligible]).to(self._device)
 
     @cached_property
     def _index(self) -> Any:
@@ -86,7 +92,8 @@ class Search:
             own = seen.of_users(users)
             wanted = min(count + int(np.diff(own.starts).max()), len(self._eligible))
             if self._is_scanned:
-                places = (torch.from_numpy(queries[users]) @ self._matrix.T).topk(wanted).indices.numpy()
+                products = torch.from_numpy(queries[users]).to(self._device) @ self._matrix.T
+                places = products.topk(wanted).indices.cpu().numpy()
             else:
                 places = self._index.search(queries[users], wanted)[1]  # -1 where the clusters run out
             found[users] = first_unseen(numbers[places], own, count)

@@ -1,6 +1,5 @@
 """What the learners of all stages share: the catalogue, validation by ranking, and the export."""
 
-import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,20 +81,21 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
     def engine(self, is_final: bool) -> Engine:
         """As it stands. The final one also knows the validation events."""
 
-    def on_cpu(self) -> tuple[nn.Module, Tensor]:
-        return (self.average if self.device.type == "cpu" else copy.deepcopy(self.average).cpu()), self.table.cpu()
+    def trained(self) -> tuple[nn.Module, Tensor]:
+        return self.average, self.embeddings.whole()
 
     def step(self, batch: Any, seed: int) -> Tensor | float:
         self._final = None
         return super().step(batch, seed)
 
     def _rated(self, engine: Engine, rows: Rows, sides: tuple[int, ...]) -> Floats:
-        users, items = self.setting.numbering.numbers[rows.ids].T
-        return rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items)
+        users, items = self.setting.numbering.numbers[rows.ids[self.crew.share(len(rows))]].T
+        return self.crew.joined(rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items))
 
     def validate(self) -> dict[str, float]:
         engine, trial = self.engine(is_final=False), self.setting.trial
-        return trial.figures(engine.top(self.setting.users(trial.users, TRAINED), TOP)[0]) | self.rating_figures(engine)
+        own = self.setting.users(trial.users[self.crew.share(len(trial.users))], TRAINED)
+        return trial.figures(self.crew.joined(engine.top(own, TOP)[0])) | self.rating_figures(engine)
 
     def rating_figures(self, engine: Engine) -> dict[str, float]:
         rows = self.setting.validated_pairs

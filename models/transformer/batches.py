@@ -11,6 +11,7 @@ from trainshed.data.rows import Rows
 from trainshed.data.sentences import LINK_BITS
 from trainshed.models.transformer.pairs import Pairs
 from trainshed.models.transformer.shape import Layout
+from trainshed.training.tensors import to_device
 
 Places = NDArray[np.int64]
 
@@ -36,7 +37,7 @@ def pairs_of(rows: Rows, device: torch.device, with_alignment: bool = False) -> 
         links, counts = lists_of(rows, 2)
         table = np.zeros((*pairs.previous.shape, pairs.sources.shape[1]), np.float32)
         table[np.repeat(np.arange(len(rows)), counts), links & (1 << LINK_BITS) - 1, links >> LINK_BITS] = 1
-        pairs.alignment = torch.from_numpy(table / table.sum(axis=2, keepdims=True).clip(1)).to(device)
+        pairs.alignment = to_device(table / table.sum(axis=2, keepdims=True).clip(1), device)
     return pairs
 
 

@@ -23,9 +23,10 @@ from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Blueprint, Layout, Search
 from trainshed.training.learner import Batch, PipelineLearner, State, Watcher, tokens_in
 from trainshed.training.metrics import METRICS
-from trainshed.training.overlap import corpus_score, sentence_counts
+from trainshed.training.overlap import sentence_counts
 from trainshed.training.predictor import WEIGHTS_FILE
 from trainshed.training.settings import Period, TrainSettings
+from trainshed.training.table import TablePlan
 from trainshed.training.trainer import GradientTrainer
 
 _MOST_UPDATES_PER_VALIDATION = 5_000
@@ -64,7 +65,7 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
             ),
             model,
             lambda: Transformer.random(layout, self.tokenizer.sizes, dropouts, model.depth_scaling, model.branch_scale),
-            lambda: torch.zeros(0, 1),
+            TablePlan(),
         )
         self.sentences, self.last_tokens = len(self._rows), 0
         usual_tokens = int(
@@ -103,10 +104,11 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         return super().step(batch, seed)
 
     def _sentences(self, side: Side, most: int) -> list[list[Sentence]]:
-        """Sources and targets."""
-        lists = (lists_of(self.data.rows(side), field) for field in (0, 1))
+        """This worker's share of the sources and of the targets."""
+        rows = self.data.rows(side)
+        lists = (lists_of(rows[self.crew.share(len(rows))], field) for field in (0, 1))
         return [
-            [own[: most - 1].tolist() for own in np.split(pieces, np.cumsum(sizes)[:-1])] for pieces, sizes in lists
+            [own[: most - 1].tolist() for own in np.split(pieces, np.cumsum(sizes))[:-1]] for pieces, sizes in lists
         ]
 
     @cached_property
@@ -116,21 +118,30 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
 
     def validate(self) -> dict[str, float]:
         (sources, targets, references), model = self._validated, self.model
-        figures: dict[str, float] = {}
+        sums: dict[str, Floats] = {}
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
-            if set(model.valid_metrics) != {"cross_entropy"} or model.marian.translations:
-                self.beams = translate(self.average, sources, self.blueprint.search, model.valid_batch_size)
-            translations = self.tokenizer.texts([beam[0].pieces for beam in self.beams])
-            for name in model.valid_metrics:
+            is_decoding = set(model.valid_metrics) != {"cross_entropy"} or model.marian.translations
+            beams = (
+                translate(self.average, sources, self.blueprint.search, model.valid_batch_size) if is_decoding else []
+            )
+            translations = self.tokenizer.texts([beam[0].pieces for beam in beams])
+            for name in model.valid_metrics if sources else []:
                 if name == "cross_entropy":
                     total = surprises(self.average, sources, targets, model.valid_batch_size).sum()
-                    figures[name] = float(total / (sum(map(len, targets)) + len(targets)))
+                    sums[name] = np.array([total, sum(map(len, targets)) + len(targets)])
                 else:
-                    figures[name] = corpus_score(name, sentence_counts(name, translations, references).sum(axis=0))
-        return figures
+                    sums[name] = sentence_counts(name, translations, references).sum(axis=0)
+        if model.marian.translations:
+            self.beams = [list(map(Hypothesis._make, beam)) for own in self.crew.values(beams) for beam in own]
+        everyones = [own for own in self.crew.values({name: own.tolist() for name, own in sums.items()}) if own]
+        ones = np.ones(len(everyones))
+        return {
+            name: METRICS[name].over(np.array([own[name] for own in everyones]), ones)(ones)
+            for name in model.valid_metrics
+        }
 
     def scores(self, side: Side) -> Floats:
-        return surprises(self.average, *self._sentences(side, self.blueprint.max_length))  # type: ignore[arg-type]
+        return self.crew.joined(surprises(self.average, *self._sentences(side, self.blueprint.max_length)))  # type: ignore[arg-type]
 
     def restore(self, state: State) -> None:
         self.restore_into(state, slice(0))

@@ -11,6 +11,7 @@ from torch import Tensor
 from trainshed.data.notation import Floats
 from trainshed.data.pieces import END, Sentence, flattened
 from trainshed.models.transformer.network import Transformer
+from trainshed.training.tensors import to_device
 
 _CELLS_AT_ONCE = 4_096
 _PLACES_AT_ONCE = 1_024
@@ -31,16 +32,31 @@ class Pairs:
     previous: Tensor  # the targets, one place later
     places: Tensor  # of the targets' pieces among all cells
     wanted: Tensor  # those pieces
+    bounds: NDArray[np.int64]  # of each sentence among them, on the host
     alignment: Tensor | None = None  # [sentences, target places, source places], each row adding up to 1 or 0
 
     @classmethod
     def of(cls, *sides: tuple[NDArray[np.int32], NDArray[np.int32]], device: torch.device) -> "Pairs":
         (sources, is_source), (targets, is_target) = (padded(*side) for side in sides)
         arrays = sources, is_source, np.roll(targets, 1, axis=1), np.flatnonzero(is_target), targets[is_target]
-        return cls(*(torch.from_numpy(array).to(device, non_blocking=True) for array in arrays))
+        bounds = np.append(0, np.cumsum(sides[1][1] + 1))
+        return cls(*(to_device(array, device) for array in arrays), bounds)  # type: ignore[call-arg,arg-type]
 
     def __len__(self) -> int:
         return len(self.sources)
+
+    def __getitem__(self, rows: slice) -> "Pairs":
+        bounds = self.bounds[rows.start : rows.stop + 1]
+        pieces = slice(bounds[0], bounds[-1])
+        return Pairs(
+            self.sources[rows],
+            self.is_source[rows],
+            self.previous[rows],
+            self.places[pieces] - rows.start * self.previous.shape[1],
+            self.wanted[pieces],
+            bounds - bounds[0],
+            None if self.alignment is None else self.alignment[rows],
+        )
 
     @property
     def tokens(self) -> int:

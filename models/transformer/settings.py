@@ -55,7 +55,9 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
     label_smoothing: Share = Field(0.1, description="The share of the target that is spread over all pieces.")
     guided_alignment: float = Field(0.0, ge=0, description="Weight of the loss on the data's alignments.")
     batch_tokens: int | None = Field(None, gt=0, description="Pieces on a batch's longer side; by the corpus's size.")
-    workspace_mb: int | None = Field(None, gt=0, description="Instead, make batches as large as fit in this.")
+    workspace_mb: int | None = Field(
+        None, gt=0, description="Instead, make batches as large as fit in this, over all workers."
+    )
     window: int = Field(1_000_000, gt=0, description="Sentences that are sorted by length together.")
     shuffle: Literal["data", "batches", "none"] = Field(
         "data", description="Sentences, a window's batches, or nothing."
@@ -120,6 +122,8 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
             raise ValueError(f"model.tied: {self.tied} needs a joint vocabulary")
         if settings.early_stopping.metric not in (None, *self.valid_metrics):
             raise ValueError("train.early_stopping.metric: should be one of model.valid_metrics")
+        if settings.shard_table:
+            raise ValueError("train.shard_table: the transformer's embeddings are dense weights")
         if settings.batch_size and (self.batch_tokens or self.workspace_mb):
             raise ValueError("train.batch_size: it counts sentences, in place of model.batch_tokens or workspace_mb")
         if (settings.start_from or "").endswith(".npz") and not data.vocabulary.files:

@@ -5,10 +5,10 @@ from torch import nn
 class Plain(nn.Module):
     """With all that a user's module may have: buffers, dropout and a frozen weight."""
 
-    def __init__(self, numbers, fields, width, outputs, hidden=48):
+    def __init__(self, numbers, fields, width, outputs, hidden=48, dropout=0.02):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(numbers + fields * width, hidden), nn.ReLU(), nn.Dropout(0.02), nn.Linear(hidden, outputs)
+            nn.Linear(numbers + fields * width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, outputs)
         )
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
         self.register_buffer("has_trained", torch.tensor(False))

@@ -69,6 +69,12 @@ class Prepared:
     def vocabulary_size(self) -> int:
         return max(self.contents.pieces, default=len(self.encoder.vocabulary))
 
+    @property
+    def signature(self) -> str:
+        """The same for rows that were made again, on which a checkpoint can go on."""
+        pieces = [file.read_bytes().hex() for file in sorted(self.folder.glob("*.spm"))]
+        return fingerprint(self.contents, self.encoder.features, len(self.encoder.vocabulary), pieces)
+
     def rows(self, side: Side) -> Rows:
         return self.contents.sides[side].open(self.folder)
 
@@ -103,13 +109,17 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     else:
         with publishing(folder) as draft:
             draft.mkdir()
-            (_build_text if settings.format == "parallel" else _build)(selection, settings, parent, draft)
+            if settings.format == "parallel":
+                _build_text(selection, settings, parent, draft)
+            else:
+                _build(selection, settings, parent, inherited, draft)
     return Prepared(folder)
 
 
-def _build(selection: Selection, settings: DataSettings, parent: Path | None, folder: Path) -> None:
+def _build(
+    selection: Selection, settings: DataSettings, parent: Path | None, inherited: Encoder | None, folder: Path
+) -> None:
     contents = Contents(sides={side: StoredRows(name=side) for side in SIDES}, has_test_files=bool(settings.test))
-    inherited = Encoder.read(parent) if parent else None
     if inherited:
         features, vocabulary = inherited.features.model_copy(deep=True), inherited.vocabulary
         features.reading, contents.earlier_rows = settings.reading, selection.parents_rows

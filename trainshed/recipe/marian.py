@@ -51,9 +51,8 @@ _FIXED = {
     **{key: ["false"] for key in ("max-length-crop", "skip", "layer-normalization", "normalize-gradient")},
     **{key: ["0"] for key in ("dropout-src", "dropout-trg", "dropout-rnn", "lr-decay")},
 }
-_ONE_PROCESS = "training runs in one process, which updates once from all of an update's batches"
 _IDLE = {
-    **dict.fromkeys(["sync-sgd", "sharding", "sync-freq"], _ONE_PROCESS),
+    "sync-sgd": "workers always add up their gradients, and update once",
     **dict.fromkeys(["shuffle-in-ram", "tempdir"], "shuffling writes no files"),
     **dict.fromkeys(
         ["quiet", "quiet-translation", "log-level"], "translations are never echoed, and the log has one level"
@@ -226,7 +225,14 @@ def _schedule(config: _Config) -> None:
         config.put("train.device", "cpu")
     elif devices := config.words("devices"):
         config.put("train.device", f"cuda:{devices[0]}")
-        config.notes += [f"devices: only the first is used; {_ONE_PROCESS}"] * (len(devices) > 1)
+        if devices != [str(int(devices[0]) + place) for place in range(len(devices)) if devices[0].isdigit()]:
+            raise config.refuse("devices", "should count up by one; choose others with CUDA_VISIBLE_DEVICES")
+        config.put("train.workers", len(devices) if len(devices) > 1 else None)
+        if workspace := config.settings.get("model.workspace_mb"):  # Marian's is for each device
+            config.settings["model.workspace_mb"] = workspace * len(devices)
+    if "sharding" in config.unread:
+        config.put("train.shard_optimizer", config.choice("sharding", "", {"local": "local", "global": "global"}))
+    config.put("train.check_replicas_every", config.updates("sync-freq") or None)
 
 
 def _files(config: _Config) -> None:

@@ -10,7 +10,7 @@ from trainshed.recipe.loading import imported_text, read_yaml
 
 _USER, _ITEM = slice(2, 6), slice(6, 9)  # its models choose slots by position, and the last is the label
 _OPTIMIZERS = ("adam", "sgd", "adagrad")
-_ONE_MACHINE = "training runs in one process"
+_NO_SERVERS = "there are no parameter servers; see train.workers and train.nodes"
 _UNUSED = "PaddleRec's movie models do not use it either"
 _REASONS = {
     "type": "there is one reader, which shuffles and drops no last batch",
@@ -23,7 +23,7 @@ _REASONS = {
     "is_sparse": "updates are always sparse",
     "debug": "it turns on Paddle's profiler",
     **dict.fromkeys(["save_inference_feed_varnames", "save_inference_fetch_varnames"], "a saved model takes raw rows"),
-    **dict.fromkeys(["fleet_mode", "worker_num", "server_num", "distribute_strategy"], _ONE_MACHINE),
+    **dict.fromkeys(["fleet_mode", "worker_num", "server_num", "distribute_strategy"], _NO_SERVERS),
     **dict.fromkeys(["strategy", "dense_input_dim", "reg", "act", "decay_steps", "decay_rate"], _UNUSED),
 }
 
@@ -152,7 +152,12 @@ def _training(config: _Config, runner: _Section, recipe: dict[str, Any]) -> list
     train["report_every"] = f"{runner.count('print_interval', 20)} updates"
     train["threads"] = max(phase.count("thread_num", 1) for phase in phases)
     device = runner.text("device", "cpu").lower()
-    train["device"] = f"cuda:{runner.text('selected_gpus', '0').split(',')[0].strip()}" if device == "gpu" else device
+    gpus = runner.text("selected_gpus", "0").replace(",", " ").split() if device == "gpu" else []
+    if gpus and gpus != [str(int(gpus[0]) + place) for place in range(len(gpus)) if gpus[0].isdigit()]:
+        raise runner.fault("should count up by one; choose others with CUDA_VISIBLE_DEVICES", "selected_gpus")
+    train["device"] = f"cuda:{gpus[0]}" if gpus else device
+    if len(gpus) > 1:  # Paddle's batch is that of one device
+        train |= {"workers": len(gpus), "batch_size": train["batch_size"] * len(gpus)}
     if start := runner.text("init_model_path", ""):
         train["start_from"] = start
     for kind, unit in (("checkpoint", "epochs"), ("inference", "epochs"), ("step", "updates")):

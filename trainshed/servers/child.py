@@ -4,9 +4,8 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from trainshed.errors import Outage
 from trainshed.home import Home
@@ -75,11 +74,3 @@ class Child:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-
-
-def when_parent_ends(stop: Callable[[], None]) -> None:
-    def watch() -> None:
-        os.read(0, 1)
-        stop()
-
-    threading.Thread(target=watch, daemon=True).start()

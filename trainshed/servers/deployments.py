@@ -9,27 +9,28 @@ from prefect import Flow, get_client
 from prefect.blocks.system import Secret
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.flows.deployed import crossvalidate, loadtest, promote, retrain, rollback, score, test, train, tune
+from trainshed.errors import InputError
+from trainshed.flows.deployed import crossvalidate, join, loadtest, promote, retrain, rollback, score, test, train, tune
+from trainshed.home import HEARTBEAT_SECONDS
 from trainshed.recipe.schema import Recipe, Schedule
 
 POOL = "trainshed"
 
 
 def queues_of(name: str) -> list[str]:
-    """Neither a rollback, a tester nor scoring may wait for a training run."""
-    return [name, f"{name}.controls", f"{name}.scoring"]
+    """Neither a rollback, a tester, scoring nor a further node may wait for a training run."""
+    return [name, f"{name}.controls", f"{name}.scoring", f"{name}.nodes"]
 
 
 def create_pool() -> None:
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
-    Secret.register_type_and_schema()  # so that the UI offers one for data.credentials
 
 
 def _schedules(schedule: Schedule | None) -> list[Any]:
@@ -40,13 +41,25 @@ def _schedules(schedule: Schedule | None) -> list[Any]:
     return []
 
 
-def deploy(recipe: Recipe, file: Path) -> None:
+def deploy(recipe: Recipe, file: Path, pool: str = POOL) -> None:
     """Deploying again updates what is there."""
-    training_queue, control_queue, scoring_queue = queues_of(recipe.name)
+    Secret.register_type_and_schema()  # so that the UI offers one for data.credentials
+    training_queue, control_queue, scoring_queue, node_queue = queues_of(recipe.name)
     with get_client(sync_client=True) as client:
         # A queue's limit counts running flows. A deployment's would be a lease, which a dead run keeps for minutes.
-        _limit_queue(client, training_queue)
-        _limit_queue(client, scoring_queue)
+        try:
+            offered = client.read_work_pool(pool).base_job_template.get("variables", {}).get("properties", {})
+        except ObjectNotFound:
+            raise InputError(f"--pool: Prefect has no work pool named {pool!r}") from None
+        for queue in (training_queue, scoring_queue):
+            with suppress(ObjectAlreadyExists):
+                client.create_work_queue(queue, concurrency_limit=1, work_pool_name=pool)
+    # With a command given, the worker runs the installed package and prepares no workspace.
+    variables = {
+        "command": "python -m prefect.engine",
+        "env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)},
+    }
+    gpus = {"gpus": recipe.train.workers} if "gpus" in offered and recipe.train.device.startswith("cuda") else {}
 
     def apply(flow: Flow[..., Any], queue: str, parameters: dict[str, str], schedule: Schedule | None = None) -> None:
         deployment = RunnerDeployment.from_flow(
@@ -54,10 +67,9 @@ def deploy(recipe: Recipe, file: Path) -> None:
             name=recipe.name,
             schedules=_schedules(schedule),
             parameters=parameters,
-            work_pool_name=POOL,
+            work_pool_name=pool,
             work_queue_name=queue,
-            # With a command given, the worker runs the installed package and prepares no workspace.
-            job_variables={"command": "python -m prefect.engine"},
+            job_variables=variables | (gpus if flow in (train, retrain, tune, crossvalidate, test, join) else {}),
             entrypoint_type=EntrypointType.MODULE_PATH,
         ).apply()
         with get_client(sync_client=True) as client:
@@ -67,6 +79,7 @@ def deploy(recipe: Recipe, file: Path) -> None:
 
     apply(train, training_queue, {"recipe": str(file)})
     apply(retrain, training_queue, {"recipe": str(file)}, recipe.schedule)
+    apply(join, node_queue, {"model": recipe.name})
     apply(tune, training_queue, {"recipe": str(file)})
     apply(score, scoring_queue, {"recipe": str(file)}, recipe.predict.schedule if recipe.predict else None)
     apply(test, control_queue, {"run": recipe.name})
@@ -74,8 +87,3 @@ def deploy(recipe: Recipe, file: Path) -> None:
     apply(loadtest, training_queue, {"model": recipe.name})  # training beside it would spoil its figures
     apply(rollback, control_queue, {"model": recipe.name})
     apply(promote, control_queue, {"model": recipe.name})
-
-
-def _limit_queue(client: Any, name: str) -> None:
-    with suppress(ObjectAlreadyExists):
-        client.create_work_queue(name, concurrency_limit=1, work_pool_name=POOL)

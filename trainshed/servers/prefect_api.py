@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 
 from trainshed.errors import InputError, Outage
-from trainshed.home import Home, without_login
+from trainshed.home import HEARTBEAT_SECONDS, Home, without_login
 from trainshed.servers.child import Child
 from trainshed.servers.sockets import listen
 
@@ -78,11 +78,22 @@ def find_api() -> Api:
 @contextmanager
 def connected(api: Api) -> Iterator[None]:
     import httpx
-    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+    from prefect.settings import (
+        PREFECT_API_AUTH_STRING,
+        PREFECT_API_URL,
+        PREFECT_FLOWS_HEARTBEAT_FREQUENCY,
+        temporary_settings,
+    )
 
     if api.child:
         wait_until_serving(api.url, api.child)
-    with temporary_settings({PREFECT_API_URL: api.url, PREFECT_API_AUTH_STRING: api.login}):
+    with temporary_settings(
+        {
+            PREFECT_API_URL: api.url,
+            PREFECT_API_AUTH_STRING: api.login,
+            PREFECT_FLOWS_HEARTBEAT_FREQUENCY: HEARTBEAT_SECONDS,
+        }
+    ):
         try:
             yield
         except (httpx.HTTPError, RuntimeError) as error:

@@ -13,6 +13,7 @@ from filelock import Timeout
 
 from trainshed.errors import InputError
 from trainshed.home import Addresses, Home, prefect_ui
+from trainshed.machine import machine_name
 from trainshed.recipe.loading import load_recipe
 from trainshed.recipe.schema import Recipe
 from trainshed.servers.child import Child
@@ -28,13 +29,14 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
     home, login = Home.current(), os.environ.get("TRAINSHED_LOGIN")
     stopping = threading.Event()
     with ExitStack() as stack:
-        try:
-            stack.enter_context(home.lock("up").acquire(timeout=1))
-        except Timeout:
-            raise InputError(f"`trainshed up` is already running for {home.root}") from None
         addresses = Addresses(
             serves_prefect=not os.environ.get("PREFECT_API_URL"), serves_mlflow=home.uses_own_mlflow()
         )
+        is_serving = addresses.serves_prefect or addresses.serves_mlflow  # otherwise each machine may have a worker
+        try:
+            stack.enter_context(home.lock("up" if is_serving else f"up-{machine_name()}").acquire(timeout=1))
+        except Timeout:
+            raise InputError(f"`trainshed up` is already running for {home.root}") from None
         wanted = {"prefect": prefect_port} if addresses.serves_prefect else {}
         wanted |= {"mlflow": mlflow_port} if addresses.serves_mlflow else {}
         # The sockets stay open here, so that while a server restarts its callers wait and are not refused.
@@ -43,7 +45,8 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
         }
         for kind, listener in listeners.items():
             setattr(addresses, kind, address_of(listener))
-        addresses.write(home.root)
+        if is_serving:
+            addresses.write(home.root)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stopping.set())
 
@@ -66,12 +69,24 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
             if addresses.serves_prefect
             else [queue for recipe in recipes.values() for queue in queues_of(recipe.name)]
         )
-        children.append(Child("worker", ["worker", *queues], _worker_environment(api.url, api.login)))
+        name = "worker" if is_serving else f"worker-{machine_name()}"
+        children.append(Child(name, ["worker", *queues], _worker_environment(api.url, api.login)))
         stack.callback(children[-1].stop)
         children[-1].wait_for_line("started!")
         on_ready(prefect_ui(), home.mlflow_ui())
         while not stopping.wait(1):
             _keep_running(children)
+
+
+def deploy_to(pool: str, files: list[Path]) -> None:
+    recipes = _read_recipes(files)
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError("deploy is for a team's Prefect server; set PREFECT_API_URL, or use `trainshed up`")
+    from trainshed.servers.deployments import deploy
+
+    with connected(find_api()):
+        for file, recipe in recipes.items():
+            deploy(recipe, file, pool)
 
 
 def _read_recipes(files: list[Path]) -> dict[Path, Recipe]:

@@ -8,17 +8,23 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 import psutil
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.states import Cancelled, Crashed
 from prefect.workers.process import ProcessWorker
 
+from trainshed.errors import Outage
 from trainshed.home import Home, is_held
-from trainshed.servers.child import when_parent_ends
+from trainshed.parallel import when_parent_ends
 from trainshed.servers.deployments import POOL
 from trainshed.tasks.attendance import close_dead_runs, tickets
+from trainshed.tasks.stage import announce
+from trainshed.tasks.vitals import SILENCE, is_alive
+from trainshed.tracking.runs import close_runs_of_flow
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +36,35 @@ class Worker(ProcessWorker):
     def __dispatch_key__(cls) -> str:
         return POOL  # leaves Prefect's own process worker in its registry
 
+    def __init__(self) -> None:
+        super().__init__(POOL, work_queues=sys.argv[1:], prefetch_seconds=0.001)
+        self._taken: dict[UUID, str] = {}  # the runs here, each with the one whose node it is
+        self._in_touch_since = self._polled_at = datetime.now(UTC)
+
+    async def run(self, flow_run: FlowRun, *arguments: Any, **options: Any) -> Any:
+        self._taken[flow_run.id] = _leader_of(flow_run)
+        try:
+            return await super().run(flow_run, *arguments, **options)
+        finally:
+            del self._taken[flow_run.id]
+
+    async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
+        """A machine is one node of a run, and leaves the others to other workers."""
+        due = await super()._get_scheduled_flow_runs()
+        starting = [await self.client.read_flow_run(own) for own in list(self._submitting_flow_run_ids)]
+        here = [str(own.flow_run_id) for own in tickets() if own.is_here and is_held(own.lock)]
+        taken = {*self._taken.values(), *map(_leader_of, starting), *here}
+        return [own for leader, own in {_leader_of(own.flow_run): own for own in due}.items() if leader not in taken]
+
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
         try:
             await asyncio.to_thread(close_dead_runs)
         except OSError:  # a full disk must not stop the polling
             log.exception("Could not close dead runs")
         await self._drop_missed_runs()
+        if datetime.now(UTC) - self._polled_at > SILENCE / 4:  # while Prefect was down, it heard no heartbeats
+            self._in_touch_since = datetime.now(UTC)
+        self._polled_at = datetime.now(UTC)
         await self._close_orphans()
         return await super().get_and_submit_flow_runs()
 
@@ -70,13 +99,27 @@ class Worker(ProcessWorker):
         for run in await self._runs(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
             assert run.state
             if ticket := alive.get(run.id):
-                if run.state.is_cancelling() and ticket.pid not in children:
+                if run.state.is_cancelling() and ticket.is_here and ticket.pid not in children:
                     await asyncio.to_thread(_end, [psutil.Process(ticket.pid)])
                     await self.client.set_flow_run_state(run.id, Cancelled(), force=True)
             elif (is_alone or run.state.is_pending()) and datetime.now(UTC) - run.state.timestamp > _STARTING_TIME:
                 has_ticket = any((known.flow_run_id, known.run_count) == (run.id, run.run_count) for known in tickets())
                 if not has_ticket:  # with one, `close_dead_runs` knows better how it ended
                     await self.client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)
+            elif datetime.now(UTC) - self._in_touch_since > SILENCE and not run.state.is_pending():
+                await self._close_if_silent(run)
+
+    async def _close_if_silent(self, run: FlowRun) -> None:
+        if not await asyncio.to_thread(is_alive, run):
+            name = str(run.work_queue_name).partition(".")[0]
+            with suppress(Outage):  # the next run closes it
+                await asyncio.to_thread(close_runs_of_flow, name, str(run.id))
+            await self.client.set_flow_run_state(run.id, Crashed(message="Its machine has gone silent."), force=True)
+            announce("run.failed", name, f"A run of {name} has lost its machine; the next run resumes it")
+
+
+def _leader_of(run: FlowRun) -> str:
+    return str(run.parameters.get("leader") or run.id)
 
 
 def _end(flows: list[psutil.Process]) -> None:
@@ -91,7 +134,7 @@ def _stop() -> None:
     """Interrupt the running flows, which close their runs; the next run resumes from the checkpoint."""
     flows = psutil.Process().children()
     for ticket in tickets():
-        if ticket.is_deployed and is_held(ticket.lock):
+        if ticket.is_deployed and ticket.is_here and is_held(ticket.lock):
             flows.append(psutil.Process(ticket.pid))
     _end(flows)
     with suppress(Exception):
@@ -101,5 +144,4 @@ def _stop() -> None:
 
 if __name__ == "__main__":
     when_parent_ends(_stop)
-    worker = Worker(POOL, work_queues=sys.argv[1:], prefetch_seconds=0.001)
-    asyncio.run(worker.start(printer=partial(print, flush=True)))
+    asyncio.run(Worker().start(printer=partial(print, flush=True)))

@@ -3,24 +3,27 @@
 import json
 import logging
 import math
-import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextvars import copy_context
 from pathlib import Path
 from typing import Self
 
-import psutil
 from mlflow.entities import Metric
 
-from trainshed.errors import Outage
+from trainshed.errors import Outage, TakenOver
+from trainshed.home import Home
 from trainshed.tracking.client import artifacts_at, mlflow_client, upload
-from trainshed.tracking.runs import Run
+from trainshed.tracking.gauges import Gauges
+from trainshed.tracking.runs import Run, require_ours
 from trainshed.training.checkpoints import Checkpoints, Position
+from trainshed.training.learner import PRELUDE
 
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
+CHECKPOINT_FOLDERS = (CHECKPOINTS, f"{CHECKPOINTS}/{PRELUDE}")
 _SECONDS_PER_DELIVERY = 5
 
 
@@ -43,13 +46,22 @@ class Journal:
     def record(self, figures: dict[str, float], step: int) -> None:
         """An undefined figure is left out: MLflow's charts would show it as zero."""
         now = int(time.time() * 1000)
+        self._add(Metric(name, value, now, step) for name, value in figures.items() if math.isfinite(value))
+
+    def _add(self, entries: Iterable[Metric]) -> None:
         with self._lock, self._path.open("a") as stream:
-            for name, value in figures.items():
-                if math.isfinite(value) and (name, step) not in self._known:
-                    stream.write(json.dumps([name, value, now, step]) + "\n")
+            for entry in entries:
+                if (entry.key, entry.step) not in self._known:
+                    stream.write(json.dumps([entry.key, entry.value, entry.timestamp, entry.step]) + "\n")
                     stream.flush()
-                    self._known.add((name, step))
-                    self._entries.append(Metric(name, value, now, step))
+                    self._known.add((entry.key, entry.step))
+                    self._entries.append(entry)
+
+    def recall(self) -> None:
+        """Take in what another machine has delivered."""
+        with mlflow_client() as client:
+            for name in client.get_run(self._run.id).data.metrics:
+                self._add(client.get_metric_history(self._run.id, name))
 
     def count(self, name: str) -> int:
         with self._lock:
@@ -69,13 +81,14 @@ class Courier:
         self._run = run
         self._journal = journal
         self._checkpoints = checkpoints
-        self._mirrored: set[str] = set()  # after a resume none: any may be half uploaded
+        self._gauges = Gauges(checkpoints.folder.parent)
+        self._loss: TakenOver | None = None
+        self._mirrored: set[Path] = set()  # after a resume none: any may be half uploaded
         self._samples = journal.count("system/cpu_utilization_percentage")
         self._stop = threading.Event()
         self._thread = threading.Thread(target=copy_context().run, args=[self._work], daemon=True)
 
     def __enter__(self) -> Self:
-        psutil.cpu_percent()  # starts the first interval
         self._thread.start()
         return self
 
@@ -86,6 +99,11 @@ class Courier:
             self._sample()
             self._deliver()
 
+    def report(self, figures: dict[str, float], step: int) -> None:
+        if self._loss:
+            raise self._loss
+        self._journal.record(figures, step)
+
     def _work(self) -> None:
         is_failing = False
         while not self._stop.wait(_SECONDS_PER_DELIVERY):
@@ -95,6 +113,8 @@ class Courier:
                 is_failing = False
             except FileNotFoundError:
                 pass  # a checkpoint was pruned while on its way
+            except TakenOver as loss:
+                self._loss = loss
             except Exception as error:  # the last delivery raises whatever is still wrong then
                 if not is_failing:
                     cause = error if isinstance(error, Outage) else f"Logging to MLflow failed ({error})"
@@ -102,31 +122,33 @@ class Courier:
                 is_failing = True
 
     def _sample(self) -> None:
-        memory = psutil.virtual_memory()
-        figures = {
-            "cpu_utilization_percentage": psutil.cpu_percent(),
-            "system_memory_usage_megabytes": memory.used / 1e6,
-            "process_memory_megabytes": psutil.Process().memory_info().rss / 1e6,
-            "disk_available_megabytes": psutil.disk_usage(str(self._checkpoints.folder.parent)).free / 1e6,
-        }
-        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-            figures["gpu_memory_usage_megabytes"] = torch.cuda.memory_reserved() / 1e6
-        self._journal.record({f"system/{name}": value for name, value in figures.items()}, self._samples)
+        self._journal.record({f"system/{name}": value for name, value in self._gauges.read().items()}, self._samples)
         self._samples += 1
 
     def _deliver(self) -> None:
-        self._journal.deliver()
-        local = self._checkpoints.all()
-        if (names := {checkpoint.name for checkpoint in local}) <= self._mirrored:
+        root = self._checkpoints.folder
+        local = self._checkpoints.all() or Checkpoints(root / PRELUDE).all()
+        if not Home.current().uses_own_mlflow():
+            require_ours(self._run)
+        self._journal.deliver()  # first, so that no checkpoint there is ahead of its metrics
+        if set(local) <= self._mirrored:
             return
         with mlflow_client():
-            store = artifacts_at(self._run.artifact_uri)
-            for checkpoint in local:
-                if checkpoint.name not in self._mirrored:
-                    # The position goes last: a checkpoint that has one is whole.
-                    files = sorted(checkpoint.iterdir(), key=lambda file: file.name == Position.FILE)
-                    upload(files, checkpoint.parent, self._run.artifact_uri, CHECKPOINTS)
-            for entry in store.list_artifacts(CHECKPOINTS):
-                if Path(entry.path).name not in names:
+            for checkpoint in (checkpoint for checkpoint in local if checkpoint not in self._mirrored):
+                # The position goes last: a checkpoint that has one is whole.
+                files = sorted(checkpoint.iterdir(), key=lambda file: file.name == Position.FILE)
+                upload(files, root, self._run.artifact_uri, CHECKPOINTS)
+                self._mirrored.add(checkpoint)
+            store, kept = artifacts_at(self._run.artifact_uri), {*local, *(own.parent for own in local)}
+            for entry in (entry for inner in CHECKPOINT_FOLDERS for entry in store.list_artifacts(inner)):
+                if root / Path(entry.path).relative_to(CHECKPOINTS) not in kept:
                     store.delete_artifacts(entry.path)
-        self._mirrored = names
+
+
+def log_figures(run: Run, figures: dict[str, float]) -> None:
+    """For a run that is never resumed."""
+    now = int(time.time() * 1000)
+    with mlflow_client() as client:
+        client.log_batch(
+            run.id, [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
+        )

@@ -1,5 +1,6 @@
 """Writing a trained model as a self-contained MLflow model, and checking it as its users will load it."""
 
+import sys
 import tempfile
 import warnings
 from importlib.metadata import version
@@ -103,7 +104,8 @@ def check_answers(exported: pd.DataFrame, trainers: pd.DataFrame, scale: float, 
     expected = trainers[numbers].to_numpy()
     # A large number's last float32 digit is no mismatch.
     gap = (np.abs(exported[numbers].to_numpy() - expected) / np.maximum(scale, np.abs(expected))).max()
-    if not gap <= _TOLERANCE:
+    has_used_gpu = (torch := sys.modules.get("torch")) and torch.cuda.is_initialized()  # which sums in other orders
+    if not gap <= _TOLERANCE * (10 if has_used_gpu else 1):
         raise ExportMismatch(f"the {form} model's answers differ from the trainer's by up to {gap:.2g}")
 
 

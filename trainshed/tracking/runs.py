@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from trainshed.data.files import SIDES
 from trainshed.data.source import Source
-from trainshed.errors import InputError
+from trainshed.errors import InputError, TakenOver
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
@@ -19,6 +19,8 @@ from trainshed.tracking.client import is_absent, mlflow_client
 
 JOB_TAG = "trainshed.job"  # a search's trials have its token as a prefix
 TRAINING_TAG = "trainshed.training"
+JOB_KEY_TAG = "trainshed.job_key"  # the same for all runs that could resume one another
+HOME_TAG = "trainshed.home"  # the one that opened the run last
 # Without it, MLflow's UI opens an experiment on its views for generative AI.
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
@@ -47,6 +49,7 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
 
 def open_run(name: str, job: str, title: str, tags: Mapping[str, str]) -> Run:
     """Start the job's run, or reopen the one that it had."""
+    tags = {**tags, HOME_TAG: Home.current().id}
     with mlflow_client() as client:
         experiment = _experiment_id(client, name)
         if found := client.search_runs([experiment], f"tags.`{JOB_TAG}` = '{job}'", max_results=1):
@@ -70,7 +73,62 @@ def close_abandoned_run(name: str, job: str, status: str) -> None:
         if experiment := client.get_experiment_by_name(name):
             query = f"tags.`{JOB_TAG}` LIKE '{job}%' and attributes.status = 'RUNNING'"
             for run in client.search_runs([experiment.experiment_id], query):
-                client.set_terminated(run.info.run_id, status)
+                if _is_ours(run.data.tags):
+                    client.set_terminated(run.info.run_id, status)
+
+
+def _is_ours(tags: Mapping[str, str]) -> bool:
+    return tags.get(HOME_TAG) in (None, Home.current().id)
+
+
+def is_taken_over(name: str, job: str) -> bool:
+    """Whether another machine has resumed the job since."""
+    with mlflow_client() as client:
+        experiment = client.get_experiment_by_name(name)
+        found = client.search_runs([experiment.experiment_id], f"tags.`{JOB_TAG}` = '{job}'") if experiment else []
+    return any(not _is_ours(run.data.tags) for run in found)
+
+
+class Elsewhere(Record):
+    run: Run
+    status: str
+    job_key: str
+    flow_run_id: str
+
+
+def unfinished_elsewhere(name: str) -> list[Elsewhere]:
+    """Those since the last that finished, newest first."""
+    with mlflow_client() as client:
+        experiment = client.get_experiment_by_name(name)
+        query = f"tags.`{TRAINING_TAG}` = 'true'"
+        runs = client.search_runs([experiment.experiment_id], query, max_results=10) if experiment else []
+    found = []
+    for run in runs:
+        info, tags = run.info, run.data.tags
+        if info.status == "FINISHED":
+            break
+        if not _is_ours(tags):
+            own = Run(id=info.run_id, experiment_id=info.experiment_id, artifact_uri=info.artifact_uri)
+            found.append(
+                Elsewhere(
+                    run=own, status=info.status, job_key=tags[JOB_KEY_TAG], flow_run_id=tags["prefect.flow_run_id"]
+                )
+            )
+    return found
+
+
+def require_ours(run: Run) -> None:
+    with mlflow_client() as client:
+        if not _is_ours(client.get_run(run.id).data.tags):
+            raise TakenOver(f"another machine took run {run.id} over while this one was out of reach")
+
+
+def close_runs_of_flow(name: str, flow_run_id: str) -> None:
+    with mlflow_client() as client:
+        experiment = client.get_experiment_by_name(name)
+        query = f"tags.`prefect.flow_run_id` = '{flow_run_id}' and attributes.status = 'RUNNING'"
+        for run in client.search_runs([experiment.experiment_id], query) if experiment else []:
+            client.set_terminated(run.info.run_id, "KILLED")
 
 
 def find_training_run(reference: str, is_id: bool) -> tuple[str, str, str]:

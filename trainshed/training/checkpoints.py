@@ -1,13 +1,15 @@
 """Checkpoints: a learner's arrays and the loop's position, each in a folder that appears whole."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import ClassVar
 
 from trainshed.data.arrays import Arrays, map_arrays, save_arrays
-from trainshed.storage import Document, publishing, remove
+from trainshed.storage import Document, flush, publishing, remove
+from trainshed.training.crew import current_crew
 
-_STATE = "state.safetensors"
+PART_MARK = "@"  # `table@8` is one worker's part of `table`, from its column 8 on
 
 
 class Position(Document):
@@ -40,14 +42,26 @@ class Position(Document):
 
 
 def write_checkpoint(state: Arrays, position: Position, folder: Path) -> None:
-    with publishing(folder) as draft:
-        draft.mkdir()
-        save_arrays(state, draft / _STATE)
-        position.write(draft)
+    """Each worker writes its own parts, and the leader all that they have in common."""
+    crew, parts = current_crew(), {name: array for name, array in state.items() if PART_MARK in name}
+    with publishing(folder) if crew.is_leader else nullcontext(folder) as own_draft:
+        (draft := Path(crew.agreed(str(own_draft)))).mkdir(parents=True, exist_ok=True)
+        if parts:
+            save_arrays(parts, file := draft / f"worker-{crew.rank}.safetensors")
+            flush(file)
+        if crew.is_leader:
+            save_arrays({name: state[name] for name in state if name not in parts}, draft / "state.safetensors")
+            position.write(draft)
+        crew.agreed("written")
+    crew.agreed("published")
 
 
 def read_state(checkpoint: Path) -> Arrays:
-    return map_arrays(checkpoint / _STATE)
+    """Mapped, so that a worker reads only what it uses."""
+    state = map_arrays(checkpoint / "state.safetensors")
+    for file in checkpoint.glob("worker-*"):
+        state |= map_arrays(file)
+    return state
 
 
 class Checkpoints:
@@ -73,6 +87,8 @@ class Checkpoints:
 
     def save(self, state: Arrays, position: Position) -> None:
         write_checkpoint(state, position, self.folder / self.name(position.updates))
+        if not current_crew().is_leader:
+            return
         if self._on_saved:
             self._on_saved(self.folder / self.name(position.updates))
         for old in self.all()[: -self._keep]:

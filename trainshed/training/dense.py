@@ -11,6 +11,7 @@ from trainshed.training.settings import GradientSettings
 
 _UPDATES_PER_SWEEP = 128
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+Moments = dict[str, list[Tensor]]  # of each kind, one for each parameter
 _STATE = {"adamw": _MOMENTS, "adam": _MOMENTS, "adagrad": ("squares",), "sgd": ()}
 
 
@@ -24,11 +25,27 @@ class DenseOptimizer:
             for name in _STATE[settings.optimizer]
         }
 
+    def exchange(self, gradients: list[Tensor]) -> list[Tensor]:
+        """From this worker's gradients to those that `step` takes."""
+        return gradients
+
+    def norm(self, gradients: list[Tensor]) -> Tensor:
+        """Of exchanged gradients. The table's may come first."""
+        return torch.nn.utils.get_total_norm(gradients)
+
+    def moments(self) -> Moments:
+        return self.state
+
+    def restore(self, moments: Moments) -> None:
+        for name, values in self.state.items():
+            for value, saved in zip(values, moments[name], strict=True):
+                value.copy_(saved)
+
     def step(self, gradients: list[Tensor], rate: float, updates: int = 1) -> None:
         settings, state, parameters = self._settings, self.state, self._parameters
         gradients = [gradient.contiguous() for gradient in gradients]
         if settings.clip_norm:
-            norm = torch.nn.utils.get_total_norm(gradients)
+            norm = self.norm(gradients)
             torch._foreach_mul_(gradients, (settings.clip_norm / (norm + 1e-6)).clamp(max=1))
         if settings.weight_decay:
             torch._foreach_mul_(parameters, 1 - rate * settings.weight_decay)

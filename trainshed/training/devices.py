@@ -3,16 +3,20 @@
 import torch
 
 from trainshed.errors import InputError
+from trainshed.training.crew import current_crew
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (present := torch.cuda.device_count()):
+def choose_device(name: str, workers: int = 1) -> torch.device:
+    """A machine's workers take one GPU each, from the named one on."""
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    crew, first = current_crew(), int(name.partition(":")[2] or 0)
+    if first + (workers := max(workers, crew.local_size)) > (present := torch.cuda.device_count()):
         cause = f"this machine has {present} CUDA devices" if torch.version.cuda else "this torch has no CUDA support"
+        if workers > 1 and present:
+            raise InputError(f"train.workers: {workers} need a GPU each, and {cause}; use fewer, or train.device: cpu")
         raise InputError(f"train.device: {name} is not available: {cause}; use auto or cpu")
-    return device
+    return torch.device("cuda", first + crew.local_rank)
 
 
 def choose_precision(wanted: str, device: torch.device, is_mostly_products: bool) -> torch.dtype:

@@ -15,8 +15,10 @@ from trainshed.data.prepare import Prepared
 from trainshed.data.rows import Rows
 from trainshed.training.learner import State
 from trainshed.training.neural import Architecture, Forward, NetworkBuilder, network_margins
+from trainshed.training.pieces import Share
 from trainshed.training.settings import GradientSettings, TrainSettings
 from trainshed.training.shuffle import Shuffler
+from trainshed.training.table import TablePlan, rows_in
 from trainshed.training.tabular import TabularLearner
 from trainshed.training.tensors import TensorRows
 from trainshed.training.trainer import GradientTrainer
@@ -48,18 +50,23 @@ class GradientLearner(GradientTrainer, TabularLearner):
             settings,
             model,
             lambda: build(self.encoder.features, **arguments),
-            lambda: torch.empty(len(self.encoder.vocabulary), model.embedding_dim).normal_(0, _EMBEDDING_SPREAD),
+            TablePlan(
+                len(self.encoder.vocabulary), model.embedding_dim, lambda rows: rows.normal_(0, _EMBEDDING_SPREAD)
+            ),
         )
         self.forward: Forward = self.network
         batch_size = settings.batch_size or usual_batch_size(len(self.training_rows), data.contents.earlier_rows)
-        self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends)
+        self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
+        self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends, is_ahead)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
         products = batch_size * sum(weights.numel() for weights in self.network.parameters())
         self.useful_threads = 1 if products < _PRODUCTS_WORTH_THREADS else None
 
     def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
-        """A whole window moves to the device at once; its batches are views."""
-        rows = self.training_rows[positions]
+        """This worker's share of a whole window moves to the device at once; its batches are views."""
+        whole, last = np.split(positions, [len(positions) // self._batch_size * self._batch_size])
+        whole = whole.reshape(-1, self._batch_size)[:, self.crew.share(self._batch_size)]
+        rows = self.training_rows[np.append(whole, last[self.crew.share(len(last))])]
         # Labels and weights near one, so that a learning rate means the same in any unit.
         rows.labels, rows.weights = (
             (rows.labels - self.target.mean) / self.target.scale,
@@ -67,9 +74,13 @@ class GradientLearner(GradientTrainer, TabularLearner):
         )
         return TensorRows.of(rows, self.device)
 
-    def batch(self, seed: int, epoch: int, position: int) -> TensorRows:
+    def batch(self, seed: int, epoch: int, position: int) -> TensorRows | Share:
         window, rows = self._shuffler.locate(seed, epoch, position)
-        return window[rows]
+        if self.crew.size == 1:
+            return window[rows]
+        usual, own = self.crew.share(self._batch_size), self.crew.share(size := rows.stop - rows.start)
+        start = rows.start // self._batch_size * (usual.stop - usual.start)
+        return Share(window[start : start + own.stop - own.start], size)
 
     def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
         margins: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
@@ -80,15 +91,15 @@ class GradientLearner(GradientTrainer, TabularLearner):
         return ((margins.view(-1) - batch.labels).square() * batch.weights).mean() / 2
 
     def margins(self, rows: Rows) -> Floats:
-        return network_margins(self.average, self.table, rows)
+        return network_margins(self.average, self.embeddings.look_up, self.device, rows)
 
     def restore(self, state: State) -> None:
-        known = len(state["table"])
+        known = rows_in(state)
         self.restore_into(state, slice(known))
         self.table[known:] = self.table[torch.from_numpy(self.encoder.vocabulary.unknowns_from(known))]
 
     def weights(self) -> State:
-        tensors = {"table": self.table, **self.average.state_dict()}
+        tensors = {"table": self.embeddings.whole(), **self.average.state_dict()}
         return {name: value.cpu().numpy() for name, value in tensors.items()}
 
     def export(self, folder: Path) -> None:

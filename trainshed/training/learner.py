@@ -74,6 +74,7 @@ class Learner(Protocol):
         """Update the model, with any randomness drawn from `seed`.
 
         Returns the mean loss as anything that adds and converts to float, so that a device need not wait.
+        Among several workers, it is each one's term of that mean.
         """
 
     def validate(self) -> dict[str, float]:

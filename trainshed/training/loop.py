@@ -9,6 +9,7 @@ from typing import Any
 from trainshed.errors import Diverged, InputError
 from trainshed.parallel import limited_to
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
+from trainshed.training.crew import current_crew
 from trainshed.training.learner import PRELUDE, Learner, State, Watcher, preludes_part, tokens_in
 from trainshed.training.metrics import METRICS, describe
 from trainshed.training.progress import Progress
@@ -22,6 +23,7 @@ Milestone = tuple[Period, Callable[[Position], None]]  # also reached at the end
 
 _REPORTS_PER_EPOCH = 20
 _MOST_UPDATES_PER_REPORT = 500
+_UPDATES_PER_CLOCK = 8  # among several workers, who have to agree on the time
 _UNITS = ("update", "example", "token", "batch")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3_600}
 
@@ -88,6 +90,7 @@ class _Loop:
         self._report = report
         self._watcher = watcher
         self._position = Position()
+        self._crew = current_crew()
         epochs = settings.epochs or (None if settings.stop_after else learner.usual_epochs)
         self._limits = settings.stop_after + ([Period(epochs, "epoch")] if epochs else [])
         self._patience = settings.early_stopping.patience or learner.usual_patience
@@ -161,13 +164,16 @@ class _Loop:
     def _is_due(self, period: Period) -> bool:
         """Whether the last update crossed a multiple of the period."""
         if period.unit in _SECONDS:
-            return time.monotonic() - self._saved_at >= period.amount * _SECONDS[period.unit]
+            is_late = time.monotonic() - self._saved_at >= period.amount * _SECONDS[period.unit]
+            return (self._crew.size == 1 or self._position.updates % _UPDATES_PER_CLOCK == 0) and self._crew.agreed(
+                is_late
+            )
         amount, unit = self._counted(period)
         return int(self._position.count(unit) / amount + 1e-9) > int(self._before[unit] / amount + 1e-9)
 
     def _read_loss(self) -> None:
         """The one place that waits for a device."""
-        self._position.weighted_loss += float(self._unread_loss)
+        self._position.weighted_loss += self._crew.total(float(self._unread_loss))
         self._unread_loss = 0.0
         if not math.isfinite(self._position.weighted_loss):
             raise Diverged(
@@ -188,7 +194,7 @@ class _Loop:
     def _validate(self) -> bool:
         """Returns whether the model is the best so far."""
         position, metric = self._position, self._learner.stopping_metric
-        figures = self._learner.validate()
+        figures = self._crew.agreed(self._learner.validate())  # to the last digit, or some would stop alone
         position.validations += 1
         self._report({f"valid_{name}": value for name, value in figures.items()}, position.updates)
         best = metric.sign * position.best_metrics[metric.name] if position.best_metrics else -math.inf

@@ -1,6 +1,8 @@
 """Prediction with a torch network over one embedding table."""
 
+import copy
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,11 +14,13 @@ from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.storage import Document
 from trainshed.training.predictor import TabularPredictor
-from trainshed.training.tensors import TensorRows
+from trainshed.training.tensors import TensorRows, to_device
 
 # From the features and its own arguments, a network that maps numbers, their bins and the fields' vectors to margins.
 NetworkBuilder = Callable[..., nn.Module]
 Forward = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+_ROWS_WORTH_A_GPU = 1_024
 
 
 class Architecture(Document):
@@ -26,11 +30,12 @@ class Architecture(Document):
     arguments: dict[str, Any]
 
 
-def network_margins(network: Forward, table: Tensor, rows: Rows) -> Floats:
+def network_margins(network: Forward, look_up: Callable[[Tensor], Tensor], device: torch.device, rows: Rows) -> Floats:
     """Always in float32, so that the trainer and the exported model agree."""
-    with torch.inference_mode():
-        batch = TensorRows.of(rows, table.device)
-        margins = network(batch.numbers, batch.bins, batch.field_vectors(table.index_select(0, batch.all_ids())))
+    with torch.no_grad():
+        batch = TensorRows.of(rows, device)
+        looked_up = look_up(batch.all_ids())
+        margins = network(batch.numbers, batch.bins, batch.field_vectors(looked_up)) if len(rows) else torch.zeros(0)
     return np.asarray(margins.cpu(), np.float64)
 
 
@@ -43,5 +48,19 @@ class NeuralPredictor(TabularPredictor):
             self.network = build(self.encoder.features, **Architecture.read(folder).arguments).eval()
         self.network.load_state_dict(weights)
 
+    def look_up(self, ids: Tensor) -> Tensor:
+        """The table stays on the host, mapped, whatever its size."""
+        return to_device(self.table.index_select(0, ids.cpu()), ids.device)
+
+    @cached_property
+    def _network_on_gpu(self) -> nn.Module:
+        return copy.deepcopy(self.network).cuda()
+
+    def network_for(self, rows: Rows) -> tuple[nn.Module, torch.device]:
+        if len(rows) >= _ROWS_WORTH_A_GPU and torch.cuda.is_available():
+            return self._network_on_gpu, torch.device("cuda")
+        return self.network, self.table.device
+
     def margins(self, rows: Rows) -> Floats:
-        return network_margins(self.network, self.table, rows)
+        network, device = self.network_for(rows)
+        return network_margins(network, self.look_up, device, rows)

@@ -17,12 +17,12 @@ from trainshed.data.rows import Rows
 from trainshed.data.target import Target
 
 WEIGHTS_FILE = "weights.safetensors"
-_CHUNK_ROWS = 2_048
+CHUNK_ROWS = 2_048
 _FEW_ROWS = 64
 
 
 def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
-    chunks = map(margins, rows.runs(_CHUNK_ROWS))
+    chunks = map(margins, rows.runs(CHUNK_ROWS))
     return target.scores(np.concatenate([np.zeros((0, target.outputs)), *chunks]))
 
 

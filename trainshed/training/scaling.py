@@ -1,16 +1,21 @@
 """Keeping gradients in range: scaling the loss for fp16, and reining in a norm that is far above the usual."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from trainshed.training.settings import CostScaling, GradientScaling
+
+Norm = Callable[[list[Tensor]], Tensor]
 
 _WINDOW = 100  # updates
 
 
 class CostScaler:
-    def __init__(self, settings: CostScaling) -> None:
-        self._settings = settings
+    def __init__(self, settings: CostScaling, norm: Norm = get_total_norm) -> None:
+        self._settings, self._norm = settings, norm
         self.state = torch.tensor([settings.factor, 0], dtype=torch.float64)  # and the clean updates in a row
 
     @property
@@ -20,7 +25,7 @@ class CostScaler:
     def unscale(self, gradients: list[Tensor]) -> bool:
         """Returns whether to go on with the update. This waits for the device."""
         settings, (factor, clean) = self._settings, self.state.tolist()
-        is_clean = bool(torch.nn.utils.get_total_norm(gradients).isfinite())
+        is_clean = bool(self._norm(gradients).isfinite())
         if not is_clean and factor > settings.minimum and settings.multiplier > 1:
             self.state[0], self.state[1] = max(factor / settings.multiplier, settings.minimum), 0
             return False
@@ -36,8 +41,8 @@ class CostScaler:
 class NormTracker:
     """Running figures of the gradient's norm for each token. All stays on the device."""
 
-    def __init__(self, settings: GradientScaling | None, device: torch.device) -> None:
-        self._settings = settings
+    def __init__(self, settings: GradientScaling | None, device: torch.device, norm: Norm = get_total_norm) -> None:
+        self._settings, self._norm = settings, norm
         self.state = torch.zeros(4, device=device)  # the mean norm; mean and variance of what is judged; updates
 
     @property
@@ -45,7 +50,7 @@ class NormTracker:
         return float(self.state[0])
 
     def rein_in(self, gradients: list[Tensor], tokens: float) -> None:
-        norm, settings = torch.nn.utils.get_total_norm(gradients) / tokens, self._settings
+        norm, settings = self._norm(gradients) / tokens, self._settings
         mean_norm, mean, variance, updates = self.state
         rate = 2 / (updates.add_(1).clamp(max=_WINDOW) + 1)
         if settings:

@@ -1,11 +1,12 @@
 """The `train` section of a recipe."""
 
+from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from trainshed.data.settings import Goal
-from trainshed.settings import Names, Settings, amount_and_unit, as_list
+from trainshed.settings import Duration, Names, Settings, amount_and_unit, as_list
 
 MetricName = Literal[
     "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"
@@ -98,10 +99,34 @@ class TrainSettings(Settings):
     start_from: str | None = Field(None, description="A snapshot's folder or Marian's `.npz`, to begin with.")
     report_every: WorkPeriod | None = Field(None, description="Print and log the loss this often.")
     report_first: int = Field(0, ge=0, description="Also log it after each of so many first updates.")
-    threads: int | None = Field(None, gt=0, description="Train on at most so many cores.")
+    threads: int | None = Field(None, gt=0, description="Train on at most so many cores of a machine.")
+    compile: bool = Field(False, description="Run a neural family's loss through `torch.compile`.")
+    workers: int = Field(1, gt=0, le=256, description="Processes on each machine, which share out every batch.")
+    nodes: int = Field(1, gt=0, le=256, description="Machines, all with the same `TRAINSHED_HOME`.")
+    shard_optimizer: Literal["none", "local", "global"] = Field(
+        "local",
+        description="Split the dense optimizer's state over `none`, a machine's workers (`local`) or all (`global`).",
+    )
+    shard_table: bool | None = Field(
+        None, description="Split the embedding table over the workers; by default if it is over 1 GiB."
+    )
+    check_replicas_every: int = Field(200, gt=0, description="Updates between checks that the workers' weights agree.")
+    worker_timeout: Duration = Field(timedelta(minutes=30), description="How long to wait for a worker or a node.")
 
     # What leaves the model as it would be, and so may change when a run is resumed.
-    INCIDENTAL: ClassVar = {"device", "checkpoint", "snapshots", "report_every", "report_first", "threads"}
+    INCIDENTAL: ClassVar = {
+        "device",
+        "checkpoint",
+        "snapshots",
+        "report_every",
+        "report_first",
+        "threads",
+        "compile",
+    } | {*("workers", "nodes", "shard_optimizer", "shard_table", "check_replicas_every", "worker_timeout")}
+
+    @property
+    def all_workers(self) -> int:
+        return self.workers * self.nodes
 
 
 class GradientScaling(Settings):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import Generic, TypeVar
 
@@ -23,8 +24,15 @@ class Shuffler(Generic[Window]):
     A window draws on the whole table, yet is read from disk in runs. `stage` readies it, from its rows' positions.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, stage: Callable[[Positions], Window], ends: list[int]) -> None:
-        """Rows move only within the stretches that `ends` marks off. With none, they keep their order."""
+    def __init__(
+        self, rows: Rows, batch_size: int, stage: Callable[[Positions], Window], ends: list[int], is_ahead: bool = False
+    ) -> None:
+        """Rows move only within the stretches that `ends` marks off. With none, they keep their order.
+
+        With `is_ahead`, a thread readies the next window meanwhile, for a device that leaves the cores idle.
+        """
+        self._pool = ThreadPoolExecutor(1) if is_ahead else None
+        self._coming: dict[tuple[int, int, int], Future[Window]] = {}
         self._stretches = list(pairwise([0, *ends]))
         self._rows = rows
         self._batch_size = batch_size
@@ -39,11 +47,19 @@ class Shuffler(Generic[Window]):
         window, step = divmod(position, self._steps_per_window)
         if self._current is None or self._current[0] != (seed, epoch, window):
             self._current = None  # frees the last window first
-            self._current = (seed, epoch, window), self._stage(self._draw(seed, epoch, window))
+            coming, self._coming = self._coming.get(key := (seed, epoch, window)), {}
+            self._current = key, coming.result() if coming else self._staged(*key)
+            if self._pool:
+                is_last = (window + 1) * self._steps_per_window >= self.steps_per_epoch
+                following = (seed, epoch + 1, 0) if is_last else (seed, epoch, window + 1)
+                self._coming[following] = self._pool.submit(self._staged, *following)
         start = step * self._batch_size
         return self._current[1], slice(
             start, start + min(self._batch_size, len(self._rows) - position * self._batch_size)
         )
+
+    def _staged(self, seed: int, epoch: int, window: int) -> Window:
+        return self._stage(self._draw(seed, epoch, window))
 
     def _draw(self, seed: int, epoch: int, window: int) -> Positions:
         size = self._steps_per_window * self._batch_size

@@ -1,5 +1,7 @@
 """The embedding table's optimizer. It touches only the rows of a batch, never the whole table."""
 
+from collections.abc import Callable
+
 import numba
 import torch
 from torch import Tensor
@@ -45,7 +47,14 @@ class SparseOptimizer:
         roots = (second / (1 - 0.999**updates)).sqrt_().add_(_EPSILON)
         self.table.index_add_(0, rows, first / roots, alpha=-rate / (1 - 0.9**updates))
 
-    def step_with_torch(self, ids: Tensor, gradients: Tensor, rate: float, updates: int = 1) -> None:
+    def step_with_torch(
+        self,
+        ids: Tensor,
+        gradients: Tensor,
+        rate: float,
+        updates: int = 1,
+        row_means: Callable[[Tensor], Tensor] = lambda rows: rows.mean(dim=1),
+    ) -> None:
         if self._is_adam:
             self._step_adam(ids, gradients, rate, updates)
             return
@@ -58,6 +67,6 @@ class SparseOptimizer:
         places = torch.arange(len(ids), dtype=torch.int32, device=ids.device)
         owners = self._owners.index_copy_(0, ids, places).index_select(0, ids)
         summed = torch.zeros_like(gradients).index_add_(0, owners, gradients)
-        self.squares.index_add_(0, ids, summed.square().mean(dim=1))
+        self.squares.index_add_(0, ids, row_means(summed.square()))
         steps = -rate / (self.squares.index_select(0, ids).sqrt_() + _EPSILON)
         self.table.index_add_(0, ids, summed.mul_(steps[:, None]))

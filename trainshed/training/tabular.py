@@ -1,6 +1,7 @@
 """What every learner of a table shares: its rows, its metrics and the layout of its export."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.data.profile import Profile
 from trainshed.data.rows import Rows
+from trainshed.training.crew import current_crew
 from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.metrics import choose_metric, evaluate
-from trainshed.training.predictor import WEIGHTS_FILE, score_in_chunks
+from trainshed.training.predictor import CHUNK_ROWS, WEIGHTS_FILE
 from trainshed.training.settings import Period, TrainSettings
 
 # Models with many ids peak within an epoch or two, and would overshoot if validated less often.
@@ -24,7 +26,7 @@ _SMALL_TABLE = 200_000
 
 class TabularLearner(PipelineLearner, ABC):
     def __init__(self, data: Prepared, settings: TrainSettings) -> None:
-        self.prelude = None
+        self.prelude, self.crew = None, current_crew()
         self.data = data
         self.encoder = data.encoder
         self.target = data.encoder.features.target
@@ -46,7 +48,14 @@ class TabularLearner(PipelineLearner, ABC):
         """The part of the state that prediction needs."""
 
     def scores(self, side: Side) -> Floats:
-        return score_in_chunks(self.margins, self.data.rows(side), self.target)
+        return self.scores_by(self.margins, self.data.rows(side))
+
+    def scores_by(self, margins: Callable[[Rows], Floats], rows: Rows) -> Floats:
+        """Each worker scores its share, in as many calls as the others: a sharded table takes them all to answer."""
+        own, longest = rows[self.crew.share(len(rows))], -(-len(rows) // self.crew.size)
+        chunks = [margins(own[start : start + CHUNK_ROWS]) for start in range(0, longest, CHUNK_ROWS)]
+        own_margins = np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)])
+        return self.target.scores(self.crew.joined(own_margins))
 
     def validate(self) -> dict[str, float]:
         rows = self.data.rows("valid")

@@ -1,6 +1,7 @@
 """Encoded rows on a torch device, and their lookup in the one embedding table."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainshed.data.rows import Rows
+
+
+def to_device(values: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
+    """To a GPU through pinned memory, so that the host goes on while the copy waits for its turn."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 @dataclass
@@ -26,7 +35,7 @@ class TensorRows:
     def of(cls, rows: Rows, device: torch.device) -> "TensorRows":
         arrays = rows.arrays() | {"labels": rows.labels.astype(np.float32)}
         bounds = np.append(0, arrays.pop("bag_ends"))
-        return cls(**{name: torch.from_numpy(array).to(device) for name, array in arrays.items()}, bag_bounds=bounds)
+        return cls(**{name: to_device(array, device) for name, array in arrays.items()}, bag_bounds=bounds)
 
     def __len__(self) -> int:
         return len(self.labels)

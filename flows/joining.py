@@ -1,0 +1,12 @@
+"""The steps of a further node."""
+
+from trainshed.tasks.attendance import attending
+from trainshed.tasks.join import find_leader, work_as_node
+
+
+def run_node(name: str, leaders_flow_run: str | None) -> bool:
+    """Returns whether there was a run to join."""
+    with attending(name) as ticket:
+        if leader := find_leader(name, leaders_flow_run):
+            work_as_node(leader, str(ticket.flow_run_id))
+        return bool(leader)

@@ -1,0 +1,48 @@
+"""With a team's servers: resuming a run that another machine began."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from trainshed.storage import PARTIAL, publishing, remove
+from trainshed.tasks.job import Job
+from trainshed.tasks.listing import Listing
+from trainshed.tasks.stage import stage
+from trainshed.tracking.downloads import fetch_version
+from trainshed.tracking.handover import download, download_checkpoints
+from trainshed.tracking.journal import Journal
+from trainshed.tracking.runs import is_taken_over, unfinished_elsewhere
+
+log = logging.getLogger(__name__)
+
+
+@stage
+def take_over(listing: Listing) -> None:
+    """Put in the job's folder what the other machine had there: its description, checkpoints and metrics."""
+    if (listing.job_folder / Job.FILE).exists():
+        if not is_taken_over(listing.recipe.name, Job.read(listing.job_folder).token):
+            return
+        remove(listing.job_folder)
+    others = (own for own in unfinished_elsewhere(listing.recipe.name) if own.job_key == listing.job_folder.name)
+    if not (other := next((own for own in others if own.status != "RUNNING"), None)):
+        return
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=listing.job_folder.parent) as scratch:
+        if not download(other.run, Job.FILE, Path(scratch)):
+            return
+        job = Job.read(Path(scratch))
+    files = {(file.digest, file.side): file for file in listing.files}
+    job.has_failed, champion = other.status == "FAILED", listing.standing.champion
+    if champion != job.intake.listing.standing.champion or not job.pinned <= set(files):
+        return
+    job.intake.listing.recipe = listing.recipe
+    job.intake.champion_folder = fetch_version(listing.recipe.name, champion) if champion else None
+    job.rebuild_rows(lambda source: files[source.digest, source.side])
+    if job.data.signature != job.signature:
+        log.warning("The rows of run %s cannot be made again here, so it is not resumed", other.run.id)
+        return
+    log.info("Taking over run %s from another machine", other.run.id)
+    remove(job.folder)
+    with publishing(job.folder) as draft:
+        job.write(draft)
+        download_checkpoints(other.run, draft)
+        Journal(other.run, draft).recall()
