@@ -1,9 +1,10 @@
-"""`python -m benchmarks [NAME…]` runs each benchmark in a process of its own."""
+"""`python -m benchmarks [NAME…]` runs each benchmark in a process of its own, and ends with the table of targets."""
 
 import subprocess
 import sys
 
 from benchmarks.commands import peer_python
+from benchmarks.targets import table
 
 OURS = [
     "overhead",
@@ -18,6 +19,9 @@ OURS = [
     "towers",
     "translation",
     "tuning",
+    "workers",
+    "shapes",
+    "soak",
 ]
 WITH_PEERS = ["steps", "tables"]
 
@@ -25,3 +29,4 @@ for name in sys.argv[1:] or OURS + WITH_PEERS:
     print(f"\n## {name}\n", flush=True)
     python, module = (peer_python(), f"peers.{name}") if name in WITH_PEERS else (sys.executable, name)
     subprocess.run([python, "-m", f"benchmarks.{module}"], check=True)
+print(f"\n## Targets\n\n{table()}")

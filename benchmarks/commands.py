@@ -61,10 +61,10 @@ def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, 
 
 
 @contextmanager
-def servers_up(folder: Path) -> Iterator[None]:
+def servers_up(folder: Path, *recipes: Path) -> Iterator[None]:
     """An empty home with both servers and a worker up."""
     os.environ.update(TRAINSHED_HOME=str(folder / "home"), PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="ERROR")
-    command = [*TRAINSHED, "up", "--prefect-port", "0", "--mlflow-port", "0"]
+    command = [*TRAINSHED, "up", *recipes, "--prefect-port", "0", "--mlflow-port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as servers:
         try:
             assert any(line.startswith("Ready") for line in servers.stdout)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.clicks import criteo_file
 from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
+from benchmarks.targets import note
 
 
 def main() -> None:
@@ -24,6 +25,8 @@ def main() -> None:
         theirs = timed(peer_python(), "-m", "benchmarks.peers.torchrec_dlrm", path, configuration)
         found = json.loads(theirs.output.splitlines()[-1])
         seconds = theirs.seconds - found["seconds_after_best"]
+        if configuration == "documented":
+            note("file_to_model.ratio", seconds / ours.seconds)
         figures = f"{seconds:.0f} | {theirs.megabytes:.0f} | {found['test_auc']:.4f} | {seconds / ours.seconds:.1f}"
         print(f"| TorchRec, {configuration} | {figures} |", flush=True)
 

@@ -4,6 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from benchmarks.targets import note
 from trainshed.training.gate import Evidence, judge
 from trainshed.training.metrics import METRICS
 from trainshed.training.settings import GateSettings
@@ -37,10 +38,16 @@ def promotions(rows: int, gain: float, is_newer: bool, trials: int = 100) -> int
 
 def main() -> None:
     print("| Test rows | Newer data | Worse by 0.01 | Better by 0.01 |\n|---|---|---|---|")
-    for rows in (20_000, 500):
-        for is_newer in (True, False):
-            counts = " | ".join(str(promotions(rows, gain, is_newer)) for gain in (-0.01, 0.01))
-            print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {counts} |", flush=True)
+    found = {
+        (rows, is_newer): [promotions(rows, gain, is_newer) for gain in (-0.01, 0.01)]
+        for rows in (20_000, 500)
+        for is_newer in (True, False)
+    }
+    for (rows, is_newer), (worse, better) in found.items():
+        print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {worse} | {better} |")
+    worse, better = zip(found[20_000, True], found[20_000, False], strict=True)
+    note("gate.worse", max(worse))
+    note("gate.better", min(better))
 
 
 if __name__ == "__main__":

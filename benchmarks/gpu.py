@@ -1,35 +1,113 @@
-"""Training speed of each neural family on the GPU, on generated clicks. Needs neither Prefect nor MLflow."""
+"""The neural families on a GPU, on generated data. Needs neither Prefect nor MLflow.
+
+Without one, it runs on the CPU at a small size, which only shows that it works.
+"""
 
 import tempfile
+from itertools import count
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
 
-from benchmarks.clicks import day_file
+from benchmarks.clicks import criteo_file
 from benchmarks.library import calls_per_second, prepared, stepper
+from benchmarks.targets import note
 from trainshed.data.settings import DataSettings
-from trainshed.models.registry import FAMILIES, TABULAR
-from trainshed.training.settings import GradientSettings, TrainSettings
+from trainshed.models.registry import FAMILIES
+from trainshed.models.transformer.network import Dropouts, Transformer
+from trainshed.models.transformer.pairs import Pairs
+from trainshed.training.settings import TrainSettings
 
-_SECONDS = 5
+_HAS_GPU = torch.cuda.is_available()
+_SECONDS, _ROWS, _BATCHES = (5, 1_000_000, (2_048, 16_384)) if _HAS_GPU else (0.2, 20_000, (512,))
+_KAGGLE = {"bottom": [512, 256, 64], "top": [512, 256], "number_encoding": "plain", "optimizer": "adagrad"}
+_TEACHER = {"embedding_dim": 1_024, "encoder_depth": 6, "decoder_depth": 6, "heads": 8, "ffn_dim": 8_192}
+_PIECES, _LENGTH = 32_000, 32
 
 
-def main() -> None:
-    has_gpu = torch.cuda.is_available()
-    print(torch.cuda.get_device_name() if has_gpu else "No CUDA device: these are the CPU's figures")
-    settings = DataSettings(train=str(day_file(0, 1_000_000)), label="label", time="at")
-    with tempfile.TemporaryDirectory() as scratch:
-        data = prepared(settings, Path(scratch))
-        print("| Family | Batch | Precision | Examples/s |\n|---|---|---|---|")
-        for name, family in ((name, FAMILIES[name]) for name in TABULAR):
-            for batch_size in (2_048, 16_384) if issubclass(family, GradientSettings) else ():
-                for precision in ("fp32", "bf16") if has_gpu else ("fp32",):
-                    learner = family(precision=precision).learner(data, TrainSettings(batch_size=batch_size))
-                    step = stepper(learner)
-                    step()  # compiles
-                    rate = batch_size * calls_per_second(step, _SECONDS)
-                    print(f"| {name} | {batch_size} | {precision} | {rate:,.0f} |", flush=True)
+def eager_stepper(learner):
+    """A baseline that we wrote: the same network and batches in float32, a sparse `nn.Embedding` and torch's AdaGrad."""
+    table, updates = torch.nn.Embedding.from_pretrained(learner.table.clone(), freeze=False, sparse=True), count()
+    optimizer = torch.optim.Adagrad([*learner.network.parameters(), table.weight], lr=0.01)
+
+    def step() -> torch.Tensor:
+        batch = learner.batch(0, *divmod(next(updates), learner.steps_per_epoch))
+        optimizer.zero_grad()
+        (loss := learner.loss(batch, table(batch.all_ids()))).backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def _rate(step) -> float:
+    for _ in range(5):  # compiles
+        loss = step()
+    float(loss)
+    return calls_per_second(step, _SECONDS)
+
+
+def beside_eager(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    events = {"user": random.zipf(1.2, _ROWS) % 50_000, "item": random.zipf(1.2, _ROWS) % 20_000}
+    pd.DataFrame(events).assign(rating=random.integers(1, 6, _ROWS)).to_csv(folder / "events.csv", index=False)
+    settings = {
+        "dlrm": (DataSettings(train=str(criteo_file(_ROWS)), format="criteo"), _KAGGLE),
+        "recommender": (
+            DataSettings(train=str(folder / "events.csv"), user="user", item="item", label="rating"),
+            {"architecture": "paddlerec", "only": "recall", "optimizer": "adagrad"},
+        ),
+    }
+    print("| Family | Batch | Eager, examples/s | Ours | Ratio | With `train.compile` | Ratio |\n" + "|---" * 7 + "|")
+    for name, (data_settings, model) in settings.items():
+        data, family, ratios = prepared(data_settings, folder), FAMILIES[name](**model), []
+        for size in _BATCHES:
+            eager = _rate(eager_stepper(family.learner(data, TrainSettings(batch_size=size))))
+            plain, compiled = (
+                _rate(stepper(family.learner(data, TrainSettings(batch_size=size, compile=compiles))))
+                for compiles in (False, True)
+            )
+            cells = " | ".join(f"{size * rate:,.0f} | {rate / eager:.1f}" for rate in (plain, compiled))
+            print(f"| {name} | {size:,} | {size * eager:,.0f} | {cells} |", flush=True)
+            ratios.append(plain / eager)
+        if _HAS_GPU:
+            note(f"gpu.{name}", min(ratios))
+
+
+def teacher() -> None:
+    """Marian's teacher on random pieces. Its work counts as six operations for each weight and piece."""
+    from trainshed.models.transformer.learner import TransformerLearner  # needs sentencepiece
+    from trainshed.models.transformer.shape import Layout
+    from trainshed.training.table import TablePlan
+
+    shape = _TEACHER if _HAS_GPU else {"embedding_dim": 64}
+    learner, layout = object.__new__(TransformerLearner), Layout(**shape, tied="all")
+    learner.model = FAMILIES["transformer"](**shape, precision="bf16")
+
+    def build() -> Transformer:
+        return Transformer.random(layout, [_PIECES] * 2, Dropouts(0.1, 0.1), True)
+
+    learner.start(TrainSettings(), learner.model, build, TablePlan())
+    sentences, side = (1_024, 8_192) if _HAS_GPU else (8, 256)
+    pieces = np.random.default_rng(0).integers(2, _PIECES, sentences * (_LENGTH - 1), np.int32)
+    batch = Pairs.of(*[(pieces, np.full(sentences, _LENGTH - 1, np.int32))] * 2, device=learner.device)
+    tokens = batch.tokens * _rate(lambda: learner.step(batch, 0))
+    matrix = torch.randn(side, side, dtype=torch.bfloat16, device=learner.device)
+    peak = 2 * side**3 * _rate(lambda: (matrix @ matrix)[0, 0])
+    share = 6 * tokens * sum(value.numel() for value in learner.network.parameters()) / peak
+    print(
+        f"\nThe teacher: {tokens:,.0f} target pieces/s, {share:.0%} of the bf16 matrix rate of {peak / 1e12:.1f} TFLOP/s"
+    )
+    if _HAS_GPU:
+        note("gpu.teacher", share)
 
 
 if __name__ == "__main__":
-    main()
+    print(
+        torch.cuda.get_device_name() if _HAS_GPU else "No CUDA device: a trial on the CPU, whose figures mean nothing"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        beside_eager(Path(scratch))
+    teacher()

@@ -16,6 +16,7 @@ import trainshed
 from benchmarks.clicks import clicks, criteo_file
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.peers.pandas_criteo import IDS, read
+from benchmarks.targets import note
 from trainshed.data.encoder import Encoder
 from trainshed.models.dlrm.predictor import _load_pyfunc
 
@@ -51,9 +52,10 @@ def seconds(call, *arguments) -> float:
     return time.perf_counter() - started
 
 
-def report_latency(title: str, call, requests: list) -> None:
+def report_latency(title: str, call, requests: list) -> float:
     times = [1_000 * seconds(call, request) for request in requests][50:]
     print(f"One row, {title}: median {median(times):.2f} ms, p99 {np.percentile(times, 99):.2f} ms", flush=True)
+    return median(times)
 
 
 def main() -> None:
@@ -81,7 +83,8 @@ def main() -> None:
         )
 
         records, frame = [[row] for row in rows.to_pylist()], rows.to_pandas()
-        report_latency("a dict", model.predict_records, records)
+        note("inference.batch", median(found[1] / found[0] for found in rounds))
+        note("inference.row", report_latency("a dict", model.predict_records, records))
         report_latency("a DataFrame", model.predict, [frame[row : row + 1] for row in range(len(frame))])
         with subprocess.Popen(
             [*TRAINSHED, "serve", "clicks", "--port", "0"], stdout=subprocess.PIPE, text=True

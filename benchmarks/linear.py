@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.clicks import FOLDER, criteo_file
 from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
 from benchmarks.library import prepared
+from benchmarks.targets import note
 from benchmarks.vowpal_text import vowpal_file
 from trainshed.recipe.loading import make_recipe
 from trainshed.training.checkpoints import Checkpoints
@@ -80,6 +81,10 @@ def library(folder: Path, rows: int = 2_000_000) -> None:
         ]
         print(f"| {name} | {' | '.join(cells)} | {rounds[0][index][2]:.4f} |", flush=True)
     one, eight = rounds[0][2][2], in_library("criteo", rows, 8)[2]
+    for kind, index in (("criteo", 1), ("vw", 3)):
+        for at, name in enumerate(("text", "pass")):
+            note(f"linear.{name}_{kind}", median(found[0][at] / found[index][at] for found in rounds))
+    note("linear.shards", eight / one - 1)
     print(f"Eight shards: logloss {eight:.4f}, {eight / one - 1:+.2%} against one\n")
 
 
@@ -99,6 +104,7 @@ def commands(folder: Path, rows: int = 20_000_000) -> None:
                 f"| `{kind}` text | {ours.seconds:.1f} | {theirs / ours.seconds:.1f} | {ours.megabytes:.0f} | {loss:.4f} |",
                 flush=True,
             )
+            note(f"linear.command_{kind}", theirs / ours.seconds)
             shutil.rmtree(folder / "home" / "cache")
 
 

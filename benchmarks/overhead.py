@@ -1,12 +1,16 @@
 """What a run costs apart from its training, beside hand-written scripts. Whole commands, servers up."""
 
+import json
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
 from benchmarks.clicks import day_file
 from benchmarks.commands import TRAINSHED, servers_up, timed
+from benchmarks.targets import note
 from trainshed.home import Home
 
 EMPTY_FLOW = """
@@ -54,7 +58,28 @@ pipeline(sys.argv[1])
 _ROUNDS = 3
 
 
+def first_steps() -> None:
+    """Without servers, and with empty stores."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "wrong.yaml").write_text("name: wrong\nmodle: {}\n")
+        seconds = []
+        for arguments in (["--help"], ["train", "wrong.yaml"]):
+            started = time.perf_counter()
+            subprocess.run([*TRAINSHED, *arguments], cwd=scratch, capture_output=True)
+            seconds.append(time.perf_counter() - started)
+        fresh = {"TRAINSHED_HOME": f"{scratch}/home", "NUMBA_CACHE_DIR": f"{scratch}/kernels"}
+        demo = timed(*TRAINSHED, "demo", "--json", cwd=Path(scratch), environment=fresh)
+        linear = timed(*TRAINSHED, "demo", 'model={"family": "linear"}', "--json", cwd=Path(scratch), environment=fresh)
+    figures = [json.loads(timing.output)["metrics"] for timing in (demo, linear)]
+    for name, figure in {"help": max(seconds), "demo": demo.seconds, "demo_auc": figures[0]["test_auc"]}.items():
+        note(f"overhead.{name}", figure)
+    print("`--help` {:.2f} s, a recipe error {:.2f} s".format(*seconds), f"; the demo {demo.seconds:.0f} s", sep="")
+    for family, own in zip(("dlrm", "linear"), figures, strict=True):
+        print(f"{family}: test AUC {own['test_auc']:.3f}, logloss {own['test_logloss']:.3f}")
+
+
 def main() -> None:
+    first_steps()
     with tempfile.TemporaryDirectory() as scratch, servers_up(folder := Path(scratch)):
         data, addresses = day_file(0, 1_000), Home.current().addresses()
         (folder / "empty.py").write_text(EMPTY_FLOW)
@@ -74,6 +99,7 @@ def main() -> None:
             ][1:]
             seconds = " | ".join(f"{median(pair[side].seconds for pair in rounds):.2f}" for side in (0, 1))
             ratio = median(us.seconds / them.seconds for us, them in rounds)
+            note(f"overhead.{ours[0]}", ratio)
             print(f"| {title} | {seconds} | {ratio:.2f} | {rounds[0][0].megabytes:.0f}, {rounds[0][1].megabytes:.0f} |")
 
 

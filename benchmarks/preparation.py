@@ -16,6 +16,7 @@ import psutil
 from benchmarks.clicks import FOLDER, criteo_file
 from benchmarks.commands import timed
 from benchmarks.library import prepared
+from benchmarks.targets import note
 from trainshed.data.settings import DataSettings
 
 _ROUNDS = 3
@@ -55,6 +56,8 @@ def main() -> None:
             flush=True,
         )
     seconds, megabytes, ids = ours(20_000_000)
+    note("preparation.ratio", median(found[1][0] / found[0][0] for found in rounds))
+    note("preparation.memory", megabytes)
     print(f"20M rows: {seconds:.1f} s, {megabytes:.0f} MB, {ids:,.0f} ids")
 
 

@@ -16,6 +16,7 @@ import trainshed
 from benchmarks.clicks import FOLDER
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.movielens import source, write_split
+from benchmarks.targets import note
 from trainshed.storage import publishing
 
 _EVENTS, _USERS, _ITEMS, _TOPICS = 10_000_000, 500_000, 200_000, 500
@@ -29,6 +30,7 @@ def movielens(folder: Path) -> None:
     liked = test[test.rating >= 4]
     discounts, counts = 1 / np.log2(np.arange(2, 12)), liked.groupby("user").size()
     print("| Seed | Seconds | NDCG@10 | Recall@10 | RMSE |\n" + "|---" * 5 + "|")
+    found = []
     for seed in range(3):
         timing = timed(*TRAINSHED, "train", "movielens.yaml", f"train.seed={seed}", "--json", cwd=folder)
         model = trainshed.load(json.loads(timing.output)["model_uri"])
@@ -38,6 +40,9 @@ def movielens(folder: Path) -> None:
         recall = (hits.groupby("user").size() / counts).fillna(0).mean()
         rmse = np.sqrt(((model.predict(test[["user", "item"]]).prediction - test.rating) ** 2).mean())
         print(f"| {seed} | {timing.seconds:.0f} | {ndcg:.4f} | {recall:.4f} | {rmse:.4f} |", flush=True)
+        found.append((ndcg, rmse))
+    for name, figure in zip(("ndcg", "rmse"), np.mean(found, axis=0), strict=True):
+        note(f"recommender.{name}", figure)
 
 
 def event_file() -> Path:
@@ -69,6 +74,8 @@ def large(folder: Path) -> None:
         model.predict_records([{"user": user}])
         seconds.append(time.perf_counter() - started)
     median, p99 = 1_000 * np.percentile(seconds[20:], [50, 99])
+    note("recommender.memory", timing.megabytes)
+    note("recommender.top", p99)
     started = time.perf_counter()
     model.predict(pd.DataFrame({"user": range(5_000)}))
     print(f"\n10M events: {timing.seconds:.0f} s, {timing.megabytes:.0f} MB; {json.loads(timing.output)['reason']}")

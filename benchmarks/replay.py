@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 
 import trainshed
 from benchmarks.commands import servers_up
+from benchmarks.targets import note
 from trainshed.demo import write_demo
 
 
@@ -53,6 +54,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, servers_up(Path(scratch)):
         demo = write_demo(Path(scratch) / "demo").parent
         months = replay(demo, Path(scratch), "replay")
+    note("replay.logloss", months["champion"].mean())
     means = ", ".join(f"{rival} {mean:.4f}" for rival, mean in months.mean(numeric_only=True).items())
     print(f"{means}; {sum(months['outcome'] == 'promoted')} of 11 promoted")
     if sys.argv[1:]:

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 import trainshed
 from benchmarks.clicks import day_file
 from benchmarks.commands import TRAINSHED, servers_up, timed
+from benchmarks.targets import note
 from trainshed.home import Home
 
 _OLD_FILES = 30
@@ -34,7 +35,8 @@ def main() -> None:
         for (name, timing), command in zip(timings.items(), ("retrain", "train"), strict=True):
             auc = roc_auc_score(labels, trainshed.predict(name, unseen)["probability"])
             print(f"| `{command}` | {timing.seconds:.1f} | {timing.megabytes:.0f} | {auc:.4f} |")
-        print(f"{timings['cold'].seconds / timings['warm'].seconds:.1f} times as fast")
+        note("retrain.ratio", ratio := timings["cold"].seconds / timings["warm"].seconds)
+        print(f"{ratio:.1f} times as fast")
 
 
 if __name__ == "__main__":

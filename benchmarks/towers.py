@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.commands import peer_python, timed
 from benchmarks.movielens import SLOTS, source, write_slots
+from benchmarks.targets import note
 
 _EPOCHS = 10
 _SEEDS = {"Trainshed": 3, "torch": 3, "paddle": 1}
@@ -52,9 +53,12 @@ def main() -> None:
                 rate, rmse = np.mean([list(map(float, timing.output.split()[-2:])) for timing in timings], axis=0)
                 rates.append(rate)
                 peak = max(timing.megabytes for timing in timings)
+                if (name, batch) == ("Trainshed", "128"):  # the run that parses
+                    note("towers.memory", peak)
                 print(
                     f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.1f} | {rmse:.4f} | {peak:.0f} |", flush=True
                 )
+            note(f"towers.{batch}", rates[0] / max(rates[1:]))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import trainshed
 from benchmarks.clicks import FOLDER
 from benchmarks.commands import TRAINSHED, peer_python, timed
 from benchmarks.library import prepared
+from benchmarks.targets import note
 from trainshed.data.pieces import Tokenizer
 from trainshed.models.transformer.beam import translate
 from trainshed.models.transformer.network import Dropouts, Transformer
@@ -29,7 +30,7 @@ from trainshed.recipe.loading import load_recipe
 
 _RECIPE = "translation-tiny.yaml"
 _TRAINED = FOLDER / "translation-tiny"  # `quality` leaves it for the other parts
-_THREE_AND_THREE = [
+THREE_AND_THREE = [
     "embedding_dim=256",
     "encoder_depth=3",
     "decoder_depth=3",
@@ -93,10 +94,12 @@ def quality(folder: Path) -> None:
     shutil.rmtree(_TRAINED, ignore_errors=True)
     shutil.copytree(trainshed.load(json.loads(timing.output)["model_uri"]).folder, _TRAINED)
     found = timed(*TRAINSHED, "predict", _TRAINED, folder / "multi30k/test_2016_flickr.en.gz").output.split("\n")[:-1]
-    scores = (
+    scores = [
         metric(found, [lines(folder, "test_2016_flickr.de")]).score
         for metric in (sacrebleu.corpus_bleu, sacrebleu.corpus_chrf)
-    )
+    ]
+    note("translation.bleu", scores[0])
+    note("translation.seconds", timing.seconds)
     print(
         "The tiny recipe: {:.0f} s, {:.0f} MB, BLEU {:.2f}, chrF {:.2f}".format(
             timing.seconds, timing.megabytes, *scores
@@ -187,7 +190,7 @@ def _marians_training(folder: Path, overrides: list[str], **options: object) -> 
 
 
 def steps(folder: Path) -> None:
-    overrides = ["data.vocabulary.size=8000", *(f"model.{own}" for own in _THREE_AND_THREE)]
+    overrides = ["data.vocabulary.size=8000", *(f"model.{own}" for own in THREE_AND_THREE)]
     print("\n| Threads | Trainer | Target tokens/s | Times Marian |\n|---|---|---|---|")
     for threads in (1, 2):
         command = _marians_training(folder, overrides, cpu_threads=threads, after="23u", disp_freq="1u")
@@ -204,7 +207,8 @@ def steps(folder: Path) -> None:
                 started = time.perf_counter()
                 learner.step(batch := learner.batch(0, 0, position), position)
                 marks.append((batch.tokens, time.perf_counter() - started))
-            rates[f"Trainshed, {learner.precision}"] = np.divide(*np.sum(marks[3:], axis=0))
+            rates[f"Trainshed, {learner.precision}"] = rate = np.divide(*np.sum(marks[3:], axis=0))
+            note(f"translation.steps_{precision}", rate / rates["Marian"])  # that of two threads stands
         for name, rate in rates.items():
             print(f"| {threads} | {name} | {rate:,.0f} | {rate / rates['Marian']:.1f} |", flush=True)
 
@@ -234,6 +238,7 @@ def to_bleu(folder: Path) -> None:
             folder / "marian.log",
         ),
     }
+    times = []
     for name, (command, log) in commands.items():
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
             seconds = None
@@ -246,6 +251,8 @@ def to_bleu(folder: Path) -> None:
             f"{name} reaches a validation BLEU of 25 after {seconds:.0f} s of training and {updates} updates",
             flush=True,
         )
+        times.append(seconds)
+    note("translation.to_bleu", times[1] / times[0])
 
 
 def decoding(folder: Path) -> None:
@@ -268,6 +275,7 @@ def decoding(folder: Path) -> None:
             for name, model in (("`predict`", _TRAINED), ("without CTranslate2", folder / "plain"))
         }
         timings = {name: timed(*command) for name, command in commands.items()}
+        note(f"translation.decoding_{count}", timings["Marian"].seconds / timings["`predict`"].seconds)
         for name, timing in timings.items():
             print(
                 f"| {count:,} | {name} | {timing.seconds:.1f} | {timing.megabytes:.0f} | {timings['Marian'].seconds / timing.seconds:.1f} |",

@@ -5,10 +5,12 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import trainshed
 from benchmarks.clicks import FOLDER
 from benchmarks.commands import TRAINSHED, servers_up, timed
+from benchmarks.targets import note
 from trainshed.demo import write_demo
 from trainshed.tracking.client import mlflow_client
 
@@ -37,15 +39,20 @@ def _search(recipe: Path, prunes: bool, seed: int) -> list[tuple[float, float]]:
 def pruning(folder: Path) -> None:
     recipe = write_demo(folder)
     print("| Seed | Pruning | Seconds | Best logloss | Seconds to the worse of the two |\n" + "|---" * 5 + "|")
+    ratios = []
     for seed in range(3):
         found = {prunes: _search(recipe, prunes, seed) for prunes in _TRIALS}
         wanted = max(min(value for _, value in trials) for trials in found.values())
+        times = []
         for prunes, trials in found.items():
             reached, best = (
                 next(seconds for seconds, value in trials if value <= wanted),
                 min(value for _, value in trials),
             )
             print(f"| {seed} | {prunes} | {trials[-1][0]:.0f} | {best:.4f} | {reached:.0f} |", flush=True)
+            times.append(reached)
+        ratios.append(times[0] / times[1])
+    note("tuning.pruning", median(ratios))
 
 
 def scoring(folder: Path) -> None:
@@ -59,6 +66,7 @@ def scoring(folder: Path) -> None:
         timing = timed(*TRAINSHED, "score", recipe, f"predict={wanted}")
         rows = re.search(r"[\d,]+", timing.output)[0]
         print(f"Scoring {rows} rows in one file: {timing.seconds:.0f} s, {timing.megabytes:.0f} MB")
+    note("tuning.memory", timing.megabytes)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from trainshed.tasks.job import Job
 from trainshed.tasks.nodes import Nodes
 from trainshed.tasks.snapshots import SNAPSHOTS_CHECKPOINT, open_snapshot
 from trainshed.tasks.stage import prefect_tags, stage
-from trainshed.tasks.workers import fit_with_workers
+from trainshed.tasks.workers import NewsReader, fit_with_workers
 from trainshed.tracking.client import mlflow_client, upload
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
@@ -56,8 +56,9 @@ def train(job: Job, run: Run, nodes: Nodes) -> Position:
     parent = partial(_parent, job) if job.is_warm or job.recipe.train.start_from else None
     at_hand.clear()
     with Courier(run, journal, job.checkpoints) as courier:
+        (news := NewsReader(job, courier.report)).start_anew()
         if job.recipe.train.all_workers > 1:
-            return fit_with_workers(job, parent() if parent else None, courier.report, nodes)
+            return fit_with_workers(job, parent() if parent else None, news, nodes)
         at_hand[job.token], position = fit_job(job, parent, courier.report)
     return position
 

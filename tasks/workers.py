@@ -21,10 +21,10 @@ _MOST_FRUITLESS_LAUNCHES = 3
 _SECONDS_PER_POLL = 0.1
 
 
-class _NewsReader:
-    def __init__(self, path: Path, report: Report) -> None:
-        self._path, self._report, self._read = path, report, 0
-        path.touch()
+class NewsReader:
+    def __init__(self, job: Job, report: Report) -> None:
+        self._path, self._report, self._read = job.folder / NEWS, report, 0
+        self._path.touch()
 
     def pass_on(self, with_log: bool = True) -> None:
         with self._path.open("rb") as stream:
@@ -44,9 +44,8 @@ class _NewsReader:
         self._read = self._path.write_bytes(b"")
 
 
-def fit_with_workers(job: Job, parent: Path | None, report: Report, nodes: Nodes) -> Position:
-    settings, news, fruitless = job.recipe.train, _NewsReader(job.folder / NEWS, report), 0
-    news.start_anew()
+def fit_with_workers(job: Job, parent: Path | None, news: NewsReader, nodes: Nodes) -> Position:
+    settings, fruitless = job.recipe.train, 0
     while not job.test_scores_file.exists():
         remove(job.folder / "launches")
         folder, before = job.folder / "launches" / uuid.uuid4().hex, _progress(job)

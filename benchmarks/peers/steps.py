@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.clicks import criteo_file
 from benchmarks.library import calls_per_second, prepared, stepper
 from benchmarks.peers.torchrec_dlrm import CONFIGURATIONS, Trainer
+from benchmarks.targets import note
 from trainshed.recipe.loading import load_recipe
 
 _LAYERS = [(13, 512), (512, 256), (256, 64), (64, 16), (367, 512), (512, 256), (256, 1)]
@@ -48,6 +49,7 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
+    shares = []
     with tempfile.TemporaryDirectory() as scratch:
         for batch in (128, 2_048):
             overrides = [f"data.train={criteo_file(2_000_000)}", f"train.batch_size={batch}", "model.optimizer=adagrad"]
@@ -66,6 +68,11 @@ def main() -> None:
                 rates = " | ".join(f"{median(rates):,.0f}" for rates in zip(*rounds, strict=True))
                 ratios = [median(found[0] / found[rival] for found in rounds) for rival in (1, 2)]
                 print(f"| {batch} | {threads} | {rates} | {ratios[0]:.2f} | {ratios[1]:.0%} |", flush=True)
+                if batch == 128:
+                    note(f"steps.torchrec_{threads}", ratios[0])
+                else:
+                    shares.append(ratios[1])
+    note("steps.floor", min(shares))
 
 
 if __name__ == "__main__":

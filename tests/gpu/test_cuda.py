@@ -45,3 +45,25 @@ def test_a_gpu_checkpoint_continues_on_the_cpu(family, tmp_path):
     on_gpu, on_cpu = trained(family, data, tmp_path / "run", epochs=1)[0], learner_for(family, data, device="cpu")[0]
     on_cpu.restore(on_gpu.state())
     assert on_cpu.validate() == pytest.approx(on_gpu.validate(), abs=1e-3)
+
+
+def test_many_rows_are_predicted_on_the_gpu_as_few_are_on_the_cpu(family, tmp_path):
+    learner, _ = trained(family, prepared(tmp_path, frame := planted()), tmp_path / "run", epochs=1)
+    predictor = predictor_of(family, learner, tmp_path / "model")
+    few = predictor.scores(from_frame(frame[:100]))
+    np.testing.assert_allclose(predictor.scores(from_frame(frame))[:100], few, atol=1e-4)
+    assert "_network_on_gpu" in vars(predictor)
+
+
+def test_a_batch_too_large_for_the_memory_goes_through_in_pieces(family, tmp_path):
+    wide = {"options": {"hidden": 8_192, "dropout": 0}} if family == "custom" else {"top": [8_192]}
+    data, model = prepared(tmp_path, planted(100_000)), wide | {"precision": "fp32"}
+    whole, cramped = (learner_for(family, data, model, batch_size=65_536)[0] for _ in range(2))
+    expected = float(whole.step(whole.batch(0, 0, 0), 0))
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2e9 / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        assert float(cramped.step(cramped.batch(0, 0, 0), 0)) == pytest.approx(expected, rel=1e-4)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert cramped.splits > 1
