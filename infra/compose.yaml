@@ -83,6 +83,7 @@ services:
       - --cors-allowed-origins=${MLFLOW_ADDRESS:-http://127.0.0.1:5000}
     environment:
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://shed:${POSTGRES_PASSWORD:?}@postgres:5432/mlflow
+      MLFLOW_AUTH_CONFIG_PATH: /infra/mlflow-auth.ini
       MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_PASSWORD:?}
       MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SECRET:?set it in infra/.env}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
@@ -94,6 +95,7 @@ services:
     ports: ["127.0.0.1:5000:5000"]
     volumes:
       - mlflow:/state
+      - ./mlflow-auth.ini:/infra/mlflow-auth.ini:ro
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:5000/health')"]

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
+_opened = lru_cache(1)(ExportedModel)  # a version's folder never changes, and every task asks for it
+
 
 class Intake(Record):
     listing: Listing
@@ -31,7 +34,7 @@ class Intake(Record):
 
     @property
     def champion(self) -> ExportedModel | None:
-        return ExportedModel(self.champion_folder) if self.champion_folder else None
+        return _opened(self.champion_folder) if self.champion_folder else None
 
     @property
     def has_training_files(self) -> bool:

@@ -139,8 +139,7 @@ def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) ->
 
 def _log_data(job: Job) -> None:
     contents, features = job.data.contents, job.data.encoder.features
-    sizes = ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items())
-    log.info("Rows: %s; task: %s", sizes, features.goal)
+    log.info("Rows: %s; task: %s", contents.sizes, features.goal)
     for role, columns in features.roles.items():
         if columns:
             log.info("%s: %s", role.replace("_", "-").capitalize(), listing(columns, 40))
@@ -155,7 +154,7 @@ def _log_data(job: Job) -> None:
     if contents.pieces:
         log.info("Vocabulary: %s pieces", " and ".join(f"{size:,}" for size in dict.fromkeys(contents.pieces)))
     if contents.dropped:
-        log.info("Pairs left out: %s", listing(f"{count:,} {reason}" for reason, count in contents.dropped.items()))
+        log.info("Pairs left out: %s", contents.drops)
     if features.exact:
         log.info("Also read as ids: %s", listing(features.exact))
     if features.left_out:

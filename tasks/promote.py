@@ -1,15 +1,14 @@
 """Register the model and act on the verdict."""
 
-import math
-
 from trainshed.home import Home
 from trainshed.result import Result
 from trainshed.tasks.job import Job
+from trainshed.tasks.judgement import Judgement
 from trainshed.tasks.stage import announce, stage
-from trainshed.tasks.validate import Judgement
 from trainshed.tracking.registry import make_champion, note_verdict, read_standing, register
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Position
+from trainshed.training.metrics import defined
 
 
 @stage
@@ -28,15 +27,13 @@ def promote(job: Job, run: Run, position: Position, judgement: Judgement) -> Res
                 is_promoted, reason = False, "no verdict: the champion changed during the run; run it again"
             else:
                 make_champion(standing, version, "promoted", reason)
-    figures = {f"valid_{key}": value for key, value in position.best_metrics.items()}
-    figures |= {f"test_{key}": value for key, value in judgement.test_metrics.items()}
     result = Result(
         outcome="promoted" if is_promoted else "rejected",
         reason=reason,
         run_id=run.id,
         model_uri=f"models:/{name}/{version}",
         version=version,
-        metrics={key: value if math.isfinite(value) else None for key, value in figures.items()},
+        metrics=defined(position.best_metrics, "valid") | defined(judgement.test_metrics, "test"),
         run_url=run.url,
     )
     note_verdict(name, version, result.outcome, reason)

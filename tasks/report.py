@@ -13,9 +13,9 @@ from trainshed.errors import listing
 from trainshed.result import Result
 from trainshed.tasks.conclude import note_attempt, raise_alerts
 from trainshed.tasks.job import Job
+from trainshed.tasks.judgement import Judgement
 from trainshed.tasks.markdown import escape, publish, table
 from trainshed.tasks.stage import flow_run_url, stage
-from trainshed.tasks.validate import Judgement
 from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.journal import Journal
 from trainshed.tracking.plots import plot_drift, plot_test, plot_weights
@@ -140,9 +140,9 @@ def _data(job: Job) -> str:
     drifted = {name: change.drift for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT}
     facts = {
         "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
-        "Rows": ", ".join(f"{len(rows):,} {side}" for side, rows in contents.sides.items()),
+        "Rows": contents.sizes,
         "Bad rows skipped": f"{contents.bad_rows:,}" * bool(contents.bad_rows),
-        "Pairs left out": listing(f"{count:,} {reason}" for reason, count in contents.dropped.items()),
+        "Pairs left out": contents.drops,
         "Rows without a label": f"{contents.unlabelled_rows:,}" * bool(contents.unlabelled_rows),
         **{role.replace("_", "-").capitalize(): listing(columns, 40) for role, columns in features.roles.items()},
         "Left out": listing(f"{column} ({reason})" for column, reason in features.left_out.items()),

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainshed.data.files import expand, is_table
+from trainshed.data.files import expand
 from trainshed.data.remote.mirrors import fetch
-from trainshed.data.writers import write_rows
+from trainshed.data.writers import takes_lines, write_rows
 from trainshed.errors import InputError
 from trainshed.recipe.schema import Prediction, Recipe
 from trainshed.result import ScoreResult
@@ -77,9 +77,9 @@ def score(order: Order) -> dict[str, float]:
                 }
             )
             yield (
-                block.assign(model=order.model_uri)
-                if is_table(order.output.name) or not model.features.translates
-                else block
+                block
+                if model.features.translates and takes_lines(order.output)
+                else block.assign(model=order.model_uri)
             )
 
     rows = write_rows(blocks(), order.output, model.features.translates)

@@ -1,6 +1,5 @@
 """Models saved to the user's own folders at periods while training goes on."""
 
-import math
 import shutil
 from functools import partial
 from pathlib import Path
@@ -24,9 +23,8 @@ def milestones(job: Job, learner: PipelineLearner) -> list[Milestone]:
 
 
 def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Position) -> None:
-    epoch = math.ceil(position.batches / learner.steps_per_epoch) - 1
     is_by_epoch = wanted.every.unit == "epoch" and wanted.every.amount % 1 == 0 and not job.recipe.train.epoch_size
-    folder = Path(wanted.folder) / (str(epoch) if is_by_epoch else Checkpoints.name(position.updates))
+    folder = Path(wanted.folder) / (str(position.pass_number) if is_by_epoch else Checkpoints.name(position.updates))
     if folder.exists() and not (folder / DATA_FOLDER).is_dir():
         raise InputError(
             f"train.snapshots: {folder} is in the way, and is no model of Trainshed's; name another folder"

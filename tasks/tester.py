@@ -36,7 +36,7 @@ from trainshed.tracking.plots import plot_comparison
 from trainshed.tracking.runs import Run, close_run, find_training_run, log_files, log_parameters, open_run
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import PipelineLearner
-from trainshed.training.metrics import describe
+from trainshed.training.metrics import defined, describe
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +77,6 @@ class Session:
         self.tested.append(tested)
 
 
-def _defined(figures: dict[str, float], side: str) -> dict[str, float | None]:
-    return {f"{side}_{name}": value if math.isfinite(value) else None for name, value in figures.items()}
-
-
 def _sources(model: ExportedModel, settings: TesterSettings) -> list[Source]:
     home, partners = Home.current(), [Path(settings.target)] if settings.target else []
     if not (paths := expand(str(settings.data))) or (partners and len(paths) > 1):
@@ -106,7 +102,7 @@ def _test(session: Session, model: ExportedModel, title: str) -> dict[str, float
     if not settings.data:
         return {}
     predictions = session.files / "predictions" / name / f"{_WORKER}.parquet"
-    return _defined(examine(model, _sources(model, settings), predictions, settings.log_period), "test")
+    return defined(examine(model, _sources(model, settings), predictions, settings.log_period), "test")
 
 
 @stage
@@ -114,10 +110,6 @@ def test_model(session: Session, reference: str) -> None:
     model = open_model(reference)
     session.ticket.name = session.ticket.name if session.tested else model.origin.recipe.name
     session.note(Tested(model=reference, metrics=_test(session, model, f"{len(session.tested)}-{reference}")))
-
-
-def _pass_of(position: Position) -> int:
-    return max(math.ceil(position.epoch - 1e-9) - 1, 0)
 
 
 def checkpoints_of(session: Session) -> Iterator[Path]:
@@ -137,7 +129,7 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
             for checkpoint in Checkpoints(fetch_run_artifacts(run_id, CHECKPOINTS)).all():
                 deliver(inbox, token, fetch_run_artifacts(run_id, Job.FILE), checkpoint)
         is_waiting = settings.wait and bool(jobs or not run_id)
-        present = {_pass_of(Position.read(checkpoint)) for checkpoint in inbox.glob("*/step-*")}
+        present = {Position.read(checkpoint).pass_number for checkpoint in inbox.glob("*/step-*")}
         if is_waiting:
             log.info("Waiting for checkpoints of %s", name)
         elif not present:
@@ -153,7 +145,7 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
                 )
         for checkpoint in arrivals(inbox, token, settings.timeout.total_seconds() if is_waiting else None):
             position = Position.read(checkpoint)
-            if settings.wants(number := _pass_of(position)):
+            if settings.wants(number := position.pass_number):
                 passes.add(number)
                 yield checkpoint
             if position.is_finished or (settings.to_pass is not None and position.epoch >= settings.to_pass + 1):
@@ -177,7 +169,7 @@ def test_checkpoint(session: Session, checkpoint: Path) -> None:
     session.job = job
     learner = session.learner = session.learner or job.lone_learner()
     learner.restore(read_state(checkpoint))
-    metrics = _defined(learner.validate(), "valid")
+    metrics = defined(learner.validate(), "valid")
     if session.settings.data or session.settings.embeddings:
         with tempfile.TemporaryDirectory(dir=session.folder) as scratch:
             write_model(job, learner, checkpoint.name, 0.0, Path(scratch) / "model")

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from trainshed.data.cells import Cells, texts_of
 from trainshed.data.notation import Floats
 from trainshed.data.sample import Piece
 from trainshed.tasks.job import Job
+from trainshed.tasks.judgement import CHECKED_THROUGH_MLFLOW, Judgement, verdict_on
 from trainshed.tracking.exported import ExportedModel
+from trainshed.tracking.packaging import ExportMismatch, check_answers, plain_frame, predict_through_mlflow
 from trainshed.training.gate import Evidence
-from trainshed.training.metrics import METRICS
+from trainshed.training.metrics import METRICS, Metric
 from trainshed.training.overlap import sentence_counts
 from trainshed.training.screening import NOISE
 from trainshed.training.settings import TASK_METRICS
@@ -19,6 +22,7 @@ from trainshed.training.settings import TASK_METRICS
 _MOST_SENTENCES = 10_000
 _SAMPLES = 10
 _ENOUGH_TO_JUDGE = 100
+_SURPRISE_SCALE = 1_000  # widens the tolerance, for a sum over a sentence through many layers
 
 
 def sentence_pairs(pieces: list[Piece]) -> pa.Table:
@@ -41,7 +45,6 @@ class TextTest:
         self._lengths = np.minimum(
             self.job.data.rows("test").bag_sizes[self.chosen, 1] + 1, self.job.recipe.data.max_length
         )
-        self.samples: list[list[str]] = []
 
     def _statistics(self, names: tuple[str, ...], translations: list[str], surprises: Floats) -> dict[str, Floats]:
         return {
@@ -51,17 +54,19 @@ class TextTest:
             for name in names
         }
 
-    def _of(self, model: ExportedModel, names: tuple[str, ...]) -> dict[str, Floats]:
-        translations = model.predict(self.pairs)["translation"].tolist() if names != ("cross_entropy",) else []
-        self.samples = self.samples or list(
-            map(list, zip(self._sources[:_SAMPLES], translations, self._references, strict=False))
-        )
-        return self._statistics(
-            names, translations, model.scores(self.pairs) if "cross_entropy" in names else np.zeros(0)
-        )
+    def translations(self, model: ExportedModel) -> list[str]:
+        return list(model.predict(self.pairs)["translation"])
 
-    def evidence(self, model: ExportedModel, metric: str) -> Evidence:
-        ours, ones = self._of(model, TASK_METRICS["translation"]), np.ones(len(self.chosen))
+    def samples(self, translations: list[str]) -> list[list[str]]:
+        return list(map(list, zip(self._sources[:_SAMPLES], translations, self._references, strict=False)))
+
+    def _of(self, model: ExportedModel, metric: str) -> Floats:
+        if metric == "cross_entropy":
+            return self._statistics((metric,), [], model.scores(self.pairs))[metric]
+        return self._statistics((metric,), self.translations(model), np.zeros(0))[metric]
+
+    def evidence(self, translations: list[str], surprises: Floats, metric: str) -> Evidence:
+        ours, ones = self._statistics(TASK_METRICS["translation"], translations, surprises), np.ones(len(self.chosen))
         blind = self._lengths * np.log(self.job.data.contents.pieces[1])
         evidence = Evidence(
             labels=ones,
@@ -73,12 +78,25 @@ class TextTest:
             figures={name: METRICS[name].over(counts, ones)(ones) for name, counts in ours.items()},
         )
         if (champion := self.job.intake.champion) and champion.features.translates:
-            evidence.champion = self._of(champion, (metric,))[metric]
+            evidence.champion = self._of(champion, metric)
             is_fair = [champion.lineage.untouched(part.source, part.span)[rows] for part, rows in self.pieces]
             evidence.champion[~np.concatenate(is_fair)] = np.nan
         elif champion:
             evidence.champion_fault = "the champion does not translate"
         return evidence
+
+
+def judge_by_sentence(job: Job, model: ExportedModel, metric: Metric) -> Judgement:
+    surprises = model.scores((test := TextTest(job)).pairs)
+    ours, theirs = (pd.DataFrame({"surprise": own}) for own in (surprises, job.test_scores()[test.chosen]))
+    check_answers(ours, theirs, _SURPRISE_SCALE)
+    frame = plain_frame(test.pairs[:CHECKED_THROUGH_MLFLOW], model.features)
+    if not predict_through_mlflow(model.folder, frame).equals(model.predict(frame)):
+        raise ExportMismatch("the model translates differently once MLflow has loaded it")
+    translations = test.translations(model)
+    evidence = test.evidence(translations, surprises, metric.name)
+    verdict = verdict_on(evidence, metric, job, model)
+    return Judgement(test_metrics=evidence.figures or {}, verdict=verdict, samples=test.samples(translations))
 
 
 def misalignment(champion: ExportedModel, pairs: pa.Table) -> str | None:

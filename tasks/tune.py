@@ -155,7 +155,7 @@ class _Pruning(Watcher):
     def __init__(self, trial: optuna.Trial, metric: Metric) -> None:
         self._trial, self._metric = trial, metric
 
-    def validated(self, position: Position, epoch: float, figures: dict[str, float]) -> None:
+    def validated(self, position: Position, figures: dict[str, float]) -> None:
         if position.best_metrics and not position.is_finished:
             if position.validations not in self._trial.study.trials[self._trial.number].intermediate_values:
                 self._trial.report(position.best_metrics[self._metric.name], position.validations)

@@ -12,6 +12,8 @@ from trainshed.models.recommender.engine import Popularity
 from trainshed.models.recommender.evaluation import TOP, Trial
 from trainshed.models.recommender.search import most_popular
 from trainshed.tasks.job import Job
+from trainshed.tasks.judgement import Judgement, verdict_on
+from trainshed.tasks.row_evidence import row_evidence, row_figures
 from trainshed.tracking.exported import ExportedModel
 from trainshed.training.gate import Evidence
 from trainshed.training.metrics import Metric
@@ -54,7 +56,31 @@ class RankingTest:
         )
 
 
-def by_user(evidence: Evidence, metric: Metric, users: np.ndarray) -> tuple[Evidence, Metric]:
+def judge_by_user(job: Job, model: ExportedModel, metric: Metric) -> Judgement:
+    (by_row, rows), test, champion = row_evidence(job, model, metric), RankingTest(job), job.intake.champion
+    ours, popularity = test.of_model(model), test.of_popularity()
+    by_row.figures = figures = _means(ours) | row_figures(job, model)
+    if metric.name in ours:
+        ones = np.ones(len(ours[metric.name]))
+        evidence = replace(
+            by_row, labels=ones, weights=ones, challenger=ours[metric.name], constant=popularity[metric.name]
+        )
+        evidence.units, evidence.baseline = "users", "popularity"
+        if champion and champion.features.has_events:
+            evidence.champion = test.of_champion(champion, metric)
+        elif champion:
+            evidence.champion_fault = "the champion is no recommender"
+    else:
+        evidence, metric = _by_user(by_row, metric, test.row_users[rows])
+    verdict = verdict_on(evidence, metric, job, model)
+    return Judgement(test_metrics=figures, verdict=verdict, popularity=_means(popularity))
+
+
+def _means(by_user: dict[str, Floats]) -> dict[str, float]:
+    return {name: float(values.mean()) if len(values) else np.nan for name, values in by_user.items()}
+
+
+def _by_user(evidence: Evidence, metric: Metric, users: np.ndarray) -> tuple[Evidence, Metric]:
     """From rows to each user's mean statistic, weighted by the rows, so that the figures stay what they were."""
     places = np.unique(users, return_inverse=True)[1]
     counts = np.bincount(places).astype(np.float64)

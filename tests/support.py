@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trainshed.data.ingest import ingest_all
+from trainshed.data.files import identify
+from trainshed.data.ingest import ingest, ingest_all
 from trainshed.data.prepare import prepare
 from trainshed.data.selection import select
-from trainshed.data.settings import DataSettings
+from trainshed.data.settings import DataSettings, ReadSettings
 from trainshed.models.registry import FAMILIES
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
@@ -100,6 +101,11 @@ def saved(folder, content, name="data.csv"):
     else:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def table_of(folder, content, name="data.csv", **reading):
+    file = identify(saved(folder, content, name), "train", folder / ".digests")
+    return ingest(file, ReadSettings(**reading), folder / ".cache").parts()[0].table()
 
 
 def selected(folder, champion=None, now=None, enough=100, **settings):

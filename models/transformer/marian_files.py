@@ -34,14 +34,14 @@ class MarianWatcher(Watcher):
             with path.open("a", encoding="utf-8") as stream:
                 stream.write(f"[{now:%Y-%m-%d %H:%M:%S}] {line}\n")
 
-    def _epoch(self, epoch: float) -> str:
-        return f"{epoch:.3f}" if self._learner.settings.epoch_size else str(int(epoch - 1e-9) + 1)
+    def _epoch(self, position: Position) -> str:
+        return f"{position.epoch:.3f}" if self._learner.settings.epoch_size else str(position.pass_number + 1)
 
-    def reported(self, position: Position, epoch: float, loss: float) -> None:
+    def reported(self, position: Position, loss: float) -> None:
         learner, (seconds, self._since) = self._learner, (time.perf_counter() - self._since, time.perf_counter())
         counts = f" * {position.loss_tokens:,} @ {learner.last_tokens:,} after {position.tokens:,}"
         fields = [
-            f"Ep. {self._epoch(epoch)}",
+            f"Ep. {self._epoch(position)}",
             f"Up. {position.updates}",
             f"Sen. {(position.examples - 1) % learner.sentences + 1:,}",
             f"Cost {loss:.8f}{counts * self._files.label_counts}",
@@ -52,17 +52,17 @@ class MarianWatcher(Watcher):
         ]
         self._log(" : ".join(fields), self._files.log)
 
-    def validated(self, position: Position, epoch: float, figures: dict[str, float]) -> None:
+    def validated(self, position: Position, figures: dict[str, float]) -> None:
         files = self._files
         for name, value in figures.items():
             stalls, best = position.stalls[name], position.records.get(name, value)
             verdict = f"stalled {stalls} times (last best: {best:.6g})" if stalls else "new best"
-            line = f"[valid] Ep. {self._epoch(epoch)} : Up. {position.updates} : {METRIC_NAMES[name]} : {value:.6g}"
+            line = f"[valid] Ep. {self._epoch(position)} : Up. {position.updates} : {METRIC_NAMES[name]} : {value:.6g}"
             self._log(f"{line} : {verdict}", files.log, files.valid_log)
             if files.keep_best and not stalls:
                 self._write(f"{files.model}.best-{METRIC_NAMES[name]}.npz", self._save_model)
         if (file := files.translations) and self._learner.beams:
-            counts = {"E": int(epoch - 1e-9) + 1, "B": position.updates, "U": position.updates, "T": position.tokens}
+            counts = {"E": position.pass_number + 1, "B": position.updates, "U": position.updates, "T": position.tokens}
             for mark, count in counts.items():
                 file = file.replace(f"{{{mark}}}", str(count))
             self._write(file, self._save_translations)

@@ -1,15 +1,15 @@
 import gzip
 import subprocess
 import sys
-import zipfile
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import assert_same_arrays, planted, prepared, saved
-from trainshed.data import delimited, readers
+from tests import forms
+from tests.support import assert_same_arrays, planted, prepared, saved, table_of
+from trainshed.data import delimited
 from trainshed.data.cells import Cells
 from trainshed.data.files import identify, still_being_written
 from trainshed.data.ingest import ChangedWhileRead, ingest, ingest_all
@@ -20,70 +20,47 @@ CLEAN = planted(400)
 TEXT = CLEAN.to_csv(index=False)
 
 
-def table_of(folder, content, name="data.csv", **reading):
-    file = identify(saved(folder, content, name), "train", folder / ".digests")
-    return ingest(file, ReadSettings(**reading), folder / ".cache").parts()[0].table()
-
-
 def respelt(column, spelling):
     return CLEAN.assign(**{column: pd.to_datetime(CLEAN["at"]).dt.strftime(spelling)}).to_csv(index=False)
 
 
-def zipped(folder):
-    with zipfile.ZipFile(folder / "data.zip", "w") as archive:
-        archive.writestr("a.csv", CLEAN[:150].to_csv(index=False))
-        archive.writestr("b.csv", CLEAN[150:].to_csv(index=False))
-        archive.writestr("__MACOSX/._a.csv", "\0")
-
-
-FORMS = {
-    "tsv": lambda folder: CLEAN.to_csv(folder / "data.tsv", sep="\t", index=False),
-    "parquet": lambda folder: (
-        CLEAN.set_axis(range(0, 800, 2)).iloc[list(range(400))].to_parquet(folder / "data.parquet")
-    ),
-    "jsonl": lambda folder: CLEAN.to_json(folder / "data.jsonl", orient="records", lines=True),
-    "gzip": lambda folder: saved(folder, gzip.compress(TEXT.encode()), "data.csv.gz"),
-    "zip": zipped,
-    "semicolons and decimal commas": lambda folder: saved(
-        folder, CLEAN.to_csv(sep=";", decimal=",", index=False).replace(",0;", ";")
-    ),
-    "byte-order mark and CRLF": lambda folder: saved(folder, "\ufeff" + TEXT.replace("\n", "\r\n")),
-    "title and empty rows": lambda folder: saved(
-        folder, "Sales, by shop\nMarch,,,,,\n\n" + TEXT.replace("\n", "\n,,,,,\n\n", 3)
-    ),
-    "header in another case": lambda folder: saved(folder, CLEAN.rename(columns=lambda name: f" {name.upper()}")),
-    "columns in another order": lambda folder: saved(folder, CLEAN[CLEAN.columns[::-1]]),
-}
-
-
-@pytest.mark.parametrize("time", [None, "at"])
-@pytest.mark.parametrize("form", FORMS)
-def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, form, time):
-    (tmp_path / "other").mkdir()
-    FORMS[form](tmp_path / "other")
-    clean, other = prepared(tmp_path, TEXT, time=time), prepared(tmp_path, train=str(tmp_path / "other"), time=time)
+def assert_gives_the_clean_files_rows(folder, write, **settings):
+    (folder / "other").mkdir()
+    write(folder / "other")
+    clean = prepared(folder, forms.TEXT, time=settings["time"])
+    other = prepared(folder, train=str(folder / "other"), **settings)
     for side in ("train", "valid", "test"):
         assert_same_arrays(other.rows(side).arrays(), clean.rows(side).arrays())
 
 
-@pytest.mark.parametrize(
-    ("content", "settings"),
-    [
-        (TEXT.encode("utf-16"), {"encoding": "utf-16"}),
-        (TEXT.replace("s1,", "sé,").encode("cp1252"), {"encoding": "cp1252"}),
-        (TEXT.split("\n", 1)[1], {"columns": list(CLEAN)}),
-        (respelt("at", "%d.%m.%Y %H:%M:%S"), {}),
-        (respelt("at", "%b %d, %Y %I:%M:%S %p"), {}),
-        (respelt("at", "%Y-%m-%dT%H:%M:%SZ"), {}),
-        (CLEAN.assign(y=CLEAN.y.map({0: "No", 1: "YES"})).to_csv(index=False), {}),
-    ],
-    ids=["utf-16", "cp1252", "headerless", "dotted dates", "named months", "zoned", "yes and no"],
-)
-def test_other_spellings_give_the_same_numbers_and_labels(tmp_path, content, settings):
-    clean, other = prepared(tmp_path / "a", TEXT, time="at"), prepared(tmp_path / "b", content, time="at", **settings)
-    assert (other.rows("test").numbers == clean.rows("test").numbers).all()
-    assert (other.rows("test").labels == clean.rows("test").labels).all()
-    assert len(other.encoder.vocabulary) == len(clean.encoder.vocabulary)
+@pytest.mark.parametrize("time", [None, "at"])
+@pytest.mark.parametrize("form", forms.SAME_CELLS)
+def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, form, time):
+    assert_gives_the_clean_files_rows(tmp_path, forms.SAME_CELLS[form], time=time)
+
+
+@pytest.mark.parametrize("form", forms.OTHER_CELLS)
+def test_other_spellings_of_labels_and_times_give_the_same_rows(tmp_path, form):
+    assert_gives_the_clean_files_rows(tmp_path, forms.OTHER_CELLS[form], time="at")
+
+
+@pytest.mark.parametrize("form", forms.NEEDS_A_SETTING)
+def test_the_error_names_the_setting_that_settles_it(tmp_path, form):
+    write, settings = forms.NEEDS_A_SETTING[form]
+    with pytest.raises(InputError, match=rf"data\.csv, line \d+: .*data\.{next(iter(settings))}"):
+        prepared(write(tmp_path / "alone").parent)
+    assert_gives_the_clean_files_rows(tmp_path, write, time="at", **settings)
+
+
+@pytest.mark.parametrize("later_rows", [1, 50_000])
+def test_a_column_that_looks_numeric_for_100_000_rows_is_not_misread(tmp_path, later_rows):
+    cells = [str(100 + row % 50) for row in range(100_000)] + ["A17"] * later_rows
+    saved(tmp_path, "y,article,row\n" + "".join(f"{row % 2},{cell},{row}\n" for row, cell in enumerate(cells)))
+    settings = {"categorical": ["article"]} if later_rows == 1 else {}
+    if settings:
+        with pytest.raises(InputError, match=r"line 100002: column 'article' holds 'A17'.*data\.categorical"):
+            prepared(tmp_path)
+    assert prepared(tmp_path, **settings).encoder.features.categorical == ["article"]
 
 
 def with_line(number, line, text=TEXT):
@@ -160,8 +137,7 @@ def test_a_decimal_mark_is_worked_out_or_asked_for(tmp_path, cells, settings, ex
 
 
 def test_large_files_stream_in_parts_and_a_late_block_settles_the_date_order(tmp_path, monkeypatch):
-    for module in (delimited, readers):
-        monkeypatch.setattr(module, "BLOCK_BYTES", 2_000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2_000)
     saved(tmp_path, "y,at\n" + "0,01/02/2024\n" * 900 + "1,13/02/2024\n")
     (source,) = ingest_all(DataSettings(train=str(tmp_path / "data.csv"), label="y"), tmp_path / ".cache")
     assert len(source.parts()) > 4
@@ -192,11 +168,6 @@ def test_a_file_that_changes_under_the_reader_is_not_cached(tmp_path):
 
 def test_a_fresh_file_at_rest_is_not_taken_for_one_being_written(tmp_path):
     assert still_being_written([saved(tmp_path, TEXT)], 0.05) == []
-
-
-def test_too_many_columns_are_refused(tmp_path):
-    with pytest.raises(InputError, match="limit of 20,000"):
-        table_of(tmp_path, ",".join(f"c{index}" for index in range(20_001)) + "\n")
 
 
 @given(st.lists(st.tuples(*[st.text(' ab,;"\n\té7', min_size=1).filter(str.strip)] * 2), min_size=1, max_size=8))

@@ -104,6 +104,9 @@ def imported(project, monkeypatch, capsys):
 def test_a_marian_config_trains_leaves_marians_files_and_starts_another(project, imported):
     pair(project.folder, planted_text())
     assert "#   sync-sgd: " in imported(CONFIG)
+    several = imported(CONFIG.replace("cpu-threads", "#") + "devices: [2, 3]\nsharding: global\nsync-freq: 50u\n")
+    for setting in ("device: cuda:2", "workers: 2", "shard_optimizer: global", "check_replicas_every: 50"):
+        assert setting in several.replace("'", "")
     first, out = project.train(), project.folder / "out"
     lines, stamp = (out / "train.log").read_text().splitlines(), r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] "
     assert re.fullmatch(

@@ -72,7 +72,7 @@ def team_servers(folder):
             r"\b(postgres|storage|mlflow|prefect)(?=:\d{4})|0\.0\.0\.0", "127.0.0.1", compose_config("cpu").stdout
         )
         text = re.sub(r"(?<=[:=/])(5432|9000|5000|4200)\b", lambda port: str(ports[port[0]]), text)
-        services = json.loads(text.replace('"/state/', f'"{folder}/'))["services"]
+        services = json.loads(text.replace('"/state/', f'"{folder}/').replace('"/infra/', f'"{INFRA}/'))["services"]
         for name in ("storage", "mlflow", "prefect"):
             stack.enter_context(_service(services[name], folder / name))
         yield services["worker"]["environment"]

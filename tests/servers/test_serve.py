@@ -47,6 +47,7 @@ def test_it_speaks_mlflows_protocol_and_follows_the_champion_without_dropping_a_
             ({"json": [1]}, 400, "dataframe_split"),
             ({"content": "[" * 100_000, "headers": as_json}, 400, "not JSON"),
             ({"content": b" " * (33 << 20), "headers": as_json}, 413, "limit of 32 MiB"),
+            ({"json": {"instances": [{f"c{at}": 1} for at in range(10_000)]}}, 400, "limit of 20,000,000 cells"),
             ({"content": "x"}, 415, "content type"),
             ({"json": {}, "headers": {"origin": "http://localhost:1"}}, 403, "other origins"),
         ]:

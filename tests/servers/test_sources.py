@@ -19,9 +19,9 @@ import trainshed
 from tests.servers.stores import PASSWORD, minio, postgres
 from tests.support import planted, saved
 from trainshed.data.files import expand
+from trainshed.data.places import SqlSource
 from trainshed.data.remote import sql
 from trainshed.data.remote.mirrors import fetch
-from trainshed.data.settings import SqlSource
 from trainshed.errors import Outage
 from trainshed.home import Home
 

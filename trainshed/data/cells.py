@@ -227,7 +227,7 @@ class Cells:
         elif pa.types.is_dictionary(column.type) and _is_number(column.type.value_type):
             numbers, codes = np.append(column.dictionary.cast(pa.float64(), safe=False), np.nan), _codes(column)
         else:
-            advice = "correct it, or set data.decimal or the column's role"
+            advice = "correct it, or set data.decimal, or list the column under data.categorical"
             numbers, codes = self._parse(name, lambda texts: self._read_numbers(name, texts), f"a number; {advice}")
         numbers[np.isinf(numbers)] = np.nan
         return numbers, codes
@@ -251,7 +251,8 @@ class Cells:
             orders = {told == "True"} if (told := self.notation(name, "day_first")) else day_orders(texts)
             return read_times(texts, orders.pop() if len(orders) == 1 else self._day_first)
 
-        times, codes = self._parse(name, read, "a clear date; correct it, or set data.day_first to true or false")
+        advice = "correct it, give a zone as an offset such as -05:00, or set data.day_first to true or false"
+        times, codes = self._parse(name, read, f"a clear date; {advice}")
         return times.take(codes)
 
     def notation(self, name: str, key: str) -> str | None:

@@ -28,8 +28,17 @@ _DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 csv.field_size_limit(BLOCK_BYTES)
 
 
+def check_width(columns: int, advice: str = "") -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{columns:,} columns are more than the limit of {MAX_COLUMNS:,}{advice}")
+
+
 class LineError(CellError):
     """Here `row` is the line of the file, from zero."""
+
+
+def line_too_long(line: int) -> LineError:
+    return LineError(line, f"the line is longer than the limit of {BLOCK_BYTES >> 20} MiB")
 
 
 def text_lines(opener: Opener, encoding: str) -> Iterator[str]:
@@ -37,7 +46,7 @@ def text_lines(opener: Opener, encoding: str) -> Iterator[str]:
     with io.TextIOWrapper(opener(), encoding, errors="surrogateescape", newline="") as stream:
         for number, line in enumerate(iter(lambda: stream.readline(BLOCK_BYTES), "")):
             if len(line) == BLOCK_BYTES:
-                raise LineError(number, f"the line is longer than the limit of {BLOCK_BYTES >> 20} MiB")
+                raise line_too_long(number)
             if _UNDECODED.search(line):
                 raise LineError(number, f"not {encoding.removesuffix('-sig')} text; set data.encoding (cp1252, utf-16)")
             yield line
@@ -93,8 +102,7 @@ def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
         width = max(widths, key=lambda width: (widths[width], width))
         candidates.append(((width > 1, widths[width] / len(records), width), delimiter, records))
     (_, _, width), delimiter, records = max(candidates, key=lambda candidate: candidate[0])
-    if width > MAX_COLUMNS:
-        raise InputError(f"{width:,} columns are more than the limit of {MAX_COLUMNS:,}")
+    check_width(width)
     if settings.columns:
         return Layout(delimiter, settings.columns, 0)
 
@@ -130,9 +138,12 @@ class _Paced(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         self.turns.acquire(timeout=0.5)
-        if not (block := b"" if self.closed else self._stream.read(size)):
-            self._ended.set()
-        return block
+        block = b""
+        try:
+            return (block := b"" if self.closed else self._stream.read(size))
+        finally:
+            if not block:
+                self._ended.set()
 
     def close(self) -> None:
         """Arrow's thread is told that the file is over: one that still waited here would abort Python's exit."""

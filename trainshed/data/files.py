@@ -12,8 +12,9 @@ from typing import Literal
 
 import xxhash
 
+from trainshed.data.places import ParallelFiles, SqlSource
 from trainshed.data.remote.mirrors import local_pattern
-from trainshed.data.settings import DataSettings, Format, ParallelFiles, SqlSource
+from trainshed.data.settings import DataSettings, Format
 from trainshed.errors import FileError, InputError
 from trainshed.storage import Record, fingerprint, publishing
 

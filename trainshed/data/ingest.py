@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 
 from trainshed.data.arrow_files import write_arrow
 from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
-from trainshed.data.delimited import DelimitedFile, LineError
+from trainshed.data.delimited import DelimitedFile, LineError, check_width
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
+from trainshed.data.json_lines import JsonLinesFile
 from trainshed.data.notation import day_orders, decimal_marks
-from trainshed.data.readers import JsonLinesFile, members, open_table
+from trainshed.data.readers import members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings, plain_name
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
 from trainshed.errors import FileError, InputError
@@ -85,6 +86,7 @@ def _parts(path: Path, partners: list[str], manifest: Manifest) -> Iterator[pa.T
                 if reading.max_rows:
                     block = block[: reading.max_rows - manifest.rows]
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
+                check_width(len(manifest.columns))
                 if reading.format not in ("parallel", "lines"):
                     evidence.gather(block)
                 numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))

@@ -95,7 +95,9 @@ def read_times(texts: pa.Array, day_first: bool | None) -> Floats:
     dates = pc.replace_substring_regex(dates, _YEAR_LAST, r"\4-\3-\1\5" if day_first else r"\4-\1-\3\5")
     dates = pc.replace_substring_regex(dates, r"^([0-6]\d-\d+-)", r"20\1")
     dates = pc.replace_substring_regex(dates, r"^([7-9]\d-\d+-)", r"19\1")
-    # The general parser would take an impossible month for the day.
+    # The general parser reads GMT+1 as POSIX does, an hour behind. JavaScript adds the zone's name in brackets.
+    dates = pc.replace_substring_regex(dates, r"(?i) ?(?:GMT|UTC) ?([+-][\d:]+)( \(.*\))?$", r" \1")
+    # It would also take an impossible month for the day.
     dates = pc.if_else(matches(dates, r"^\d{4}[-/.](1[3-9]|[2-9]\d)"), None, dates)
     stamps = pd.to_datetime(dates.to_pandas(), format="mixed", utc=True, errors="coerce")
     return seconds(pa.array(stamps))

@@ -52,6 +52,14 @@ class Contents(Document):
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
 
+    @property
+    def drops(self) -> str:
+        return listing(f"{count:,} {reason}" for reason, count in self.dropped.items())
+
+    @property
+    def sizes(self) -> str:
+        return ", ".join(f"{len(rows):,} {side}" for side, rows in self.sides.items())
+
 
 @dataclass
 class Prepared:
@@ -162,8 +170,7 @@ def _build_text(selection: Selection, settings: DataSettings, parent: Path | Non
         _store(corpus.encoded_parts(), selection, settings, contents, folder)
     contents.dropped, contents.earlier_rows = dict(+corpus.dropped), selection.parents_rows
     for side in (side for side, stored in contents.sides.items() if not len(stored)):
-        causes = listing(f"{count:,} {reason}" for reason, count in contents.dropped.items())
-        advice = f"left out are {causes}" if side == "train" else f"add sentences, or give data.{side}"
+        advice = f"left out are {contents.drops}" if side == "train" else f"add sentences, or give data.{side}"
         raise InputError(f"no pair of sentences is left for the {side} side; {advice}")
     features = Features(target=Target(column="", task="regression"), translates=True, reading=settings.reading)
     Encoder(features, Vocabulary(0)).write(folder)

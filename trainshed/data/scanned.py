@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.delimited import BLOCK_BYTES, LineError, Opener, utf8_stream
+from trainshed.data.delimited import BLOCK_BYTES, LineError, Opener, line_too_long, utf8_stream
 from trainshed.data.settings import ReadSettings
 from trainshed.parallel import ordered_map
 
@@ -73,7 +73,7 @@ class ScannedFile(ABC):
     def _scanned(self) -> Iterator[tuple[pa.Table, NDArray[np.int64]]]:
         def scan(text: Bytes | None) -> Scan:
             if text is None:
-                raise LineError(0, f"the line is longer than the limit of {BLOCK_BYTES >> 20} MiB")
+                raise line_too_long(0)
             return self._scan(text)
 
         first_line = 0

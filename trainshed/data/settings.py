@@ -5,10 +5,10 @@ import re
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from trainshed.data.places import Files, ParallelFiles, Place, SqlSource
 from trainshed.settings import Duration, Names, Settings, as_list
 
 Task = Literal["binary", "multiclass", "regression"]
@@ -35,25 +35,6 @@ def is_vowpal_name(name: str) -> bool:
 
 def dense_columns(slot: str, size: int) -> list[str]:
     return [slot] if size == 1 else [f"{slot}_{place}" for place in range(size)]
-
-
-def is_url(place: str) -> bool:
-    return place.startswith(("s3://", "http://", "https://"))
-
-
-def _without_secret(place: str) -> str:
-    """A recipe is logged."""
-    if "://" in place:
-        parts = urlsplit(place)
-        is_signed = re.search(
-            r"(^|&)[^=&]*(token|sig|key|secret|pass|auth|credential)[^=&]*=", parts.query, re.IGNORECASE
-        )
-        if parts.password or is_signed or (parts.username and is_url(place)):
-            raise ValueError("holds a secret; give that in the environment or in data.credentials")
-    return place
-
-
-Place = Annotated[str, AfterValidator(_without_secret)]
 
 
 class ReadSettings(Settings):
@@ -153,37 +134,6 @@ class TableSettings(Settings):
         }
 
 
-class SqlSource(Settings):
-    sql: str
-    database: Place  # postgresql://user@host/name, or an SQLite file
-    incremental: str | None = None  # a column that only grows
-
-    @field_validator("database")
-    @classmethod
-    def _is_supported(cls, database: str) -> str:
-        if "://" in database and not database.startswith(("postgresql://", "postgres://")):
-            raise ValueError("should be postgresql://USER@HOST/NAME, or the path of an SQLite file")
-        return database
-
-    def __str__(self) -> str:
-        return self.database
-
-
-class ParallelFiles(Settings):
-    """Files whose lines belong together. Globs are paired by what their stars stand for."""
-
-    source: Place
-    target: Place
-    alignment: Place | None = None
-
-    def __str__(self) -> str:
-        return self.source
-
-    @property
-    def places(self) -> list[str]:
-        return [place for place in (self.source, self.target, self.alignment) if place]
-
-
 class VocabularySettings(Settings):
     size: int | None = Field(
         None, ge=16, le=1_000_000, description="Pieces to learn, at most; by the corpus, up to 32,000."
@@ -201,17 +151,6 @@ class VocabularySettings(Settings):
     def is_joint(self) -> bool:
         return len(set(self.files)) == 1 if self.files else self.joint
 
-
-def _one_kind(value: Any) -> Any:
-    """Spares the user an error for each member of the union."""
-    if isinstance(value, dict):
-        return (SqlSource if {"sql", "database"} & set(value) else ParallelFiles).model_validate(value)
-    return _without_secret(value) if isinstance(value, str) else value
-
-
-Files = Annotated[
-    list[Annotated[str | ParallelFiles | SqlSource, BeforeValidator(_one_kind)]], BeforeValidator(as_list)
-]
 
 # The settings that name columns. No column may be under two.
 COLUMN_USES = ("label", "user", "item", "weight", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore")

@@ -22,12 +22,14 @@ def n_best_line(row: int, translation: str, log_probability: float, score: float
     return f"{row} ||| {translation} ||| F0= {log_probability:.6g} ||| {score:.6g}"
 
 
-def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool = False) -> int:
-    """Without a path, CSV to standard output. The file appears only once it is whole. Returns the row count.
+def takes_lines(path: Path | None) -> bool:
+    """Translations are plain lines, unless the file is named as a table."""
+    return not (path and (is_table(path.name) or format_of(path.name) == "tsv" or path.is_dir()))
 
-    Translations are plain lines, unless the file is named as a table.
-    """
-    is_lines = is_text and not (path and (is_table(path.name) or format_of(path.name) == "tsv" or path.is_dir()))
+
+def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool = False) -> int:
+    """Without a path, CSV to standard output. The file appears only once it is whole. Returns the row count."""
+    is_lines = is_text and takes_lines(path)
     if path is None:
         with ExitStack() as closing:
             return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv", closing)

@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from trainshed.data.files import SIDES, TABLES, format_of, is_table
-from trainshed.data.settings import ParallelFiles, ReadSettings, SqlSource, is_url, is_vowpal_name
+from trainshed.data.places import ParallelFiles, SqlSource, is_url
+from trainshed.data.settings import ReadSettings, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.models.transformer.settings import TransformerSettings

@@ -207,9 +207,8 @@ def _batches(config: _Config) -> None:
 
 def _schedule(config: _Config) -> None:
     config.put("train.seed", config.numbers("seed", [0])[0])
-    epoch = config.words("logical-epoch", "1e")[0]
-    if epoch != "1e":
-        config.put("train.epoch_size", next(iter(config.periods("logical-epoch", "", "ut"))))
+    if config.words("logical-epoch")[:1] not in ([], ["1e"]):
+        config.put("train.epoch_size", next(iter(config.periods("logical-epoch", "", "ut")), None))
     limits = config.periods("after", "0", "ute") + config.periods("after-batches", "0", "u")
     limits += [f"{count} epochs" for count in config.numbers("after-epochs") if count]
     config.put("train.stop_after", limits or ["1M epochs"])

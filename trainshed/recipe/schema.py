@@ -8,7 +8,8 @@ from typing import Annotated, Any, Self
 from cronsim import CronSim, CronSimError
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
-from trainshed.data.settings import DataSettings, Place
+from trainshed.data.places import Place
+from trainshed.data.settings import DataSettings
 from trainshed.errors import suggestion
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family

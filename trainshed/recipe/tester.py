@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from trainshed.data.settings import Place
+from trainshed.data.places import Place
 from trainshed.errors import InputError
 from trainshed.recipe.loading import explain
 from trainshed.settings import Duration, Names, Settings

@@ -18,6 +18,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from trainshed.data.delimited import check_width
 from trainshed.data.settings import ReadSettings
 from trainshed.errors import FileError, InputError
 from trainshed.scoring import score_file
@@ -30,6 +31,7 @@ from trainshed.tracking.registry import read_standing
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 32 << 20
+_MOST_CELLS = 20_000_000
 _INLINE_BYTES = 16 << 10  # scoring so little is quicker than handing it to a thread
 _SECONDS_PER_POLL = 2
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
@@ -83,9 +85,13 @@ def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
         elif isinstance(rows, dict) and all(isinstance(values, list) for values in rows.values()):
             rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
         rows = [rows] if isinstance(rows, dict | str) else rows
-        return [{"source": row} if isinstance(row, str) else {**row} for row in rows], params.get("top")
+        records = [{"source": row} if isinstance(row, str) else {**row} for row in rows]
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{forms[0]} should give each row one value for each named column") from None
+    check_width(columns := len(set[str]().union(*records)))
+    if columns * len(records) > _MOST_CELLS:  # rows may each name other columns
+        raise InputError(f"the rows times the columns are more than the limit of {_MOST_CELLS:,} cells")
+    return records, params.get("top")
 
 
 def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:

@@ -1,5 +1,6 @@
 """Checkpoints: a learner's arrays and the loop's position, each in a folder that appears whole."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -36,6 +37,11 @@ class Position(Document):
     @property
     def batches(self) -> int:
         return self.updates + self.further_batches
+
+    @property
+    def pass_number(self) -> int:
+        """Of the epoch that the last update was in, counted from 0."""
+        return max(math.ceil(self.epoch - 1e-9) - 1, 0)
 
     def count(self, unit: str) -> int:
         return {"update": self.updates, "example": self.examples, "token": self.tokens, "batch": self.batches}[unit]

@@ -42,12 +42,12 @@ class Group:
 
 
 class Watcher:
-    """Told what the loop does, at the position and epoch that it has got to."""
+    """Told what the loop does, at the position that it has got to."""
 
-    def reported(self, position: Position, epoch: float, loss: float) -> None:
+    def reported(self, position: Position, loss: float) -> None:
         """Before the position's `weighted_loss` and `loss_tokens` start anew."""
 
-    def validated(self, position: Position, epoch: float, figures: dict[str, float]) -> None: ...
+    def validated(self, position: Position, figures: dict[str, float]) -> None: ...
 
     def saved(self, position: Position) -> None:
         """At the checkpoints' period, and at the end."""

@@ -185,7 +185,7 @@ class _Loop:
         self._read_loss()
         position, epoch = self._position, self._position.epoch
         loss = position.weighted_loss / position.loss_tokens
-        self._watcher.reported(position, epoch, loss)
+        self._watcher.reported(position, loss)
         position.weighted_loss, position.loss_tokens = 0.0, 0
         if self._settings.report_every:
             log.info("Epoch %.2f: train loss %.4f", epoch, loss)
@@ -217,7 +217,7 @@ class _Loop:
                 position.records[name], position.stalls[name] = value, 0
             else:
                 position.stalls[name] = position.stalls.get(name, 0) + 1
-        self._watcher.validated(position, position.epoch, figures)
+        self._watcher.validated(position, figures)
         log.info("Epoch %.2f: valid %s%s", position.epoch, describe(figures), " (best)" * is_best)
         return is_best
 

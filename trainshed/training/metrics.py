@@ -98,5 +98,10 @@ def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dic
     return {name: METRICS[name].over(scores, labels)(weights) for name in TASK_METRICS[task]}
 
 
+def defined(figures: dict[str, float], side: str) -> dict[str, float | None]:
+    """As results give them."""
+    return {f"{side}_{name}": value if np.isfinite(value) else None for name, value in figures.items()}
+
+
 def describe(figures: dict[str, float]) -> str:
     return ", ".join(f"{name} {'undefined' if np.isnan(value) else f'{value:.4f}'}" for name, value in figures.items())

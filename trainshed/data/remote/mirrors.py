@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from trainshed.data.settings import SqlSource, is_url
+from trainshed.data.places import SqlSource, is_url
 from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.storage import fingerprint

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import sqlalchemy
 
+from trainshed.data.places import SqlSource
 from trainshed.data.remote.mirrors import Secrets, mirror_of
-from trainshed.data.settings import SqlSource
 from trainshed.errors import InputError, Outage, listing
 from trainshed.storage import publishing
 
