@@ -22,6 +22,7 @@ from benchmarks.commands import TRAINSHED, servers_up, timed
 from tests.support import WORDS, planted, planted_events, planted_text
 from trainshed.home import Home
 from trainshed.tracking.client import mlflow_client
+from trainshed.tracking.registry import logged_model_of
 
 
 def wide(rows: int, day: int) -> pd.DataFrame:
@@ -96,9 +97,10 @@ def _add_versions(name: str, count: int) -> None:
     with mlflow_client() as client:
         first = client.get_model_version(name, "1")
         experiment = client.get_run(first.run_id).info.experiment_id
+        model = logged_model_of(client, first.run_id)
         for _ in range(count - 1):
             client.set_terminated(run := client.create_run(experiment, tags={"trainshed.training": "true"}).info.run_id)
-            client.create_model_version(name, first.source, run, tags={"outcome": "rejected"})
+            client.create_model_version(name, first.source, run, {"outcome": "rejected"}, model_id=model)
 
 
 def _seconds(call: Callable[[], object]) -> float:

@@ -18,7 +18,7 @@ from trainshed.errors import FileError, listing
 from trainshed.recipe.schema import Recipe
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.stage import stage
-from trainshed.tasks.text_evidence import misalignment, sentence_pairs
+from trainshed.tasks.text_evidence import misalignment, overlap_figures, sentence_pairs
 from trainshed.tracking.exported import ExportedModel
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.comparison import skill
@@ -71,22 +71,28 @@ def check(intake: Intake) -> Intake:
 
 
 def _check_text(intake: Intake, champion: ExportedModel) -> Intake:
-    listing, known = intake.listing, {file.digest for file in champion.lineage.files}
-    if listing.mode == "train":
+    listing, known, admitted = intake.listing, {file.digest for file in champion.lineage.files}, []
+    if listing.mode == "train":  # which stops only at what cannot be learnt from at all
         return intake
-    for source in list(intake.sources):
-        if source.side != "train" or source.digest in known or source.digest in listing.standing.released:
-            continue
+    for source in [source for source in intake.sources if source.side == "train" and source.digest not in known]:
         new = np.flatnonzero(~champion.lineage.known_rows(source))
         new = new[:: len(new) // _MOST_SENTENCES + 1]
         pieces = [
             (part, new[(new >= part.span.start) & (new < part.span.stop)] - part.span.start) for part in source.parts()
         ]
+        if not len(new):
+            continue
         try:
-            if len(new) and (cause := misalignment(champion, sentence_pairs([own for own in pieces if len(own[1])]))):
+            pairs = sentence_pairs([own for own in pieces if len(own[1])])
+            if source.digest not in listing.standing.released and (cause := misalignment(champion, pairs)):
                 intake.put_aside(FileError(source.path, cause), depends_on_recipe=False)
+            else:
+                admitted.append(pairs)
         except FileError as fault:
             intake.put_aside(fault)
+    if admitted:
+        intake.champion_on_new_rows = overlap_figures(champion, admitted, _MOST_SENTENCES)
+        log.info("The champion on the new rows: %s", describe(intake.champion_on_new_rows))
     return intake
 
 

@@ -16,8 +16,9 @@ from trainshed.data.source import Source
 from trainshed.data.writers import write_rows
 from trainshed.errors import InputError
 from trainshed.tracking.exported import ExportedModel
-from trainshed.training.metrics import METRICS, describe, evaluate
+from trainshed.training.metrics import METRICS, describe
 from trainshed.training.overlap import sentence_counts
+from trainshed.training.settings import TASK_METRICS
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _MOST_USERS = 10_000
 class _RowExam:
     def __init__(self, model: ExportedModel) -> None:
         self._model, self._target = model, model.features.target
-        self._blocks: list[tuple[Floats, Floats, Floats]] = []
+        self._blocks: list[dict[str, Floats]] = []  # each row's weight and statistics, which are fewer than its scores
         self._hits: list[pd.DataFrame] = []  # a recommender's relevant pairs
 
     def take(self, cells: Cells) -> pd.DataFrame:
@@ -35,7 +36,9 @@ class _RowExam:
         features.weight = features.weight if features.weight and cells.has(features.weight) else None
         (labels, weights), scores = features.labels_and_weights(cells), self._model.scores(cells.table)
         is_usable = ~cells.bad & ~np.isnan(labels) & (weights > 0)
-        self._blocks.append((scores[is_usable], labels[is_usable], weights[is_usable]))
+        usable = scores[is_usable], labels[is_usable]
+        statistics = {name: METRICS[name].statistics(*usable) for name in TASK_METRICS[self._target.task]}
+        self._blocks.append(statistics | {"weights": weights[is_usable]})
         if features.has_events:
             user, item = (own.texts.take(own.codes).to_pandas() for own in map(cells.coded, features.categorical))
             self._hits.append(
@@ -44,8 +47,10 @@ class _RowExam:
         return self._target.predictions(scores)
 
     def figures(self, blocks: slice = slice(None)) -> dict[str, float]:
-        scores, labels, weights = map(np.concatenate, zip(*self._blocks[blocks], strict=True))
-        return evaluate(self._target.task, scores, labels, weights) if self._target.column and len(labels) else {}
+        found = {name: np.concatenate([own[name] for own in self._blocks[blocks]]) for name in self._blocks[0]}
+        if not (len(weights := found.pop("weights")) and self._target.column):
+            return {}
+        return {name: METRICS[name].reducer(statistics)(weights) for name, statistics in found.items()}
 
     def final_figures(self) -> dict[str, float]:
         return (self._ranking() if self._hits else {}) | self.figures()

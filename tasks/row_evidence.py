@@ -16,6 +16,7 @@ from trainshed.tracking.packaging import check_answers, plain_frame, predict_thr
 from trainshed.training.gate import Evidence
 from trainshed.training.metrics import Metric, evaluate
 from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
+from trainshed.training.predictor import rows_at_once
 from trainshed.training.settings import TASK_METRICS
 
 _GATE_ROWS = 100_000
@@ -63,7 +64,8 @@ def _check_export(job: Job, model: ExportedModel, scores: Floats) -> None:
     frame = plain_frame(part.table(rows[:CHECKED_THROUGH_MLFLOW]), model.features)
     check_answers(predict_through_mlflow(model.folder, frame), expected[: len(frame)], target.scale)
     if (model.data / ONNX_FILE).exists():
-        onnx_scores = OnnxScorer(model.data)(job.data.rows("test")[chosen])
+        encoded = job.data.rows("test")[chosen]
+        onnx_scores = np.concatenate(list(map(OnnxScorer(model.data), encoded.runs(rows_at_once(encoded)))))
         check_answers(target.predictions(onnx_scores), expected, target.scale, "ONNX")
 
 

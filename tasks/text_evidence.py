@@ -15,7 +15,7 @@ from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.packaging import ExportMismatch, check_answers, plain_frame, predict_through_mlflow
 from trainshed.training.gate import Evidence
 from trainshed.training.metrics import METRICS, Metric
-from trainshed.training.overlap import sentence_counts
+from trainshed.training.overlap import corpus_score, sentence_counts
 from trainshed.training.screening import NOISE
 from trainshed.training.settings import TASK_METRICS
 
@@ -97,6 +97,13 @@ def judge_by_sentence(job: Job, model: ExportedModel, metric: Metric) -> Judgeme
     evidence = test.evidence(translations, surprises, metric.name)
     verdict = verdict_on(evidence, metric, job, model)
     return Judgement(test_metrics=evidence.figures or {}, verdict=verdict, samples=test.samples(translations))
+
+
+def overlap_figures(model: ExportedModel, blocks: list[pa.Table], most: int) -> dict[str, float]:
+    pairs = pa.concat_tables(blocks)
+    pairs = pairs.take(np.arange(0, len(pairs), -(-len(pairs) // most)))
+    texts = list(model.predict(pairs)["translation"]), pairs["target"].to_pylist()
+    return {name: corpus_score(name, sentence_counts(name, *texts).sum(axis=0)) for name in ("bleu", "chrf")}
 
 
 def misalignment(champion: ExportedModel, pairs: pa.Table) -> str | None:

@@ -34,6 +34,12 @@ def test_the_demo_reaches_its_auc(project, demo, family, least_auc):
 
 
 @pytest.mark.slow
+def test_the_recurrent_recipe_trains(project, demo):
+    overrides = {"name": project.name, "data.train": "flights/2013-01.csv", "train.stop_after": "20 updates"}
+    assert trainshed.train(demo / "flights-recurrent.yaml", overrides).metrics["test_auc"] > 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_installed_outside_the_checkout(tmp_path, source):
     """Trainshed itself is installed afresh; its dependencies are borrowed from this environment."""

@@ -1,7 +1,6 @@
 """How numeric kernels are compiled."""
 
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,15 +17,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
-_digest = cache(code_digest)
-
-
 def _compiled(function: Function, **options: Any) -> Function:
     compile_ = numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy", **options)
     # numba would keep a kernel after a change to one that it calls in another file.
     usual = numba.config.CACHE_DIR
     folder = Path(usual or Path(function.__code__.co_filename).with_name("__pycache__"))
-    numba.config.CACHE_DIR = str(folder / _digest(function.__module__))
+    numba.config.CACHE_DIR = str(folder / code_digest(function.__module__))
     try:
         return cast(Function, compile_(function))
     finally:

@@ -5,8 +5,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells, with_columns
 from trainshed.data.files import DataFile, expand, file_state, format_of
@@ -16,6 +18,8 @@ from trainshed.data.source import Part
 from trainshed.errors import FileError, InputError
 from trainshed.recipe.loading import load_reading
 from trainshed.tracking.exported import ExportedModel
+
+_ANSWERS_AT_ONCE = 1 << 24  # a row has one for each class
 
 
 def open_model(reference: str | Path) -> ExportedModel:
@@ -92,16 +96,20 @@ def score_file(
 
         is_typed = (reading.format or format_of(path.name)) == "parquet"
 
-        def score(part: Part) -> pd.DataFrame:
-            table = part.table()
+        def score(part: Part, rows: NDArray[np.int64]) -> pd.DataFrame:
+            table = part.table(rows)
             table = with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table
-            with part.blamed():
+            with part.blamed(rows):
                 answers = _with_kept(model.predict(table, explain, top), table, keep, is_typed)
             return (
-                answers.assign(row=answers["row"] + part.span.start) if top and model.features.translates else answers
+                answers.assign(row=answers["row"] + part.span.start + rows[0])
+                if top and model.features.translates
+                else answers
             )
 
-        yield from map(score, parts)
+        step = _ANSWERS_AT_ONCE // model.features.target.outputs
+        for part in parts:
+            yield from (score(part, rows) for rows in np.split(np.arange(part.size), range(step, part.size, step)))
         if not parts:
             table = with_columns(pa.table({}), [*model.features.columns, *keep])
             yield _with_kept(model.predict(table, explain), table, keep, False)

@@ -29,6 +29,7 @@ def _sources(*modules: str) -> dict[str, str]:
     return found
 
 
+@cache
 def code_digest(*modules: str) -> str:
     return fingerprint(_sources(*modules))
 

@@ -15,8 +15,9 @@ from trainshed.data.prepare import infer_features
 from trainshed.data.selection import select
 from trainshed.data.settings import is_vowpal_name
 from trainshed.errors import InputError
+from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS
 from trainshed.models.registry import TABULAR
-from trainshed.recipe.loading import make_recipe
+from trainshed.recipe.loading import make_recipe, with_overrides
 from trainshed.storage import publishing
 
 _MOST_FILES = 20
@@ -37,6 +38,8 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         sources = ingest_all(recipe.data, Path(scratch) / "ingested", _MOST_FILES)
         features, giveaways = infer_features(select(sources, recipe.data, None, time.time(), 0), recipe.data)
 
+    if len(features.fields) > MOST_USUAL_FIELDS and not any(word.startswith("model") for word in overrides):
+        recipe = with_overrides(recipe, ["model.family=dcn"] * (family == "dlrm"))
     settings = recipe.model_dump(mode="json", exclude_defaults=True)
     section = settings["data"]
     for side in ("train", "valid", "test"):

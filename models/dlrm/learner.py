@@ -1,5 +1,6 @@
 """On the CPU, autograd and torch's gathers cost more than DLRM's matrix products, so its gradient is written out."""
 
+import logging
 from functools import lru_cache
 
 import torch
@@ -8,13 +9,15 @@ from torch import Tensor, nn
 from trainshed.data.prepare import Prepared
 from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
-from trainshed.models.dlrm.settings import DlrmSettings
+from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS, DlrmSettings
 from trainshed.training.gradient import GradientLearner
 from trainshed.training.losses import TASK_CODES, mean_loss_and_slopes
 from trainshed.training.settings import TrainSettings
 from trainshed.training.tensors import TensorRows
 from trainshed.training.trainer import Gradients
 from trainshed.training.vectors import constant
+
+log = logging.getLogger(__name__)
 
 
 class _Layer:
@@ -72,6 +75,8 @@ class DlrmLearner(GradientLearner):
     def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
         fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
+        if fields > MOST_USUAL_FIELDS:
+            log.info("dlrm has a weight for each pair of the %d fields; model.family: dcn is much quicker here", fields)
         is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
         self.is_written_out = is_fp32 and not (model.dropout or has_lists or settings.compile)
         self._width = constant(model.embedding_dim)

@@ -48,6 +48,9 @@ def test_it_translates_everywhere_sets_slipped_lines_aside_and_fine_tunes(projec
     assert (second.outcome, project.params(second)["start"]) == ("promoted", "from version 1")
     assert re.search(r"1\.source.*have lines slipped", str(project.status()), re.DOTALL)
     logged = project.mlflow.get_run(second.run_id).data.metrics
+    assert 0 < logged["champion_new_bleu"] < logged["test_bleu"]
+    scored = trainshed.score(project.recipe, {"predict": {"input": "asked.csv", "output": "scored.tsv"}})
+    assert (project.folder / "scored.tsv").read_text().startswith("translation\tmodel\n") and scored.rows == len(NEW)
     assert logged["test_bleu"] > logged["champion_test_bleu"] + 5 and project.retrain().outcome == "skipped"
 
 
@@ -103,10 +106,10 @@ def imported(project, monkeypatch, capsys):
 
 def test_a_marian_config_trains_leaves_marians_files_and_starts_another(project, imported):
     pair(project.folder, planted_text())
-    assert "#   sync-sgd: " in imported(CONFIG)
-    several = imported(CONFIG.replace("cpu-threads", "#") + "devices: [2, 3]\nsharding: global\nsync-freq: 50u\n")
+    several = imported(CONFIG + "devices: [2, 3]\nsharding: global\nsync-freq: 50u\n")
     for setting in ("device: cuda:2", "workers: 2", "shard_optimizer: global", "check_replicas_every: 50"):
         assert setting in several.replace("'", "")
+    assert "#   sync-sgd: " in imported(CONFIG)
     first, out = project.train(), project.folder / "out"
     lines, stamp = (out / "train.log").read_text().splitlines(), r"\[\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\] "
     assert re.fullmatch(

@@ -16,10 +16,12 @@ from trainshed.data.hashing import Keys, hash_texts, is_given, mix
 from trainshed.data.notation import (
     Floats,
     day_orders,
+    has_any,
     matches,
     read_numbers,
     read_times,
     seconds,
+    starts_like,
     times_from_numbers,
 )
 from trainshed.data.settings import plain_name
@@ -62,7 +64,10 @@ def as_text(values: pa.Array) -> pa.Array:
     texts = pc.utf8_trim_whitespace(values.cast(pa.string()))
     if pc.all(pc.string_is_ascii(texts)).as_py() is False:
         texts = pa.array([text and normalize("NFC", text) for text in texts.to_pylist()], pa.string())
-    if (respell := matches(texts, r"(?i)^(-?\d+\.0|true|false)$")).any():
+    if (
+        has_any(texts, pc.ends_with, ".0", "e", "E")
+        and (respell := matches(texts, r"(?i)^(-?\d+\.0|true|false)$")).any()
+    ):
         respelt = pc.replace_substring(pc.utf8_lower(texts.filter(respell)), ".0", "")
         texts = pc.replace_with_mask(texts, respell, respelt)
     return pc.if_else(pc.equal(texts, ""), None, texts)
@@ -246,7 +251,7 @@ class Cells:
             return times_from_numbers(self.numbers(name))
 
         def read(texts: pa.Array) -> Floats:
-            if matches(texts.drop_null()[:1], r"^-?[\d]+([.,]\d+)?$").any():
+            if starts_like(texts.drop_null(), r"-?\d+([.,]\d+)?$"):
                 return times_from_numbers(self._read_numbers(name, texts))
             orders = {told == "True"} if (told := self.notation(name, "day_first")) else day_orders(texts)
             return read_times(texts, orders.pop() if len(orders) == 1 else self._day_first)

@@ -1,5 +1,7 @@
 """The ways in which people spell numbers and dates, and what a column's own values settle."""
 
+import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -29,13 +31,24 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
+def starts_like(texts: pa.Array, pattern: str) -> bool:
+    """Whether the first text does. Arrow compiles a pattern at each call, which small files would spend their time on."""
+    return any(re.match(pattern, text or "", re.ASCII) for text in texts[:1].to_pylist())
+
+
+def has_any(texts: pa.Array, test: Callable[[pa.Array, str], pa.Array], *pieces: str) -> bool:
+    """For the same reason, a look at whether a pattern could match at all."""
+    return any(test(texts, piece).true_count for piece in pieces)
+
+
 def _floats(values: pa.Array) -> Floats:
     return np.array(values.cast(pa.float64(), safe=False), np.float64)
 
 
 def decimal_marks(texts: pa.Array) -> set[str]:
     """The marks for which there is a number that can be read in no other way."""
-    texts = texts[:_EVIDENCE_VALUES]
+    if not has_any(texts := texts[:_EVIDENCE_VALUES], pc.match_substring, ".", ","):
+        return set()
     point, comma = matches(texts, _NUMBER["."]), matches(texts, _NUMBER[","])
     if (point | comma).sum() * 2 < len(texts) - texts.null_count:
         return set()
@@ -44,7 +57,7 @@ def decimal_marks(texts: pa.Array) -> set[str]:
 
 def read_numbers(texts: pa.Array, decimal: str | None) -> Floats:
     """NaN where a text is no number. With `decimal` "?", also where the two marks disagree."""
-    if decimal in (None, ".") and matches(texts[:1], r"^[-+.\d]").all():
+    if decimal in (None, ".") and starts_like(texts, r"[-+.\d]"):
         with suppress(pa.ArrowInvalid):
             return _floats(texts)
     if decimal is None:
@@ -65,7 +78,8 @@ def looks_like_number(texts: pa.Array) -> NDArray[np.bool_]:
 
 def day_orders(texts: pa.Array) -> set[bool]:
     """True if some date must have its day first, False if some must have its month first."""
-    if not matches(texts[:_EVIDENCE_VALUES], _YEAR_LAST).any():
+    early = texts[:_EVIDENCE_VALUES]
+    if not (has_any(early, pc.match_substring, "-", "/", ".") and matches(early, _YEAR_LAST).any()):
         return set()
     fields = pc.extract_regex(texts, _YEAR_LAST).drop_null()
     first, second = (_floats(fields.field(name)) for name in ("first", "second"))

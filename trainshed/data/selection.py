@@ -192,7 +192,7 @@ class _Timeline:
         self.oldest = self.oldest_waiting = inf
         self._keep = 2 * settings.split.max_rows + 1
         self._times, self._counts = np.zeros(0), np.zeros(0)
-        counted = None
+        counted, waiting, waiting_rows = None, [np.zeros(0)], 0
         for source in reversed(sources):  # usually newest first, so that `_note` can pass over the rest
             all_times = source.times(settings.time)
             counted = source if 0 < np.nanmax(all_times[:100], initial=0) < 1e6 else counted
@@ -206,7 +206,11 @@ class _Timeline:
                 self.new_rows += int(np.count_nonzero(is_fresh | (is_ready & ~known[start : start + _CHUNK_ROWS])))
                 self.oldest = times.min(initial=self.oldest, where=is_ready)
                 self.oldest_waiting = times.min(initial=self.oldest_waiting, where=times > ready_until)
-                self._note(times[is_ready])
+                waiting.append(times[is_ready])
+                if (waiting_rows := waiting_rows + len(waiting[-1])) >= self._keep:  # each merge sorts all that is kept
+                    self._note(np.concatenate(waiting))
+                    waiting, waiting_rows = [np.zeros(0)], 0
+        self._note(np.concatenate(waiting))
         if not self.rows:
             cause = "every row is younger than data.label_delay" if settings.label_delay else "no row has a time"
             raise InputError(f"data.time: {cause}")

@@ -59,7 +59,10 @@ def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str, closing
             continue
         table = pa.Table.from_pandas(block, preserve_index=False)
         if writer is None and kind == "parquet":
-            writer = closing.enter_context(pyarrow.parquet.ParquetWriter(stream, table.schema))
+            repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+            writer = closing.enter_context(
+                pyarrow.parquet.ParquetWriter(stream, table.schema, use_dictionary=repeating)
+            )
         elif writer is None:
             delimiter = "\t" if kind == "tsv" else ","
             stream.write(block[:0].to_csv(sep=delimiter, index=False, lineterminator="\n").encode())

@@ -24,15 +24,18 @@ from trainshed.training.tensors import TensorRows
 from trainshed.training.trainer import GradientTrainer
 
 _EMBEDDING_SPREAD = 0.01
+_MANY_PARAMETERS = 4_000_000
 _PRODUCTS_WORTH_THREADS = 20_000_000  # in a batch's forward pass
 
 
-def usual_batch_size(rows: int, earlier_rows: int = 0) -> int:
+def usual_batch_size(rows: int, earlier_rows: int = 0, parameters: int = 0) -> int:
     """A power of two that gives an epoch a few hundred updates.
 
     A warm start stays near its parent's size: a smaller one adds more noise than a few new rows make up for.
+    With a small batch, a large network would spend its time in the optimizer.
     """
-    return int(np.clip(2 ** np.round(np.log2(min(rows + earlier_rows, 4 * rows) / 256)), 32, 2048))
+    least = 256 if parameters > _MANY_PARAMETERS else 32
+    return int(np.clip(2 ** np.round(np.log2(min(rows + earlier_rows, 4 * rows) / 256)), least, 2048))
 
 
 class GradientLearner(GradientTrainer, TabularLearner):
@@ -55,12 +58,14 @@ class GradientLearner(GradientTrainer, TabularLearner):
             ),
         )
         self.forward: Forward = self.network
-        batch_size = settings.batch_size or usual_batch_size(len(self.training_rows), data.contents.earlier_rows)
+        parameters = sum(weights.numel() for weights in self.network.parameters())
+        batch_size = settings.batch_size or usual_batch_size(
+            len(self.training_rows), data.contents.earlier_rows, parameters
+        )
         self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends, is_ahead)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
-        products = batch_size * sum(weights.numel() for weights in self.network.parameters())
-        self.useful_threads = 1 if products < _PRODUCTS_WORTH_THREADS else None
+        self.useful_threads = 1 if batch_size * parameters < _PRODUCTS_WORTH_THREADS else None
 
     def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
         """This worker's share of a whole window moves to the device at once; its batches are views."""

@@ -17,12 +17,19 @@ from trainshed.data.rows import Rows
 from trainshed.data.target import Target
 
 WEIGHTS_FILE = "weights.safetensors"
-CHUNK_ROWS = 2_048
+_CHUNK_ROWS = 2_048
+_PAIRS_AT_ONCE = 1 << 25
 _FEW_ROWS = 64
 
 
+def rows_at_once(rows: Rows) -> int:
+    """Fewer where there are many fields: DLRM holds a product for each pair of them."""
+    fields = 1 + rows.ids.shape[1] + rows.bag_sizes.shape[1]
+    return min(_CHUNK_ROWS, max(_PAIRS_AT_ONCE // fields**2, 32))
+
+
 def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
-    chunks = map(margins, rows.runs(CHUNK_ROWS))
+    chunks = map(margins, rows.runs(rows_at_once(rows)))
     return target.scores(np.concatenate([np.zeros((0, target.outputs)), *chunks]))
 
 

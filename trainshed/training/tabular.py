@@ -15,7 +15,7 @@ from trainshed.data.rows import Rows
 from trainshed.training.crew import current_crew
 from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.metrics import choose_metric, evaluate
-from trainshed.training.predictor import CHUNK_ROWS, WEIGHTS_FILE
+from trainshed.training.predictor import WEIGHTS_FILE, rows_at_once
 from trainshed.training.settings import Period, TrainSettings
 
 # Models with many ids peak within an epoch or two, and would overshoot if validated less often.
@@ -53,7 +53,8 @@ class TabularLearner(PipelineLearner, ABC):
     def scores_by(self, margins: Callable[[Rows], Floats], rows: Rows) -> Floats:
         """Each worker scores its share, in as many calls as the others: a sharded table takes them all to answer."""
         own, longest = rows[self.crew.share(len(rows))], -(-len(rows) // self.crew.size)
-        chunks = [margins(own[start : start + CHUNK_ROWS]) for start in range(0, longest, CHUNK_ROWS)]
+        step = rows_at_once(rows)
+        chunks = [margins(own[start : start + step]) for start in range(0, longest, step)]
         own_margins = np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)])
         return self.target.scores(self.crew.joined(own_margins))
 
