@@ -58,7 +58,7 @@ def write_case(name, family, model, train, folder):
 
 
 def _anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def matches(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def starts_like(texts: pa.Array, pattern: str) -> bool:
-    """Whether the first text does. Arrow compiles a pattern at each call, which small files would spend their time on."""
+    """Whether the first text does. Arrow compiles a pattern at each call, which is most of a small file's time."""
     return any(re.match(pattern, text or "", re.ASCII) for text in texts[:1].to_pylist())
 
 

@@ -15,7 +15,7 @@ _INTRODUCTION = """# Recipe reference
 
 Only `name`, `data.train`, `model.family` and `data.label` are needed, or for a recommender `data.user` and `data.item`.
 `data.items` has the settings of `data.users`, and `train.snapshots` is a list. Paths are relative to the recipe, also
-in overrides. An unknown or repeated key is an error. A recipe holds no secrets, and is limited to 1 MiB and 16 levels.
+in overrides. An unknown or repeated key is an error. A recipe holds no secrets.
 
 Any setting can be overridden for one run: `trainshed train r.yaml train.epochs=5 'data.ignore=[a, b]'`. The value
 `null` restores the default.
