@@ -23,9 +23,9 @@ lint: .venv/dev.installed
 test: lint
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# Needs Chromium, PostgreSQL, MinIO and docker-compose.
+# Needs Chromium, PostgreSQL, MinIO and docker-compose. Many of these tests wait, so three run on two cores.
 test-slow: .venv/dev.installed
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 3 -m slow
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks $(ONLY)

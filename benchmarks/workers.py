@@ -28,11 +28,12 @@ _CLICKS = [f"data.train={FOLDER}/clicks-500000-0.tsv", "data.split.days=7"]
 _LARGER = ["data.vocabulary.size=8000", *(f"model.{own}" for own in THREE_AND_THREE)]
 # The recipe, its overrides, and the updates to time.
 _CASES = {
-    "tiny": ("translation-tiny.yaml", [], 50),
-    "tiny, whole optimizer": ("translation-tiny.yaml", ["train.shard_optimizer=none"], 50),
-    "larger": ("translation-tiny.yaml", _LARGER, 15),
-    "terabyte": ("criteo-terabyte.yaml", _CLICKS, 30),
-    "terabyte, sharded table": ("criteo-terabyte.yaml", [*_CLICKS, "train.shard_table=true"], 30),
+    "tiny": ("translation-tiny.yaml", [], 30),
+    "larger": ("translation-tiny.yaml", _LARGER, 9),
+    "larger_batch": ("translation-tiny.yaml", [*_LARGER, "model.batch_tokens=8000"], 3),
+    "larger_fp32": ("translation-tiny.yaml", [*_LARGER, "model.precision=fp32"], 3),
+    "terabyte": ("criteo-terabyte.yaml", _CLICKS, 15),
+    "terabyte_sharded": ("criteo-terabyte.yaml", [*_CLICKS, "train.shard_table=true"], 15),
 }
 
 

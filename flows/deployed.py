@@ -10,6 +10,7 @@ from pydantic import Field
 from trainshed.flows.pipeline import run_pipeline
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import apply_overrides
+from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.recipe.tester import load_tester
 from trainshed.result import MOST_FOLDS
 from trainshed.tasks.attendance import attending
@@ -22,7 +23,7 @@ RecipeFile = Annotated[str, Field(description="The recipe file, as the worker se
 Overrides = Annotated[
     list[str], Field(description="Settings for this run only, such as train.epochs=5 or model.family=linear.")
 ]
-Model = Annotated[str, Field(description="The recipe's name.")]
+Model = Annotated[str, Field(pattern=NAME_PATTERN, description="The recipe's name.")]
 Reason = Annotated[str, Field(description="Why; `trainshed status` shows it.")]
 
 

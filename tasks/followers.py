@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trainshed.home import Home, is_held
 from trainshed.storage import link_or_copy, publishing, remove
+from trainshed.training.checkpoints import Position
 
 _SECONDS_PER_POLL = 0.2
 
@@ -21,9 +22,8 @@ def deliver(inbox: Path, token: str, description: Path, checkpoint: Path) -> Non
     with suppress(FileNotFoundError):
         link_or_copy(description, inbox / token / description.name)
         with publishing(inbox / token / checkpoint.name) as draft:
-            for file in checkpoint.iterdir():
+            for file in [*checkpoint.glob("*.safetensors"), checkpoint / Position.FILE]:
                 link_or_copy(file, draft / file.name)
-            checkpoint.stat()  # is renamed before any of its files go
 
 
 def hand_over(name: str, token: str, description: Path, checkpoint: Path) -> None:

@@ -42,6 +42,11 @@ def tidy(job: Job, run: Run, result: Result) -> None:
         entries |= {file.ingested for file in live.lineage.files}
     InUse(entries=entries).write(home.jobs(name))
     _sweep_cache(home, name)
+    for folder in (home.root, home.jobs(name), home.cache("digests"), home.root / "tickets"):
+        for draft in folder.glob(f"{PARTIAL}*"):
+            with suppress(FileNotFoundError):
+                if is_abandoned(draft):
+                    remove(draft)
 
 
 def _entries(job: Job) -> set[str]:

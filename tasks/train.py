@@ -55,6 +55,7 @@ def train(job: Job, run: Run, nodes: Nodes) -> Position:
     journal.record({f"champion_new_{name}": value for name, value in job.intake.champion_on_new_rows.items()}, 0)
     parent = partial(_parent, job) if job.is_warm or job.recipe.train.start_from else None
     at_hand.clear()
+    job.checkpoints.discard_drafts()
     with Courier(run, journal, job.checkpoints) as courier:
         (news := NewsReader(job, courier.report)).start_anew()
         if job.recipe.train.all_workers > 1:

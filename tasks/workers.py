@@ -57,6 +57,7 @@ def fit_with_workers(job: Job, parent: Path | None, news: NewsReader, nodes: Nod
                 news.pass_on()
         news.pass_on()
         news.start_anew()
+        job.checkpoints.discard_drafts()
         if not job.test_scores_file.exists():
             cause = _cause(folder)
             if (fruitless := 1 if _progress(job) != before else fruitless + 1) >= _MOST_FRUITLESS_LAUNCHES:

@@ -78,7 +78,8 @@ class DlrmLearner(GradientLearner):
         if fields > MOST_USUAL_FIELDS:
             log.info("dlrm has a weight for each pair of the %d fields; model.family: dcn is much quicker here", fields)
         is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
-        self.is_written_out = is_fp32 and not (model.dropout or has_lists or settings.compile)
+        is_plain = model.cost == "mean" and not (model.cost_scaling or model.dropout or settings.compile)
+        self.is_written_out = is_fp32 and is_plain and not has_lists
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))

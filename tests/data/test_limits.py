@@ -1,6 +1,7 @@
 """Input past a limit is refused, and soon."""
 
 import json
+import tracemalloc
 
 import pandas as pd
 import pytest
@@ -49,3 +50,18 @@ def test_too_many_classes(tmp_path):
     saved(tmp_path, "y,x\n" + "".join(f"class {index},{index % 7}\n" for index in range(10_100)))
     with pytest.raises(InputError, match="more than 10,000 classes"):
         prepared(tmp_path)
+
+
+def test_criteo_text_takes_far_less_memory_than_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainshed.data.scanned.BLOCK_BYTES", 1 << 19)
+    monkeypatch.setattr("trainshed.data.sample._MOST_ROWS", 1_000)
+    lines = "".join("\t".join([str(row % 2), *[str(row)] * 13, *[f"{row:08x}"] * 26]) + "\n" for row in range(100))
+    settings = {"format": "criteo", "label": "label", "split": {"days": 7}}
+    prepared(tmp_path / "small", lines, **settings)  # loads the kernels
+    size = saved(tmp_path, lines * 3_000).stat().st_size
+    tracemalloc.start()
+    try:
+        assert len(prepared(tmp_path, **settings).rows("train")) > 250_000
+        assert tracemalloc.get_traced_memory()[1] < size / 3
+    finally:
+        tracemalloc.stop()

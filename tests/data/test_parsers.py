@@ -69,9 +69,12 @@ def test_a_duration_reads_back(seconds):
     assert amount * sizes[unit] == seconds
 
 
-@given(st.lists(st.dictionaries(WORDS, st.lists(WORDS, min_size=1, max_size=3), min_size=1), min_size=1, max_size=6))
-def test_slots_read_back(tmp_path_factory, rows):
-    text = "".join(" ".join(f"{slot}:{id}" for slot in row for id in row[slot]) + "\n" for row in rows)
+SLOTS = st.dictionaries(WORDS, st.lists(WORDS, min_size=1, max_size=3), min_size=1)
+
+
+@given(st.lists(SLOTS, min_size=1, max_size=6), st.sampled_from(["\n", "\r\n", "\r"]))
+def test_slots_read_back(tmp_path_factory, rows, end):
+    text = "".join(" ".join(f"{slot}:{id}" for slot in row for id in row[slot]) + end for row in rows)
     found = table_of(tmp_path_factory.mktemp("slots"), text, format="slots").to_pylist()
     assert [{slot: ids.split("|") for slot, ids in row.items() if ids} for row in found] == rows
 

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from prefect.exceptions import ParameterTypeError
 
 import trainshed
 from tests.project import until
 from tests.support import planted
+from trainshed.flows import deployed
 from trainshed.home import Home
+from trainshed.recipe.tester import load_tester
 from trainshed.tasks.markdown import escape
 from trainshed.tracking.packaging import ExportMismatch
 from trainshed.training.tabular import TabularLearner
@@ -138,3 +141,16 @@ def test_names_stay_text_in_a_report():
     text = escape("<img src=x> | [a](http://b) _c_ *d* snake_case\n# e")
     assert not set("<>|[]*\n") & set(text)
     assert "://" not in text and " _c" not in text and "snake_case" in text
+
+
+def test_names_and_values_stay_text_in_parameters_paths_and_filters(project):
+    rows, odd = planted(), "a' OR '1'='1 ../<b>"
+    project.write_recipe(model={"keep": {"<=50K": 0.5}}, data={"label": odd}, gate={"slices": ["shop"]})
+    project.add_day(0, rows.assign(**{odd: rows.pop("y").map({0: "<=50K", 1: ">50K"})}, shop=rows["shop"] + odd))
+    assert json.loads(project.params(project.train())["model.keep"]) == {"<=50K": 0.5}
+    with pytest.raises(trainshed.InputError, match="not a recipe's name"):
+        trainshed.load("models:/x' or name like '%/latest")
+    with pytest.raises(ParameterTypeError):
+        deployed.rollback("../../outside")
+    with pytest.raises(trainshed.InputError, match="run: should be letters"):
+        load_tester({"run": "../../outside", "wait": True})

@@ -70,4 +70,4 @@ if __name__ == "__main__":
         for file in root.rglob("*.json"):
             file.write_text(file.read_text().replace(scratch, ""))
         with tarfile.open(Path(__file__).with_name(f"{sys.argv[1]}.tar.xz"), "x:xz") as archive:
-            archive.add(root, "", filter=_anonymous)
+            archive.add(root, ".", filter=_anonymous)

@@ -1,7 +1,6 @@
 """Text with a sentence a line: files side by side, tab-separated fields, or plain lines to translate.
 
-Quotes are text unless they enclose every field. A row's number is its line's. CR ends a line only in
-a file without LF.
+Quotes are text unless they enclose every field. A row's number is its line's.
 """
 
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ COLUMNS = ["source", "target", "alignment"]
 class Lines(ScannedFile):
     def _scan(self, text: Bytes) -> Scan:
         lines = pc.utf8_rtrim(pc.split_pattern(pa.array([decoded(text)]), "\n").flatten()[:-1], "\r")
-        lines = pc.split_pattern(lines, "\r").flatten() if len(lines) == 1 else lines
         return Scan([(self._table(lines), np.arange(len(lines)))], len(lines))
 
     def _table(self, lines: pa.Array) -> pa.Table:

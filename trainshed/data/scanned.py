@@ -74,6 +74,8 @@ class ScannedFile(ABC):
         def scan(text: Bytes | None) -> Scan:
             if text is None:
                 raise line_too_long(0)
+            if not (ord("\n") in text[:-1][:1_000] or ord("\n") in text[:-1]):  # CR ends a line in a file without LF
+                text[:-2][text[:-2] == ord("\r")] = ord("\n")
             return self._scan(text)
 
         first_line = 0

@@ -214,7 +214,9 @@ def explain(error: ValidationError, places: dict[Key, str]) -> str:
         case "model_type":
             cause = "should be a section of keys and values"
         case "string_pattern_mismatch":
-            causes = {"name": "letters, digits, - and _", "train.device": "auto, cpu, cuda or cuda:N"}
+            causes = dict.fromkeys(["name", "run"], "letters, digits, - and _") | {
+                "train.device": "auto, cpu, cuda or cuda:N"
+            }
             cause = f"should be {causes.get(dotted, 'some of the letters d, n and, after a block, a, each once')}"
     given = f" (got {fault['input']!r})" if isinstance(fault["input"], str | int | float) else ""
     given *= "://" not in given  # it may hold a password

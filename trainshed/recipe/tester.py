@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 from trainshed.data.places import Place
 from trainshed.errors import InputError
 from trainshed.recipe.loading import explain
+from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.settings import Duration, Names, Settings
 
 
@@ -16,7 +17,9 @@ class TesterSettings(Settings):
     data: Place | None = Field(None, description="labelled rows: a file, folder or quoted glob")
     target: str | None = Field(None, description="for translation, the file beside --data")
     reading: Names = Field([], description="how to read it, such as data.encoding=cp1252")
-    run: str | None = Field(None, description="test the checkpoints of this MLflow run, or of this recipe's latest")
+    run: str | None = Field(
+        None, pattern=NAME_PATTERN, description="test the checkpoints of this MLflow run, or of this recipe's latest"
+    )
     from_pass: int | None = Field(None, ge=0, description="the first pass, counted from 0")
     to_pass: int | None = Field(None, ge=0, description="the last pass")
     period: int = Field(1, gt=0, description="test every so manyth pass")

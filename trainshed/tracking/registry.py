@@ -16,6 +16,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from trainshed.errors import InputError
+from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.storage import publishing
 from trainshed.tracking.client import is_absent, mlflow_client, upload
 from trainshed.tracking.standing import CHAMPION, NOTES, Serving, Standing
@@ -77,6 +78,8 @@ def get_version(name: str, version: int) -> ModelVersion:
 
 def all_versions(name: str) -> list[ModelVersion]:
     """Newest first."""
+    if not re.fullmatch(NAME_PATTERN, name):  # a filter has no way to escape it
+        raise InputError(f"{name!r} is not a recipe's name")
     with mlflow_client() as client:
         versions = client.search_model_versions(f"name = '{name}'")
     return sorted(versions, key=lambda version: -int(version.version))

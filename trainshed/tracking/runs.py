@@ -1,6 +1,7 @@
 """An MLflow run's life. Every call here is safe to repeat."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -160,7 +161,8 @@ def find_training_run(reference: str, is_id: bool) -> tuple[str, str, str]:
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
     for key, value in values.items():
-        if isinstance(value, dict):
+        # Some keys are the user's, such as a class, and MLflow allows few characters in one.
+        if isinstance(value, dict) and all(re.fullmatch(r"[\w-]{1,60}(\.\w{1,30}){0,3}", inner) for inner in value):
             yield from _flattened(value, f"{prefix}{key}.")
         elif value is not None and value != []:
             yield Param(f"{prefix}{key}", (value if isinstance(value, str) else json.dumps(value))[:6_000])

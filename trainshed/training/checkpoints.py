@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from trainshed.data.arrays import Arrays, map_arrays, save_arrays
-from trainshed.storage import Document, flush, publishing, remove
+from trainshed.storage import PARTIAL, Document, flush, publishing, remove
 from trainshed.training.crew import current_crew
 
 PART_MARK = "@"  # `table@8` is one worker's part of `table`, from its column 8 on
@@ -90,6 +90,11 @@ class Checkpoints:
     def best(self, position: Position) -> Path:
         assert position.best_updates is not None
         return self.folder / self.name(position.best_updates)
+
+    def discard_drafts(self) -> None:
+        """Those of writers that were killed, for when none is at work."""
+        for draft in list(self.folder.glob(f"**/{PARTIAL}*")):
+            remove(draft)
 
     def save(self, state: Arrays, position: Position) -> None:
         write_checkpoint(state, position, self.folder / self.name(position.updates))

@@ -28,6 +28,7 @@ class ReplicatedOptimizer(DenseOptimizer):
         self._flat, self._gradient = (parameters[0].new_zeros(each * self._sharers) for _ in range(2))
         for value, view in zip(parameters, self._views(self._flat), strict=True):
             value.data = view.copy_(value.detach())
+        self._received = torch.empty_like(self._gradient) if self._sharers > 1 else self._gradient
         self._gradient_views = self._views(self._gradient)
         super().__init__([self._flat[self._own]], settings)
 
@@ -39,25 +40,29 @@ class ReplicatedOptimizer(DenseOptimizer):
         torch._foreach_copy_(self._gradient_views, gradients)
         summed = self._gradient
         if self._sharers > 1:  # a reduce-scatter, which Gloo would do at twice the traffic
-            distributed.all_to_all_single(shares := torch.empty_like(summed), summed, group=self._among_sharers)
-            summed = shares.view(self._sharers, -1).sum(dim=0)
+            distributed.all_to_all_single(self._received, summed, group=self._among_sharers)
+            summed, *others = self._received.view(self._sharers, -1)
+            for other in others:
+                summed += other
         if self._copies > 1:
             distributed.all_reduce(summed, group=self._among_copies)
         return [summed]
 
     def norm(self, gradients: list[Tensor]) -> Tensor:
-        *rows, dense = (torch.linalg.vector_norm(gradient).square() for gradient in gradients)
+        *rows, dense = (own.flatten() @ own.flatten() for own in gradients)
         distributed.all_reduce(squares := dense / self._copies + sum(rows) / self._row_copies)
-        return squares.sqrt()  # type: ignore[no-any-return]
+        return squares.sqrt()
 
-    def _gather(self, whole: Tensor, own: Tensor) -> Tensor:
-        distributed.all_gather(list(whole.view(self._sharers, -1)), own, group=self._among_sharers)
+    def _gather(self, whole: Tensor) -> Tensor:
+        """Fill in the others' shares. Gloo's all-gather would go through a copy of it all."""
+        for sharer, share in enumerate(whole.view(self._sharers, -1)):
+            distributed.broadcast(share, group=self._among_sharers, group_src=sharer)
         return whole
 
     def step(self, gradients: list[Tensor], rate: float, updates: int = 1) -> None:
         super().step(gradients, rate, updates)
         if self._sharers > 1:
-            self._gather(self._flat, self._flat[self._own])
+            self._gather(self._flat)
 
     def replicated(self) -> list[Tensor]:
         return [self._flat, *(values[0] for values in self.state.values() if self._sharers == 1)]
@@ -68,7 +73,7 @@ class ReplicatedOptimizer(DenseOptimizer):
         def by_parameter(own: Tensor) -> list[Tensor]:
             if not own.dim():
                 return [own.cpu()] * len(self._shapes)
-            return self._views((own if self._sharers == 1 else self._gather(torch.empty_like(self._flat), own)).cpu())
+            return self._views((own if self._sharers == 1 else self._gather(own.repeat(self._sharers))).cpu())
 
         return {name: by_parameter(own) for name, (own,) in self.state.items()}
 

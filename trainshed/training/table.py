@@ -65,4 +65,7 @@ class Table:
                 start = max(theirs, ours)
                 stop = max(min(theirs + array.shape[-1], self._columns.stop), start)
                 array, target = array[..., start - theirs : stop - theirs], target[..., start - ours : stop - ours]
-            target[rows] = torch.from_numpy(array).to(target.device)
+            if isinstance(rows, slice):  # with no second copy on the device
+                target[rows].copy_(torch.from_numpy(array))
+            else:
+                target[rows] = torch.from_numpy(array).to(target.device)

@@ -15,7 +15,8 @@ def to_device(values: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """To a GPU through pinned memory, so that the host goes on while the copy waits for its turn."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     if device.type == "cuda" and tensor.device.type == "cpu":
-        return tensor.pin_memory().to(device, non_blocking=True)
+        with torch.cuda.device(device):  # a new thread would take the first GPU
+            return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
