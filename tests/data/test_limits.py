@@ -52,16 +52,20 @@ def test_too_many_classes(tmp_path):
         prepared(tmp_path)
 
 
-def test_criteo_text_takes_far_less_memory_than_its_size(tmp_path, monkeypatch):
+def test_memory_does_not_grow_with_a_criteo_file(tmp_path, monkeypatch):
     monkeypatch.setattr("trainshed.data.scanned.BLOCK_BYTES", 1 << 19)
     monkeypatch.setattr("trainshed.data.sample._MOST_ROWS", 1_000)
     lines = "".join("\t".join([str(row % 2), *[str(row)] * 13, *[f"{row:08x}"] * 26]) + "\n" for row in range(100))
     settings = {"format": "criteo", "label": "label", "split": {"days": 7}}
-    prepared(tmp_path / "small", lines, **settings)  # loads the kernels
-    size = saved(tmp_path, lines * 3_000).stat().st_size
-    tracemalloc.start()
-    try:
-        assert len(prepared(tmp_path, **settings).rows("train")) > 250_000
-        assert tracemalloc.get_traced_memory()[1] < size / 3
-    finally:
-        tracemalloc.stop()
+
+    def peak_for(rows):
+        saved(tmp_path, lines * (rows // 100))
+        tracemalloc.start()
+        try:
+            assert len(prepared(tmp_path, **settings).rows("train")) > 0.8 * rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak_for(100)  # loads the kernels
+    assert peak_for(240_000) < 1.2 * peak_for(80_000)
