@@ -10,8 +10,9 @@ from trainshed.tasks.listing import Listing
 from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
 from trainshed.tracking.handover import download, download_checkpoints
-from trainshed.tracking.journal import Journal
+from trainshed.tracking.journal import CHECKPOINT_FOLDERS, Journal
 from trainshed.tracking.runs import is_taken_over, unfinished_elsewhere
+from trainshed.training.checkpoints import Checkpoints, Position
 
 log = logging.getLogger(__name__)
 
@@ -45,4 +46,14 @@ def take_over(listing: Listing) -> None:
     with publishing(job.folder) as draft:
         job.write(draft)
         download_checkpoints(other.run, draft)
+        for stage_folder in CHECKPOINT_FOLDERS:
+            _drop_orphans(Checkpoints(draft / stage_folder))
         Journal(other.run, draft).recall()
+
+
+def _drop_orphans(checkpoints: Checkpoints) -> None:
+    """A run ends on its best checkpoint, which may have been pruned before it got to MLflow."""
+    for checkpoint in checkpoints.all():
+        position = Position.read(checkpoint)
+        if position.best_updates is not None and not checkpoints.best(position).exists():
+            remove(checkpoint)

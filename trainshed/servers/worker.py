@@ -17,14 +17,11 @@ from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.states import Cancelled, Crashed
 from prefect.workers.process import ProcessWorker
 
-from trainshed.errors import Outage
 from trainshed.home import Home, is_held
 from trainshed.parallel import when_parent_ends
 from trainshed.servers.deployments import POOL
 from trainshed.tasks.attendance import close_dead_runs, tickets
-from trainshed.tasks.stage import announce
-from trainshed.tasks.vitals import SILENCE, is_alive
-from trainshed.tracking.runs import close_runs_of_flow
+from trainshed.tasks.vitals import SILENCE, close_if_silent
 
 log = logging.getLogger(__name__)
 
@@ -107,15 +104,7 @@ class Worker(ProcessWorker):
                 if not has_ticket:  # with one, `close_dead_runs` knows better how it ended
                     await self.client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)
             elif datetime.now(UTC) - self._in_touch_since > SILENCE and not run.state.is_pending():
-                await self._close_if_silent(run)
-
-    async def _close_if_silent(self, run: FlowRun) -> None:
-        if not await asyncio.to_thread(is_alive, run):
-            name = str(run.work_queue_name).partition(".")[0]
-            with suppress(Outage):  # the next run closes it
-                await asyncio.to_thread(close_runs_of_flow, name, str(run.id))
-            await self.client.set_flow_run_state(run.id, Crashed(message="Its machine has gone silent."), force=True)
-            announce("run.failed", name, f"A run of {name} has lost its machine; the next run resumes it")
+                await asyncio.to_thread(close_if_silent, run, str(run.work_queue_name).partition(".")[0])
 
 
 def _leader_of(run: FlowRun) -> str:

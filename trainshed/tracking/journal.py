@@ -84,6 +84,7 @@ class Courier:
         self._gauges = Gauges(checkpoints.folder.parent)
         self._loss: TakenOver | None = None
         self._mirrored: set[Path] = set()  # after a resume none: any may be half uploaded
+        self._settled: list[Path] = []  # when MLflow had just these
         self._samples = journal.count("system/cpu_utilization_percentage")
         self._stop = threading.Event()
         self._thread = threading.Thread(target=copy_context().run, args=[self._work], daemon=True)
@@ -131,7 +132,7 @@ class Courier:
         if not Home.current().uses_own_mlflow():
             require_ours(self._run)
         self._journal.deliver()  # first, so that no checkpoint there is ahead of its metrics
-        if set(local) <= self._mirrored:
+        if local == self._settled:
             return
         with mlflow_client():
             for checkpoint in (checkpoint for checkpoint in local if checkpoint not in self._mirrored):
@@ -143,6 +144,7 @@ class Courier:
             for entry in (entry for inner in CHECKPOINT_FOLDERS for entry in store.list_artifacts(inner)):
                 if root / Path(entry.path).relative_to(CHECKPOINTS) not in kept:
                     store.delete_artifacts(entry.path)
+        self._mirrored, self._settled = set(local), local
 
 
 def log_figures(run: Run, figures: dict[str, float]) -> None:

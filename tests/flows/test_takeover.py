@@ -1,0 +1,91 @@
+"""Two homes on one MLflow store, standing for two machines. tests/servers/test_team.py has real ones."""
+
+import time
+
+import pytest
+
+import trainshed
+from tests.support import assert_same_arrays
+from trainshed.data.arrays import map_arrays
+from trainshed.errors import TakenOver
+from trainshed.home import Home
+from trainshed.tracking import journal
+from trainshed.tracking.runs import HOME_TAG
+from trainshed.training import loop
+
+TRAIN = {"epochs": 3, "checkpoint": {"every": "10 updates"}}
+
+
+@pytest.fixture
+def move_to(project, shared_home, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", Home.current().tracking_uri())
+    monkeypatch.setattr(journal, "_SECONDS_PER_DELIVERY", 0.05)
+    return lambda name: monkeypatch.setenv("TRAINSHED_HOME", str(project.folder / name))
+
+
+def in_mid_run(patch, act):
+    report = journal.Courier.report
+
+    def reporting(courier, figures, update):
+        if update > 25:
+            act()
+            time.sleep(0.5)  # for the courier
+            patch.setattr(journal.Courier, "report", report)
+        report(courier, figures, update)
+
+    patch.setattr(journal.Courier, "report", reporting)
+
+
+def lose_the_machine():
+    time.sleep(0.5)
+    raise OSError("lost")
+
+
+def interrupt(run):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="lost"):
+        in_mid_run(patch, lose_the_machine)
+        run()
+
+
+def weights_of(result):
+    return map_arrays(trainshed.load(result.model_uri).data / "weights.safetensors")
+
+
+@pytest.mark.parametrize("family", ["recommender", "transformer"])
+def test_another_home_goes_on_to_the_same_weights(project, move_to, family, caplog, monkeypatch):
+    monkeypatch.setattr(loop.log, "handlers", [caplog.handler])  # Prefect replaces the root's
+    project.write_recipe(family, train=TRAIN)
+    project.add_day(0)
+    move_to("first")
+    interrupt(project.train)
+    move_to("second")
+    resumed = project.train()
+    assert "Resuming from the checkpoint" in caplog.text and len(project.runs()) == 1
+    move_to("first")  # whose job is stale now
+    again = project.train()
+    assert again.run_id != resumed.run_id
+    assert_same_arrays(weights_of(resumed), weights_of(again))
+
+
+def test_a_warm_start_is_taken_over_unless_its_files_have_changed(project, move_to):
+    project.write_recipe("dcn", train=TRAIN)
+    project.add_day(0)
+    move_to("first")
+    project.train()
+    for day, is_changed in ((1, False), (2, True)):
+        project.add_day(day)
+        interrupt(project.retrain)
+        lost = project.runs()[-1].info.run_id
+        project.add_day(day, seed=int(is_changed))
+        move_to(f"after day {day}")
+        assert (project.retrain().run_id != lost) == is_changed
+
+
+def test_a_machine_that_comes_back_leaves_the_run_to_its_successor(project, move_to, monkeypatch):
+    project.write_recipe("dcn", train=TRAIN)
+    project.add_day(0)
+    move_to("first")
+    in_mid_run(monkeypatch, lambda: project.mlflow.set_tag(project.runs()[0].info.run_id, HOME_TAG, "another"))
+    with pytest.raises(TakenOver):
+        project.train()
+    assert project.runs()[0].info.status == "RUNNING"
