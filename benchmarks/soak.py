@@ -74,16 +74,17 @@ def _audit(retrains: int) -> list[str]:
     notes = [run.data.tags.get("mlflow.note.content", "") for run in runs]
     versions = sorted(int(text.split()[2].rstrip(":")) for text in notes if text.startswith("## Version"))
     open_states = {"flow_runs": {"state": {"type": {"any_": ["RUNNING", "PENDING", "CANCELLING"]}}}}
+    drafts = [str(draft.relative_to(Home.current().root)) for draft in Home.current().root.rglob(".partial-*")]
     checks = {
-        "each file has one version": versions == list(range(1, retrains + 2)),
-        "each file has one finished run": [run.info.status for run in runs] == ["FINISHED"] * (retrains + 1),
+        "each file has one version": versions == list(range(1, retrains + 3)),
+        "each file has one finished run": [run.info.status for run in runs] == ["FINISHED"] * (retrains + 2),
         "no metric is doubled": all(len(own) == len(set(own)) > 0 for own in steps),
         "no version is promoted twice": len({entry.version for entry in status.history}) == len(status.history),
         "old versions are deleted": len(status.versions) <= _KEPT + 2,
         "no flow is left running": not httpx.post(
             f"{Home.current().addresses().prefect}/api/flow_runs/count", json=open_states
         ).json(),
-        "nothing is left half written": not list(Home.current().root.rglob(".partial-*")),
+        f"nothing is left half written {drafts}": not drafts,
     }
     faults += [f"not so: {claim}" for claim, holds in checks.items() if not holds]
     print(f"{len(status.history)} of {len(versions)} versions were promoted")
@@ -107,6 +108,8 @@ def main(retrains: int = 50) -> None:
             else:
                 _retrain(folder, None)
             sizes.append((_megabytes("cache", "jobs", "tickets"), _megabytes("artifacts")))
+        planted(day=retrains + 1).to_csv(folder / "last.csv", index=False)
+        _retrain(folder, None)  # tidies up after the last kill
         stop.set()
         watcher.join()
         time.sleep(5)  # for the worker to close the last that was killed

@@ -8,7 +8,7 @@ from typing import ClassVar
 from trainshed.errors import listing
 from trainshed.home import Home, is_held
 from trainshed.result import Result
-from trainshed.storage import PARTIAL, Document, is_abandoned, remove
+from trainshed.storage import PARTIAL, Document, remove, sweep_drafts
 from trainshed.tasks.job import Job, jobs_in
 from trainshed.tasks.stage import stage
 from trainshed.tracking.registry import read_standing
@@ -42,11 +42,10 @@ def tidy(job: Job, run: Run, result: Result) -> None:
         entries |= {file.ingested for file in live.lineage.files}
     InUse(entries=entries).write(home.jobs(name))
     _sweep_cache(home, name)
-    for folder in (home.root, home.jobs(name), home.cache("digests"), home.root / "tickets"):
-        for draft in folder.glob(f"{PARTIAL}*"):
-            with suppress(FileNotFoundError):
-                if is_abandoned(draft):
-                    remove(draft)
+    for folder in (home.root, home.jobs(name), home.root / "tickets"):
+        sweep_drafts(folder)
+    for inner in ("*", "ingested/*"):
+        sweep_drafts(home.root / "cache", f"{inner}/{PARTIAL}*")
 
 
 def _entries(job: Job) -> set[str]:
@@ -67,8 +66,6 @@ def _sweep_cache(home: Home, name: str) -> None:
             keep |= InUse.read(folder).entries
         keep = keep.union(*map(_entries, jobs_in(folder)))
     for kind in ("ingested", "prepared", "downloads"):
-        for entry in home.cache(kind).glob("*"):
-            is_draft = entry.name.startswith(PARTIAL)
-            is_idle = is_abandoned(entry) if is_draft else entry.stat().st_mtime < started
-            if is_idle and entry.name not in keep:
+        for entry in home.cache(kind).glob("[!.]*"):
+            if entry.stat().st_mtime < started and entry.name not in keep:
                 remove(entry)

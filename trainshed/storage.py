@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -45,7 +45,7 @@ def publishing(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
-def is_abandoned(draft: Path) -> bool:
+def _is_abandoned(draft: Path) -> bool:
     """Its writer has been killed. Of another machine's, only its age tells."""
     if draft.name.split("-")[2:3] != [machine_name()]:
         return time.time() - draft.stat().st_mtime > _LONGEST_WRITE_SECONDS
@@ -54,6 +54,13 @@ def is_abandoned(draft: Path) -> bool:
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False
+
+
+def sweep_drafts(folder: Path, pattern: str = f"{PARTIAL}*") -> None:
+    for draft in folder.glob(pattern):
+        with suppress(FileNotFoundError):  # it has just been published
+            if _is_abandoned(draft):
+                remove(draft)
 
 
 def flush(path: Path) -> None:

@@ -18,7 +18,8 @@ from trainshed.training.settings import TrainSettings
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("workers")]
 
 MEDIAN = f"{Path(__file__).parent}/median.py:Median"
-PADDLE = {"architecture": "paddlerec", "layers": [16, 8], "precision": "fp32"}
+# Narrower towers give some users a vector of zeros, whose items all tie.
+PADDLE = {"architecture": "paddlerec", "layers": [32, 32], "precision": "fp32"}
 SHARDED, WHOLE = {"shard_table": True, "shard_optimizer": "global"}, {"shard_optimizer": "none"}
 CASES = {
     **{family: (family, {}, {}) for family in FAMILIES},
@@ -89,8 +90,6 @@ def assert_alike(ours, theirs, workers):
     expected = json.loads((theirs / "figures-0.json").read_text())
     for rank in range(workers):
         figures = json.loads((ours / f"figures-{rank}.json").read_text())
-        for name in [name for name in figures if name.startswith("recall/") and "_at_10" in name]:
-            assert figures.pop(name) == pytest.approx(expected[name], abs=0.01)  # rounding decides among ties
         assert figures == pytest.approx({name: expected[name] for name in figures}, rel=2e-3, abs=1e-4)
         assert any(name.startswith("valid_") for name in figures)
         scores = np.load(ours / f"scores-{rank}.npy")

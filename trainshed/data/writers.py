@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from trainshed.data.files import format_of, is_table, output_format
-from trainshed.storage import PARTIAL, is_abandoned, publishing
+from trainshed.storage import PARTIAL, publishing, sweep_drafts
 
 
 def n_best_line(row: int, translation: str, log_probability: float, score: float) -> str:
@@ -34,9 +34,7 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
         with ExitStack() as closing:
             return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv", closing)
     kind = "lines" if is_lines else output_format(path)
-    for draft in path.parent.glob(f"{PARTIAL}*-{glob.escape(path.name)}"):
-        if is_abandoned(draft):
-            draft.unlink(missing_ok=True)
+    sweep_drafts(path.parent, f"{PARTIAL}*-{glob.escape(path.name)}")
     with (
         publishing(path) as draft,
         gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,

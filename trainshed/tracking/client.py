@@ -16,7 +16,7 @@ from mlflow.utils.uri import is_local_uri
 
 from trainshed.errors import InputError, Outage
 from trainshed.home import Home, without_login
-from trainshed.storage import link_or_copy
+from trainshed.storage import link_or_copy, sweep_drafts
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -74,6 +74,7 @@ def upload(files: Iterable[Path], folder: Path, uri: str, inner: str = "") -> No
     for file in files:
         place = Path(inner) / file.relative_to(folder)
         if (root := local_path(uri)) is not None:
+            sweep_drafts((root / place).parent)
             link_or_copy(file, root / place)
         else:
             artifacts_at(uri).log_artifact(str(file), place.parent.as_posix() if place.parent.name else None)

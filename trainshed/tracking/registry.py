@@ -117,7 +117,7 @@ def register(name: str, folder: Path, run_id: str, experiment_id: str, step: int
         description.run_id, description.model_id = run_id, logged.model_id
         with publishing(folder / "MLmodel") as draft:
             description.save(draft)
-        upload(filter(Path.is_file, sorted(folder.rglob("*"))), folder, logged.artifact_location)
+        upload(filter(Path.is_file, sorted(folder.rglob("[!.]*"))), folder, logged.artifact_location)
         client.finalize_logged_model(logged.model_id, "READY")
         if not (earlier and logged_model_of(client, run_id)):
             client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step)])
