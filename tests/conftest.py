@@ -14,6 +14,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "servers")
+
+
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
     """One home and one real Prefect server for all tests, which keep apart by their recipes' names."""

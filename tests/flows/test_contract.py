@@ -77,16 +77,33 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
     assert_alike(scores_elsewhere(family, sys.executable, project.folder, old.folder, new.folder), expected)
 
 
+@pytest.fixture(scope="module")
+def python_with(tmp_path_factory):
+    """A new environment borrows from the earlier ones that have nothing beyond its requirements."""
+    earlier = {}
+
+    def create(requirements):
+        wanted = frozenset(requirements.read_text().split())
+        if wanted not in earlier:
+            venv.create(folder := tmp_path_factory.mktemp("fresh"), with_pip=True)
+            borrowed = [next(own.glob("lib/*/site-packages")) for listed, own in earlier.items() if listed < wanted]
+            (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(map(str, borrowed)))
+            subprocess.run(
+                [folder / "bin/python", "-m", "pip", "install", "-q", "--no-compile", "-r", requirements], check=True
+            )
+            earlier[wanted] = folder
+        return earlier[wanted] / "bin/python"
+
+    return create
+
+
 @pytest.mark.slow
-def test_a_model_runs_with_only_its_listed_requirements(family, project):
+@pytest.mark.xdist_group("fresh")
+def test_a_model_runs_with_only_its_listed_requirements(family, project, python_with):
     project.write_recipe(family)
     project.add_day(0)
     model = open_model(project.train().model_uri)
-    venv.create(project.folder / "fresh", with_pip=True)
-    python = project.folder / "fresh/bin/python"
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "--no-compile", "-r", model.folder / "requirements.txt"], check=True
-    )
+    python = python_with(model.folder / "requirements.txt")
     expected = trainshed.predict(project.name, awkward_rows(family)).iloc[:, -1]
     assert_alike(scores_elsewhere(family, python, project.folder, model.folder), [expected])
 

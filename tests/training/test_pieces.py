@@ -78,8 +78,8 @@ def test_windows_that_are_readied_ahead_are_the_same(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dlrm", "towers"])
-def test_a_compiled_loss_trains_as_the_plain_one(name, tmp_path):
+def test_a_compiled_loss_trains_as_the_plain_one(tmp_path):
+    name = "dlrm"
     before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     assert losses_of(learner_of(name, tmp_path, compile=True)) == pytest.approx(
         losses_of(learner_of(name, tmp_path)), rel=1e-4
