@@ -93,14 +93,13 @@ def write_project(name: str, shape: Shape, folder: Path) -> Path:
 
 
 def _add_versions(name: str, count: int) -> None:
-    """Each with a run, and all with the first one's files."""
+    """So many runs, and versions that all have the first one's files."""
     with mlflow_client() as client:
         first = client.get_model_version(name, "1")
-        experiment = client.get_run(first.run_id).info.experiment_id
-        model = logged_model_of(client, first.run_id)
+        experiment, model = client.get_run(first.run_id).info.experiment_id, logged_model_of(client, first.run_id)
         for _ in range(count - 1):
-            client.set_terminated(run := client.create_run(experiment, tags={"trainshed.training": "true"}).info.run_id)
-            client.create_model_version(name, first.source, run, {"outcome": "rejected"}, model_id=model)
+            client.set_terminated(client.create_run(experiment, tags={"trainshed.training": "true"}).info.run_id)
+            client.create_model_version(name, first.source, first.run_id, {"outcome": "rejected"}, model_id=model)
 
 
 def _seconds(call: Callable[[], object]) -> float:

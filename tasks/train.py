@@ -41,10 +41,8 @@ def start_run(job: Job) -> Run:
         "vocabulary": job.data.vocabulary_size,
     }
     log_setup(run, job.recipe, facts, job.selection.sources)
-    with mlflow_client():
-        upload(
-            [job.folder / Job.FILE], job.folder, run.artifact_uri
-        )  # by which its checkpoints can be tested, and resumed elsewhere
+    with mlflow_client():  # by this, its checkpoints can be tested, and resumed elsewhere
+        upload([job.folder / Job.FILE], job.folder, run.artifact_uri)
     log.info("Training %s %s; MLflow run %s", job.recipe.model.family, job.start, run.url)
     return run
 

@@ -1,14 +1,22 @@
 """Two homes on one MLflow store, standing for two machines. tests/servers/test_team.py has real ones."""
 
+import shutil
 import time
+import uuid
+from datetime import UTC, datetime
 
 import pytest
+from prefect import get_client
+from prefect.states import Running
 
 import trainshed
+from tests.project import until
 from tests.support import assert_same_arrays
 from trainshed.data.arrays import map_arrays
 from trainshed.errors import TakenOver
 from trainshed.home import Home
+from trainshed.servers.prefect_api import connected, find_api
+from trainshed.tasks import vitals
 from trainshed.tracking import journal
 from trainshed.tracking.runs import HOME_TAG
 from trainshed.training import loop
@@ -59,7 +67,8 @@ def test_another_home_goes_on_to_the_same_weights(project, move_to, family, capl
     move_to("first")
     interrupt(project.train)
     move_to("second")
-    resumed = project.train()
+    shutil.copytree(project.folder / "data", project.folder / "elsewhere")
+    resumed = project.train("data.train=elsewhere")
     assert "Resuming from the checkpoint" in caplog.text and len(project.runs()) == 1
     move_to("first")  # whose job is stale now
     again = project.train()
@@ -89,3 +98,13 @@ def test_a_machine_that_comes_back_leaves_the_run_to_its_successor(project, move
     with pytest.raises(TakenOver):
         project.train()
     assert project.runs()[0].info.status == "RUNNING"
+
+
+def test_a_long_run_is_alive_by_its_heartbeats_alone(project):
+    project.add_day(0)
+    flow_run = project.mlflow.get_run(project.train().run_id).data.tags["prefect.flow_run_id"]
+    with connected(find_api()), get_client(sync_client=True) as client:
+        run = client.read_flow_run(flow_run)
+        run.state = Running(timestamp=datetime(2020, 1, 1, tzinfo=UTC))
+        until(lambda: vitals._is_alive(run), 30)
+        assert not vitals._is_alive(run.model_copy(update={"id": uuid.uuid4()}))

@@ -169,12 +169,14 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
 
 
 def log_parameters(run: Run, values: Mapping[str, Any]) -> None:
+    """Those of a resumed run stand, though another machine may have the files at other paths."""
     with mlflow_client() as client:
-        client.log_batch(run.id, params=list(_flattened(values)))
+        logged = client.get_run(run.id).data.params
+        client.log_batch(run.id, params=[param for param in _flattened(values) if param.key not in logged])
 
 
 def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[Source]) -> None:
-    """Parameters and data digests. Only what a resumed run cannot change: MLflow refuses to."""
+    """Parameters and data digests. Only what a resumed run cannot change."""
     settings = recipe.model_dump(mode="json", include={"data", "model", "train", "gate", "retrain"})
     settings["train"] = recipe.train.model_dump(mode="json", exclude=recipe.train.INCIDENTAL)
     inputs = []

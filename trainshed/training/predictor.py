@@ -18,14 +18,14 @@ from trainshed.data.target import Target
 
 WEIGHTS_FILE = "weights.safetensors"
 _CHUNK_ROWS = 2_048
-_PAIRS_AT_ONCE = 1 << 25
+_PAIRS_AT_ONCE = 7_000_000  # a larger block would be mapped, and its pages faulted in, anew each time
 _FEW_ROWS = 64
 
 
 def rows_at_once(rows: Rows) -> int:
     """Fewer where there are many fields: DLRM holds a product for each pair of them."""
     fields = 1 + rows.ids.shape[1] + rows.bag_sizes.shape[1]
-    return min(_CHUNK_ROWS, max(_PAIRS_AT_ONCE // fields**2, 32))
+    return min(_CHUNK_ROWS, max(_PAIRS_AT_ONCE // fields**2, 16))
 
 
 def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
