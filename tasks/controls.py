@@ -1,4 +1,4 @@
-"""What a person does by hand: roll back, promote, and release a file that was set aside."""
+"""What a person does by hand, and what that holds up: roll back, promote, and release a file that was set aside."""
 
 from pathlib import Path
 
@@ -6,6 +6,11 @@ from trainshed.data.files import identify
 from trainshed.errors import InputError, listing
 from trainshed.home import Home
 from trainshed.tracking.registry import get_version, make_champion, read_standing, write_notes
+from trainshed.tracking.standing import Standing
+
+
+def _hold_after(version: int) -> str:
+    return f"promotions are on hold since the rollback from version {version}"
 
 
 def roll_back(name: str, reason: str) -> str:
@@ -16,12 +21,24 @@ def roll_back(name: str, reason: str) -> str:
             raise InputError(f"no version of {name} was live before version {live}")
         get_version(name, target)
         # The hold comes first, so that no crash leaves a rollback that the next retrain undoes.
-        standing.hold = f"promotions are on hold since the rollback from version {live}"
+        standing.hold = _hold_after(live)
         write_notes(standing, "hold")
         make_champion(standing, target, "rolled back", reason or f"from version {live}, by hand")
     return (
         f"{name} is rolled back from version {live} to {target}. Nothing is promoted until `trainshed promote {name}`."
     )
+
+
+def promote_unless_held(standing: Standing, version: int, reason: str) -> str | None:
+    """Returns the hold. Machines share no lock, so one may have rolled the champion back since `standing` was read."""
+    if standing.hold:
+        return standing.hold
+    make_champion(standing.model_copy(), version, "promoted", reason)
+    live, target = standing.champion, standing.rollback_target()
+    if live and target and read_standing(standing.name).hold == _hold_after(live):
+        make_champion(standing, target, "rolled back", f"from version {live}, by hand")
+        return _hold_after(live)
+    return None
 
 
 def promote_by_hand(name: str, version: int | None, reason: str) -> str:

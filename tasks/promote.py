@@ -2,10 +2,11 @@
 
 from trainshed.home import Home
 from trainshed.result import Result
+from trainshed.tasks.controls import promote_unless_held
 from trainshed.tasks.job import Job
 from trainshed.tasks.judgement import Judgement
 from trainshed.tasks.stage import announce, stage
-from trainshed.tracking.registry import make_champion, note_verdict, read_standing, register
+from trainshed.tracking.registry import note_verdict, read_standing, register
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Position
 from trainshed.training.metrics import defined
@@ -20,13 +21,11 @@ def promote(job: Job, run: Run, position: Position, judgement: Judgement) -> Res
     with Home.current().lock(f"alias-{name}"):
         standing = read_standing(name)
         if is_promoted and standing.champion != version:
-            if standing.hold:
-                is_promoted = False
-                reason = f"it passed the gate, but {standing.hold}; `trainshed promote {name} {version}` lifts the hold"
-            elif standing.champion != job.intake.listing.standing.champion:
+            if not standing.hold and standing.champion != job.intake.listing.standing.champion:
                 is_promoted, reason = False, "no verdict: the champion changed during the run; run it again"
-            else:
-                make_champion(standing, version, "promoted", reason)
+            elif hold := promote_unless_held(standing, version, reason):
+                is_promoted = False
+                reason = f"it passed the gate, but {hold}; `trainshed promote {name} {version}` lifts the hold"
     result = Result(
         outcome="promoted" if is_promoted else "rejected",
         reason=reason,

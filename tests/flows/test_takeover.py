@@ -16,7 +16,7 @@ from trainshed.data.arrays import map_arrays
 from trainshed.errors import TakenOver
 from trainshed.home import Home
 from trainshed.servers.prefect_api import connected, find_api
-from trainshed.tasks import vitals
+from trainshed.tasks import controls, vitals
 from trainshed.tracking import journal
 from trainshed.tracking.runs import HOME_TAG
 from trainshed.training import loop
@@ -98,6 +98,27 @@ def test_a_machine_that_comes_back_leaves_the_run_to_its_successor(project, move
     with pytest.raises(TakenOver):
         project.train()
     assert project.runs()[0].info.status == "RUNNING"
+
+
+def test_a_rollback_on_another_machine_outlasts_a_promotion_in_the_same_moment(project, move_to, monkeypatch):
+    move_to("first")
+    for day in range(2):
+        project.add_day(day)
+        project.retrain()
+    make_champion = controls.make_champion
+
+    def after_a_rollback(*arguments):
+        monkeypatch.setattr(controls, "make_champion", make_champion)
+        move_to("second")
+        controls.roll_back(project.name, "")
+        move_to("first")
+        make_champion(*arguments)
+
+    monkeypatch.setattr(controls, "make_champion", after_a_rollback)
+    project.add_day(2)
+    result = project.retrain()
+    assert (result.version, result.outcome, project.status().champion) == (3, "rejected", 1)
+    assert "rollback from version 2" in result.reason
 
 
 def test_a_long_run_is_alive_by_its_heartbeats_alone(project):
