@@ -9,9 +9,8 @@ from trainshed.tasks.job import Job
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
-from trainshed.tracking.handover import download, download_checkpoints
+from trainshed.tracking.handover import download, download_checkpoints, is_taken_over, unfinished_elsewhere
 from trainshed.tracking.journal import CHECKPOINT_FOLDERS, Journal
-from trainshed.tracking.runs import is_taken_over, unfinished_elsewhere
 from trainshed.training.checkpoints import Checkpoints, Position
 
 log = logging.getLogger(__name__)

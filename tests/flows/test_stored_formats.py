@@ -14,10 +14,11 @@ from tests.support import planted, saved
 
 pytestmark = pytest.mark.slow
 
-RELEASES = ["3de0be7"]  # the commits in docs/formats.md
+# The commits in docs/formats.md, with families that each of them had.
+CASES = [("3de0be7", "linear"), ("3de0be7", "dlrm"), ("08b29ed", "dcn")]
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture
 def release(request, tmp_path_factory):
     archive = subprocess.run(["git", "archive", request.param], cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
@@ -26,7 +27,7 @@ def release(request, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("family", ["linear", "dlrm"])
+@pytest.mark.parametrize(("release", "family"), CASES, indirect=["release"])
 def test_an_earlier_releases_model_scores_the_same_and_is_continued_from(project, release, family):
     project.write_recipe(family)
     project.add_day(0)

@@ -12,6 +12,7 @@ from tests.support import planted
 from trainshed.flows import deployed
 from trainshed.home import Home
 from trainshed.recipe.tester import load_tester
+from trainshed.servers.prefect_api import connected, find_api
 from trainshed.tasks.markdown import escape
 from trainshed.tracking.packaging import ExportMismatch
 from trainshed.training.tabular import TabularLearner
@@ -150,7 +151,7 @@ def test_names_and_values_stay_text_in_parameters_paths_and_filters(project):
     assert json.loads(project.params(project.train())["model.keep"]) == {"<=50K": 0.5}
     with pytest.raises(trainshed.InputError, match="not a recipe's name"):
         trainshed.load("models:/x' or name like '%/latest")
-    with pytest.raises(ParameterTypeError):
+    with connected(find_api()), pytest.raises(ParameterTypeError):
         deployed.rollback("../../outside")
     with pytest.raises(trainshed.InputError, match="run: should be letters"):
         load_tester({"run": "../../outside", "wait": True})

@@ -8,6 +8,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
+from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
 from trainshed.data.files import SIDES
@@ -69,81 +70,33 @@ def close_run(run_id: str, status: str, tags: Mapping[str, str] | None = None) -
         client.set_terminated(run_id, status)
 
 
-def close_abandoned_run(name: str, job: str, status: str) -> None:
-    with mlflow_client() as client:
-        if experiment := client.get_experiment_by_name(name):
-            query = f"tags.`{JOB_TAG}` LIKE '{job}%' and attributes.status = 'RUNNING'"
-            for run in client.search_runs([experiment.experiment_id], query):
-                if _is_ours(run.data.tags):
-                    client.set_terminated(run.info.run_id, status)
-
-
-def _is_ours(tags: Mapping[str, str]) -> bool:
-    return tags.get(HOME_TAG) in (None, Home.current().id)
-
-
-def is_taken_over(name: str, job: str) -> bool:
-    """Whether another machine has resumed the job since."""
+def find_runs(name: str, query: str, most: int = 1_000) -> list[MlflowRun]:
+    """A recipe's, newest first."""
     with mlflow_client() as client:
         experiment = client.get_experiment_by_name(name)
-        found = client.search_runs([experiment.experiment_id], f"tags.`{JOB_TAG}` = '{job}'") if experiment else []
-    return any(not _is_ours(run.data.tags) for run in found)
+        return list(client.search_runs([experiment.experiment_id], query, max_results=most)) if experiment else []
 
 
-class Elsewhere(Record):
-    run: Run
-    status: str
-    job_key: str
-    flow_run_id: str
-
-
-def unfinished_elsewhere(name: str) -> list[Elsewhere]:
-    """Those since the last that finished, newest first."""
-    with mlflow_client() as client:
-        experiment = client.get_experiment_by_name(name)
-        query = f"tags.`{TRAINING_TAG}` = 'true'"
-        runs = client.search_runs([experiment.experiment_id], query, max_results=10) if experiment else []
-    found = []
-    for run in runs:
-        info, tags = run.info, run.data.tags
-        if info.status == "FINISHED":
-            break
-        if not _is_ours(tags):
-            own = Run(id=info.run_id, experiment_id=info.experiment_id, artifact_uri=info.artifact_uri)
-            found.append(
-                Elsewhere(
-                    run=own, status=info.status, job_key=tags[JOB_KEY_TAG], flow_run_id=tags["prefect.flow_run_id"]
-                )
-            )
-    return found
+def is_ours(run: MlflowRun) -> bool:
+    return run.data.tags.get(HOME_TAG) in (None, Home.current().id)
 
 
 def require_ours(run: Run) -> None:
     with mlflow_client() as client:
-        if not _is_ours(client.get_run(run.id).data.tags):
+        if not is_ours(client.get_run(run.id)):
             raise TakenOver(f"another machine took run {run.id} over while this one was out of reach")
 
 
-def close_runs_of_flow(name: str, flow_run_id: str) -> None:
-    with mlflow_client() as client:
-        experiment = client.get_experiment_by_name(name)
-        query = f"tags.`prefect.flow_run_id` = '{flow_run_id}' and attributes.status = 'RUNNING'"
-        for run in client.search_runs([experiment.experiment_id], query) if experiment else []:
-            client.set_terminated(run.info.run_id, "KILLED")
+def close_abandoned_run(name: str, job: str, status: str) -> None:
+    for run in filter(is_ours, find_runs(name, f"tags.`{JOB_TAG}` LIKE '{job}%' and attributes.status = 'RUNNING'")):
+        close_run(run.info.run_id, status)
 
 
 def find_training_run(reference: str, is_id: bool) -> tuple[str, str, str]:
     """The recipe's name, the run's id and its job's token, from the id or for the recipe's latest."""
     with mlflow_client() as client:
         try:
-            if is_id:
-                found = [client.get_run(reference)]
-            elif experiment := client.get_experiment_by_name(reference):
-                found = list(
-                    client.search_runs([experiment.experiment_id], f"tags.`{TRAINING_TAG}` = 'true'", max_results=1)
-                )
-            else:
-                found = []
+            found = [client.get_run(reference)] if is_id else find_runs(reference, f"tags.`{TRAINING_TAG}` = 'true'", 1)
         except MlflowException as error:
             if not is_absent(error):
                 raise
