@@ -4,6 +4,7 @@ The label depends on single features and on products of pairs of them.
 """
 
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,12 @@ NUMBERS = [f"I{index}" for index in range(1, 14)]
 IDS = [f"C{index}" for index in range(1, 27)]
 _PAIRS = [(0, 1), (4, 5), (7, 13), (16, 21), (22, 24), (5, 17), (1, 19), (8, 12)]
 _BLOCK_ROWS = 500_000
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """On the disk that has the generated files."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(dir=FOLDER)
 
 
 @cache

@@ -8,14 +8,16 @@ import tempfile
 import threading
 import time
 import venv
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 
 from benchmarks.clicks import FOLDER
+from trainshed.home import Home
 
 TRAINSHED = [sys.executable, "-m", "trainshed"]
 
@@ -58,6 +60,22 @@ def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, 
             errors.seek(0)
             raise RuntimeError(f"{command} failed:\n{errors.read().decode()[-3000:]}")
     return Timing(seconds, peak[0] / 2**20, output)
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def press_run(flow: str, name: str) -> None:
+    """What the button in Prefect's UI does, until the run shows as ended."""
+    with httpx.Client(base_url=f"{Home.current().addresses().prefect}/api", timeout=60) as api:
+        deployment = api.get(f"/deployments/name/{flow}/{name}").json()["id"]
+        run = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+        while (state := api.get(f"/flow_runs/{run}").json().get("state_type")) != "COMPLETED":
+            assert state not in ("FAILED", "CRASHED")
+            time.sleep(0.1)
 
 
 @contextmanager

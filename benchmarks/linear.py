@@ -3,14 +3,13 @@
 import json
 import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from benchmarks.clicks import FOLDER, criteo_file
+from benchmarks.clicks import criteo_file, scratch_folder
 from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
 from benchmarks.library import prepared
 from benchmarks.targets import note
@@ -35,7 +34,7 @@ def recipe_for(kind: str, rows: int, shards: int) -> dict:
 def in_library(kind: str, rows: int, shards: int) -> tuple[float, float, float]:
     """Seconds from text to an exported model, seconds of a later pass, and the model's test logloss."""
     recipe = make_recipe(recipe_for(kind, rows, shards), [], Path.cwd(), {(): "benchmark"})
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         started, folder = time.perf_counter(), Path(scratch)
         learner = recipe.model.learner(data := prepared(recipe.data, folder), recipe.train)
         fit(learner, recipe.train, Checkpoints(folder / "checkpoints"), lambda figures, update: None)
@@ -109,6 +108,6 @@ def commands(folder: Path, rows: int = 20_000_000) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         for part in sys.argv[1:] or ("library", "commands"):
             {"library": library, "commands": commands}[part](Path(scratch))

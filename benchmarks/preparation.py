@@ -5,7 +5,6 @@ both the parsed and the encoded rows to disk. pandas stops at arrays in memory.
 """
 
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.clicks import FOLDER, criteo_file
+from benchmarks.clicks import criteo_file, scratch_folder
 from benchmarks.commands import timed
 from benchmarks.library import prepared
 from benchmarks.targets import note
@@ -31,7 +30,7 @@ def prepare_and_report(path: str) -> None:
             memory = process.memory_info()
             peak[0] = max(peak[0], memory.rss - memory.shared)
 
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         prepared(DataSettings(train=str(criteo_file(1_000)), format="criteo"), Path(scratch))  # loads the kernels
         threading.Thread(target=watch, daemon=True).start()
         started = time.perf_counter()

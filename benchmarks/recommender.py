@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import trainshed
-from benchmarks.clicks import FOLDER
+from benchmarks.clicks import FOLDER, scratch_folder
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.movielens import source, write_split
 from benchmarks.targets import note
@@ -85,6 +84,6 @@ def large(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch, servers_up(Path(scratch)):
+    with scratch_folder() as scratch, servers_up(Path(scratch)):
         for part in sys.argv[1:] or ("movielens", "large"):
             {"movielens": movielens, "large": large}[part](Path(scratch))

@@ -4,8 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,10 +15,9 @@ import numpy as np
 import pandas as pd
 
 import trainshed
-from benchmarks.clicks import FOLDER
-from benchmarks.commands import TRAINSHED, servers_up, timed
-from tests.support import WORDS, planted, planted_events, planted_text
-from trainshed.home import Home
+from benchmarks.clicks import scratch_folder
+from benchmarks.commands import TRAINSHED, press_run, seconds_of, servers_up, timed
+from tests.support import SMALL, WORDS, planted, planted_events, planted_text
 from trainshed.tracking.client import mlflow_client
 from trainshed.tracking.registry import logged_model_of
 
@@ -54,9 +51,10 @@ class Shape(NamedTuple):
     versions: int = 0
 
 
+_TABULAR = ("linear", "dlrm", "dcn", "custom")
 SHAPES = {
-    **{f"{family}, 2,000 rows": Shape(family, planted, 2_000) for family in ("linear", "dlrm", "dcn")},
-    **{f"{family}, 3M rows": Shape(family, planted, 300_000, 10) for family in ("linear", "dlrm", "dcn")},
+    **{f"{family}, 2,000 rows": Shape(family, planted, 2_000) for family in _TABULAR},
+    **{f"{family}, 3M rows": Shape(family, planted, 300_000, 10) for family in _TABULAR},
     "recommender, 6,000 events": Shape("recommender", events, 6_000),
     "recommender, 1M events": Shape("recommender", events, 100_000, 10),
     "transformer, 2,000 pairs": Shape("transformer", planted_text, 2_000),
@@ -71,7 +69,10 @@ _DATA = {
     "recommender": {"label": "y", "user": "user", "item": "item", "time": "at"},
     "transformer": {"split": {"valid": 0.005, "test": 0.005}, "max_length": 512},
 }
-_SMALL_TRANSFORMER = {"embedding_dim": 32, "encoder_depth": 1, "decoder_depth": 1, "ffn_dim": 64, "warmup_updates": 30}
+_MODELS = {
+    "custom": SMALL["custom"],
+    "transformer": {"embedding_dim": 32, "encoder_depth": 1, "decoder_depth": 1, "ffn_dim": 64, "warmup_updates": 30},
+}
 
 
 def write_project(name: str, shape: Shape, folder: Path) -> Path:
@@ -79,14 +80,17 @@ def write_project(name: str, shape: Shape, folder: Path) -> Path:
     (folder / "data").mkdir(parents=True)
     for day in range(shape.files):
         shape.make(rows=shape.rows, day=day).to_csv(folder / f"data/{day}.csv", index=False)
-    shape.make(rows=shape.rows, day=shape.files).to_csv(folder / "new.csv", index=False)
+    (new := shape.make(rows=shape.rows, day=shape.files)).to_csv(folder / "new.csv", index=False)
+    new[: 100 if shape.family == "transformer" else None].to_csv(folder / "asked.csv", index=False)
     recipe = {
         "name": name,
         "data": {"train": "data", **_DATA.get(shape.family, {"label": "y", "time": "at"})},
-        "model": {"family": shape.family, **(_SMALL_TRANSFORMER if shape.family == "transformer" else {})},
+        "model": {"family": shape.family, **_MODELS.get(shape.family, {})},
         "train": {"epochs": 1},
         "retrain": {"quiet_period": "0 seconds", "min_new_rows": 100},
         "retention": {"versions": 1_000},
+        "predict": {"input": "asked.csv", "output": "scored.parquet"},
+        "tune": {"trials": 3, "space": {"train.seed": [1, 2, 3]}},
     }
     (path := folder / "recipe.yaml").write_text(json.dumps(recipe))
     return path
@@ -102,65 +106,70 @@ def _add_versions(name: str, count: int) -> None:
             client.create_model_version(name, first.source, first.run_id, {"outcome": "rejected"}, model_id=model)
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
-
-
-def _press_run(name: str) -> None:
-    """What the button in Prefect's UI does, until the run shows as ended."""
-    with httpx.Client(base_url=f"{Home.current().addresses().prefect}/api", timeout=60) as api:
-        deployment = api.get(f"/deployments/name/retrain/{name}").json()["id"]
-        run = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
-        while (state := api.get(f"/flow_runs/{run}").json().get("state_type")) != "COMPLETED":
-            assert state not in ("FAILED", "CRASHED")
-            time.sleep(0.1)
-
-
 def _served_ms(name: str, request: list[dict]) -> float:
     with subprocess.Popen([*TRAINSHED, "serve", name, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
         try:
             with httpx.Client(timeout=60) as client:
                 post = partial(client.post, server.stdout.readline().split()[-1], json={"dataframe_records": request})
-                return 1_000 * median(_seconds(lambda: post().raise_for_status()) for _ in range(11))
+                return 1_000 * median(seconds_of(lambda: post().raise_for_status()) for _ in range(11))
         finally:
             server.terminate()
 
 
-def measure(name: str, shape: Shape, folder: Path) -> list[str]:
-    def command(*arguments: str) -> float:
-        return timed(*TRAINSHED, *arguments, cwd=folder).seconds
+def _command(folder: Path, *arguments: str) -> float:
+    return timed(*TRAINSHED, *arguments, cwd=folder).seconds
 
+
+def daily_work(name: str, shape: Shape, folder: Path) -> dict[str, str]:
+    command, frame = partial(_command, folder), pd.read_csv(folder / "asked.csv")
     trained = timed(*TRAINSHED, "train", "recipe.yaml", cwd=folder)
     trainshed.promote(name, 1)  # one epoch may not pass the gate
     _add_versions(name, shape.versions)
-    frame = pd.read_csv(folder / "new.csv", nrows=100 if shape.family == "transformer" else None)
-    frame.to_csv(folder / "asked.csv", index=False)
-    seconds = [
-        trained.seconds,
-        command("predict", name, "asked.csv", "-o", "out.parquet"),
-        command("test", name, "--data", "asked.csv"),
-        _seconds(partial(trainshed.load(name).predict, frame)),
-    ]
+    figures = {
+        "`train`": trained.seconds,
+        "`predict`": command("predict", name, "asked.csv", "-o", "out.parquet"),
+        "`test`": command("test", name, "--data", "asked.csv"),
+        "Python": seconds_of(partial(trainshed.load(name).predict, frame)),
+    }
     (folder / "new.csv").rename(folder / "data/new.csv")
-    seconds += [_seconds(partial(_press_run, name)), command("retrain", "recipe.yaml"), command("status", name)]
-    served = _served_ms(name, json.loads(frame[:1].to_json(orient="records")))
-    return [f"{trained.megabytes:,.0f}", *(f"{own:.1f}" for own in seconds), f"{served:.1f}"]
+    figures |= {
+        "`retrain`, UI": seconds_of(partial(press_run, "retrain", name)),
+        "unchanged": command("retrain", "recipe.yaml"),
+        "`status`": command("status", name),
+        "Served, ms": _served_ms(name, json.loads(frame[:1].to_json(orient="records"))),
+    }
+    return {"`train`, MB": f"{trained.megabytes:,.0f}"} | {title: f"{own:.1f}" for title, own in figures.items()}
+
+
+def occasional_work(name: str, shape: Shape, folder: Path) -> dict[str, str]:
+    """After `daily_work`. A cell is empty where the command is not for the family."""
+    command, is_table = partial(_command, folder), shape.family in _TABULAR
+    figures = {
+        "`init`": is_table and command("init", "data", "--label", "y", "-o", "first.yaml"),
+        "`score`": command("score", "recipe.yaml"),
+        "the same, UI": seconds_of(partial(press_run, "score", name)),
+        "`test --run`": command("test", "--run", name),
+        "`crossvalidate`": is_table and command("crossvalidate", "recipe.yaml", "--folds", "3"),
+        "`tune`": command("tune", "recipe.yaml"),
+        "`loadtest`": is_table and command("loadtest", name, "--duration", "1000"),
+        "`promote`": command("promote", name, "2"),
+        "`rollback`": command("rollback", name),
+    }
+    return {title: f"{own:.1f}" if own else "" for title, own in figures.items()}
 
 
 def main() -> None:
     chosen = [title for title in SHAPES if not sys.argv[1:] or any(word in title for word in sys.argv[1:])]
-    titles = "`train`, MB | `train` | `predict` | `test` | Python | `retrain`, UI | unchanged | `status` | served, ms"
-    print(f"| Shape | {titles} |\n" + "|---" * 10 + "|")
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         os.chdir(scratch)
         recipes = [write_project(f"s{at}", SHAPES[title], Path(scratch, f"s{at}")) for at, title in enumerate(chosen)]
         with servers_up(Path(scratch), *recipes):
-            for title, recipe in zip(chosen, recipes, strict=True):
-                print(
-                    f"| {title} | {' | '.join(measure(recipe.parent.name, SHAPES[title], recipe.parent))} |", flush=True
-                )
+            for measure in (daily_work, occasional_work):
+                for title, recipe in zip(chosen, recipes, strict=True):
+                    cells = {"Shape": title} | measure(recipe.parent.name, SHAPES[title], recipe.parent)
+                    if title == chosen[0]:
+                        print(f"\n| {' | '.join(cells)} |\n{'|---' * len(cells)}|")
+                    print(f"| {' | '.join(cells.values())} |", flush=True)
 
 
 if __name__ == "__main__":

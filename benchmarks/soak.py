@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -14,7 +13,7 @@ from pathlib import Path
 import httpx
 
 import trainshed
-from benchmarks.clicks import FOLDER
+from benchmarks.clicks import scratch_folder
 from benchmarks.commands import TRAINSHED, servers_up
 from benchmarks.targets import note
 from tests.support import planted
@@ -93,7 +92,7 @@ def _audit(retrains: int) -> list[str]:
 
 def main(retrains: int = 50) -> None:
     chance, stop, counts, faults, sizes = random.Random(0), threading.Event(), Counter(), [], []
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch, servers_up(folder := Path(scratch)):
+    with scratch_folder() as scratch, servers_up(folder := Path(scratch)):
         (folder / "recipe.yaml").write_text(json.dumps(_RECIPE))
         planted().to_csv(folder / "0.csv", index=False)
         usual = _retrain(folder, None)

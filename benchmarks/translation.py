@@ -16,7 +16,7 @@ import sacrebleu
 import torch
 
 import trainshed
-from benchmarks.clicks import FOLDER
+from benchmarks.clicks import FOLDER, scratch_folder
 from benchmarks.commands import TRAINSHED, peer_python, timed
 from benchmarks.library import prepared
 from benchmarks.targets import note
@@ -284,7 +284,7 @@ def decoding(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         os.environ["TRAINSHED_HOME"] = f"{scratch}/home"
         (Path(scratch) / "multi30k").symlink_to(Path(os.environ["TRAINSHED_TEST_DATA"]).absolute() / "multi30k")
         shutil.copy(f"configs/{_RECIPE}", scratch)

@@ -3,12 +3,11 @@
 import json
 import re
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
 import trainshed
-from benchmarks.clicks import FOLDER
+from benchmarks.clicks import scratch_folder
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.targets import note
 from trainshed.demo import write_demo
@@ -70,6 +69,6 @@ def scoring(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch, servers_up(Path(scratch)):
+    with scratch_folder() as scratch, servers_up(Path(scratch)):
         for part in sys.argv[1:] or ("pruning", "scoring"):
             globals()[part](Path(scratch))

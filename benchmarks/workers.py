@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 import torch
 
-from benchmarks.clicks import FOLDER, criteo_file
+from benchmarks.clicks import FOLDER, criteo_file, scratch_folder
 from benchmarks.library import prepared, stepper
 from benchmarks.targets import note
 from benchmarks.translation import THREE_AND_THREE
@@ -75,7 +75,7 @@ def _bytes_in(folder: Path) -> int:
 
 def main() -> None:
     os.environ["PYTHONPATH"] = str(Path.cwd())
-    with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
+    with scratch_folder() as scratch:
         folder, clicks = Path(scratch), criteo_file(500_000)
         (folder / "multi30k").symlink_to(Path(os.environ["TRAINSHED_TEST_DATA"]).absolute() / "multi30k")
         shutil.copytree("configs", folder, dirs_exist_ok=True)
