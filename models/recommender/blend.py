@@ -24,7 +24,7 @@ from trainshed.models.recommender.search import Float32s, Items, Search
 SIGNALS = 12
 _FIRST_WEIGHTS = [0.5, 0.5, 0.5]  # of the neighbours' score, the towers' and the popularity, as logs
 _ITEMS_AT_ONCE = 16_384
-_FEW_PAIRS_EACH = 30  # up to which looking votes up is quicker than adding all of them
+_FEW_PAIRS_EACH = 16  # up to which looking votes up is quicker than adding all of them
 
 
 def make_ranker(layers: list[int]) -> Ranker:
@@ -115,6 +115,18 @@ def rating_terms(signals: Float32s) -> Float32s:
     return np.concatenate([signals, user_bias * item_bias, np.ones_like(user_bias)], axis=-1)
 
 
+def _entries(votes: sparse.csr_array, owners: Places, items: Places) -> Float32s:
+    """SciPy would go through a user's whole row for each item, as a product's rows are not sorted."""
+    found, spread = np.empty(len(items), np.float32), np.zeros(votes.shape[1], np.float32)
+    order = np.argsort(owners, kind="stable")
+    for user, pairs in enumerate(np.split(order, np.bincount(owners).cumsum()[:-1])):
+        own = slice(votes.indptr[user], votes.indptr[user + 1])
+        spread[votes.indices[own]] = votes.data[own]
+        found[pairs] = spread[items[pairs]]
+        spread[votes.indices[own]] = 0
+    return found
+
+
 class _Tastes:
     """What the sources make of some users' histories."""
 
@@ -142,7 +154,7 @@ class _Tastes:
         if not sizes.any():
             return np.zeros(len(items), np.float32), np.zeros(len(items), np.float32)
         if sizes.sum() > _FEW_PAIRS_EACH * len(history.items):
-            return self.related[owners, items], self._votes(self._surprises)[owners, items]
+            return _entries(self.related, owners, items), _entries(self._votes(self._surprises), owners, items)
         pairs, places = np.repeat(np.arange(len(items)), sizes), places_of_runs(history.starts[owners], sizes)
         votes = self._neighbours[history.items[places], items[pairs]]
         plain, weighted = (np.bincount(pairs, of, len(items)) for of in (votes, votes * self._surprises[places]))
