@@ -3,16 +3,22 @@
 import logging
 import time
 import uuid
+from collections.abc import Iterator
+from itertools import accumulate
+from operator import getitem
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from trainshed.data.arrow_files import read_arrow, write_arrow
 from trainshed.data.cells import Cells
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared, prepare
 from trainshed.data.selection import Fold, Selection, select
+from trainshed.data.writers import write_rows
 from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.parallel import limited_to
@@ -32,6 +38,8 @@ from trainshed.training.metrics import describe, evaluate
 log = logging.getLogger(__name__)
 
 PREDICTIONS = "out-of-fold.parquet"
+_ONE_FOLDS = "predictions.arrow"
+_CELLS_AT_ONCE = 1 << 23
 
 
 class Plan(Record):
@@ -42,7 +50,7 @@ class Plan(Record):
     token: str  # finds its MLflow run
 
     def results_of(self, fold: int) -> Path:
-        return self.folder / f"fold-{fold}"
+        return self.folder / f"held-out-{fold}"
 
 
 class FoldFigures(Document):
@@ -90,35 +98,53 @@ def train_fold(plan: Plan, index: int) -> None:
     log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))
     with publishing(plan.results_of(index)) as draft:
         FoldFigures(metrics=metrics).write(draft)
-        _predictions(data, selection, fold, scores).to_parquet(draft / PREDICTIONS)
+        write_arrow(_predictions(data, selection, fold, scores), draft / _ONE_FOLDS)
     remove(scratch)
 
 
-def _predictions(data: Prepared, selection: Selection, fold: Fold, scores: Floats) -> pd.DataFrame:
-    target, labels = data.encoder.features.target, data.rows("test").labels
-    paths, blocks = pd.CategoricalDtype([source.path for source in selection.sources], ordered=True), []
+def _predictions(data: Prepared, selection: Selection, fold: Fold, scores: Floats) -> pa.Table:
+    """`place` counts the rows of all files."""
+    target, labels, blocks = data.encoder.features.target, data.rows("test").labels, []
+    sizes = [source.manifest.rows for source in selection.sources]
+    starts = dict(zip((source.path for source in selection.sources), accumulate(sizes, initial=0), strict=False))
     for part, rows in data.raw_test_rows(selection, len(scores))[1]:
-        block = pd.DataFrame({"file": part.source.path, "row": part.span.start + rows + 1}).astype({"file": paths})
+        path, numbers = part.source.path, part.span.start + rows + 1
+        block = {"place": starts[path] + numbers, "file": pa.repeat(path, len(rows)), "row": numbers}
         if fold.id:
             ids = Cells(part.table(rows)).coded(fold.id)
-            block["id"] = ids.texts.take(ids.codes).to_pandas()
-        blocks.append(block)
-    places = pd.concat(blocks, ignore_index=True)
-    return places.assign(fold=fold.index + 1, label=target.values_of(labels), **target.answers(scores))
+            block["id"] = ids.texts.take(ids.codes)
+        blocks.append(pa.table(block))
+    places = pa.concat_tables(blocks)
+    answers = {
+        "fold": np.full(len(scores), fold.index + 1),
+        "label": target.values_of(labels),
+        **target.answers(scores),
+    }
+    return pa.table(dict(zip(places.column_names, places.columns, strict=True)) | answers)
+
+
+def _in_order_of_files(folds: list[pa.Table]) -> Iterator[pd.DataFrame]:
+    """Each fold is in that order already, so a block has a stretch of each."""
+    places, step = [np.asarray(fold["place"]) for fold in folds], _CELLS_AT_ONCE // folds[0].num_columns
+    for start in range(0, max(own[-1] for own in places) + 1, step):
+        stretches = (slice(*own.searchsorted([start, start + step])) for own in places)
+        if block := pa.concat_tables(map(getitem, folds, stretches)):
+            yield block.sort_by("place").drop_columns("place").to_pandas()
 
 
 @stage
 def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
     name, folders = plan.recipe.name, [plan.results_of(fold) for fold in range(plan.folds)]
     figures = pd.DataFrame([FoldFigures.read(folder).metrics for folder in folders]).dropna(axis=1)
-    predictions = pd.concat(pd.read_parquet(folder / PREDICTIONS) for folder in folders).sort_values(["file", "row"])
+    predictions = _in_order_of_files([read_arrow(folder / _ONE_FOLDS) for folder in folders])
+    rows = write_rows(predictions, plan.folder / "logged" / PREDICTIONS)
     ticket.job = plan.token
     ticket.save()
     run = open_run(name, plan.token, f"crossvalidate-{plan.folds}", prefect_tags("crossvalidate"))
     log_setup(run, plan.recipe, {"folds": plan.folds}, plan.selection.sources)
     result = FoldsResult(
         folds=plan.folds,
-        rows=len(predictions),
+        rows=rows,
         mean=figures.mean().to_dict(),
         deviation=figures.std().to_dict(),
         by_fold=figures.to_dict("list"),
@@ -136,9 +162,7 @@ def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
     titled = figures.set_axis(range(1, plan.folds + 1)).T.assign(Mean=figures.mean(), Deviation=figures.std()).T
     cells = ([str(title), *(f"{value:.4f}" for value in values)] for title, values in titled.iterrows())
     text = f"## {plan.folds} folds of {result.rows:,} rows\n\n{table(['Fold', *result.mean], cells)}"
-    (logged := plan.folder / "logged").mkdir(exist_ok=True)
-    predictions.astype({"file": "str"}).to_parquet(logged / PREDICTIONS, index=False)
-    log_files(run, logged)
+    log_files(run, plan.folder / "logged")
     close_run(run.id, "FINISHED", {"mlflow.note.content": text})
     publish(f"crossvalidate-{name}", f"{text}\n\n[MLflow run]({run.url})")
     remove(plan.folder)

@@ -67,13 +67,14 @@ def crossvalidate(
         output_format(Path(output))
     result: FoldsResult = _run_recipe("crossvalidate", recipe, overrides, data, folds=folds)
     if output:
-        import pandas as pd
+        from pyarrow.parquet import ParquetFile
 
         from trainshed.data.writers import write_rows
         from trainshed.tasks.folds import PREDICTIONS
         from trainshed.tracking.downloads import fetch_run_artifacts
 
-        write_rows([pd.read_parquet(fetch_run_artifacts(result.run_id, PREDICTIONS))], Path(output))
+        with ParquetFile(fetch_run_artifacts(result.run_id, PREDICTIONS)) as file:
+            write_rows((file.read_row_group(at).to_pandas() for at in range(file.num_row_groups)), Path(output))
     return result
 
 

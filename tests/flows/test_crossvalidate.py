@@ -9,7 +9,8 @@ from trainshed.tasks import folds
 
 
 @pytest.mark.parametrize("family", ["linear", "dlrm", "dcn"])
-def test_each_row_is_scored_once_and_mlflow_has_the_figures(project, family):
+def test_each_row_is_scored_once_and_mlflow_has_the_figures(project, family, monkeypatch):
+    monkeypatch.setattr(folds, "_CELLS_AT_ONCE", 5_000)  # several blocks
     project.write_recipe(family, data={"time": None}, train={"epochs": 2})
     rows = pd.concat([pd.read_csv(project.add_day(day, rows=planted(1000, day=day))) for day in (0, 1)])
     result = trainshed.crossvalidate(project.recipe, folds=3, output=project.folder / "out.csv")
