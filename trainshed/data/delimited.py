@@ -95,7 +95,7 @@ def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
     lines = list(islice(text_lines(opener, settings.encoding), _SAMPLE_ROWS))
     candidates = []
     for delimiter in settings.delimiter or dict.fromkeys(usual + _DELIMITERS):
-        records = [record for record in _records(lines, delimiter, is_whole_file=False) if _filled(record[2])]
+        records = [record for record in _records(lines, delimiter, is_whole_file=False) if "".join(record[2]).strip()]
         if not records:
             raise InputError("the file is empty")
         widths = Counter(len(fields) for _, _, fields in records)

@@ -1,7 +1,8 @@
 """Encoding the selected rows of each part, on all cores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,10 @@ from trainshed.data.source import Part
 from trainshed.data.tally import BlockIds, Tally
 from trainshed.data.target import Target
 from trainshed.parallel import ordered_map
+
+Value = TypeVar("Value")
+
+_ROWS_WORTH_THREADS = 2_000  # on smaller parts, they only wait for each other's turn in Python
 
 
 @dataclass
@@ -34,10 +39,16 @@ class EncodedPart:
         return self.rows[slice(chosen[0], chosen[-1] + 1) if is_unbroken else chosen]
 
 
+def _over_parts(selection: Selection, encode: Callable[[int, Part], Value | None]) -> Iterator[Value]:
+    parts = selection.parts()
+    is_small = sum(part.size for part in parts) < _ROWS_WORTH_THREADS * len(parts)
+    found = (map if is_small else ordered_map)(lambda at: encode(at, parts[at]), range(len(parts)))
+    return filter(None, found)
+
+
 def encoded_parts(selection: Selection, encoder: Encoder, settings: DataSettings) -> Iterator[EncodedPart]:
     """The usable rows of each part that has any selected, in order."""
-    parts = enumerate(selection.parts())
-    return filter(None, ordered_map(lambda part: _encode(selection, *part, encoder, settings), parts))
+    return _over_parts(selection, lambda number, part: _encode(selection, number, part, encoder, settings))
 
 
 def tallied_parts(
@@ -45,14 +56,14 @@ def tallied_parts(
 ) -> Iterator[EncodedPart]:
     """The same, with the tally's provisional indices. It counts the ids of the training rows."""
 
-    def encode(part: tuple[int, Part]) -> tuple[EncodedPart, BlockIds] | None:
+    def encode(number: int, part: Part) -> tuple[EncodedPart, BlockIds] | None:
         ids = BlockIds(len(features.fields), features.buckets)
-        if not (block := _encode(selection, *part, Encoder(features, ids), settings)):
+        if not (block := _encode(selection, number, part, Encoder(features, ids), settings)):
             return None
         ids.count(block.rows, block.sides == TRAIN)
         return block, ids
 
-    for block, ids in filter(None, ordered_map(encode, enumerate(selection.parts()))):
+    for block, ids in _over_parts(selection, encode):
         tally.add(ids, block.rows)
         yield block
 

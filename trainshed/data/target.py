@@ -111,8 +111,9 @@ class Target(Record):
             return margins[:, 0] * self.scale + self.mean
         if self.task == "binary":
             return np.exp(-np.logaddexp(0, -margins[:, 0]))
-        odds = np.exp(margins - margins.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        odds = margins - margins.max(axis=1, keepdims=True)
+        np.exp(odds, out=odds)
+        return np.asarray(np.divide(odds, odds.sum(axis=1, keepdims=True), out=odds))
 
     @cached_property
     def _class_values(self) -> NDArray[Any]:
