@@ -72,7 +72,7 @@ def press_run(flow: str, name: str) -> None:
     """What the button in Prefect's UI does, until the run shows as ended."""
     with httpx.Client(base_url=f"{Home.current().addresses().prefect}/api", timeout=60) as api:
         deployment = api.get(f"/deployments/name/{flow}/{name}").json()["id"]
-        run = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+        run = api.post(f"/deployments/{deployment}/create_flow_run", json={}).raise_for_status().json()["id"]
         while (state := api.get(f"/flow_runs/{run}").json().get("state_type")) != "COMPLETED":
             assert state not in ("FAILED", "CRASHED")
             time.sleep(0.1)

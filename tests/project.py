@@ -115,16 +115,9 @@ class Project:
     def prefect(self, path, body=None):
         url = os.environ.get("PREFECT_API_URL") or f"{Home.current().addresses().prefect}/api"
         login = os.environ.get("PREFECT_API_AUTH_STRING") or os.environ.get("TRAINSHED_LOGIN")
-        for _ in range(20):  # SQLite's locks come back as 503
-            response = httpx.request(
-                "GET" if body is None else "POST",
-                url + path,
-                json=body,
-                auth=login and tuple(login.split(":")),
-                timeout=60,
-            )
-            if response.status_code != 503:
-                break
+        response = httpx.request(
+            "GET" if body is None else "POST", url + path, json=body, auth=login and tuple(login.split(":")), timeout=60
+        )
         return response.raise_for_status().json()
 
     def events(self):

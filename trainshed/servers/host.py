@@ -11,6 +11,7 @@ import uvicorn
 from trainshed.home import Home
 from trainshed.parallel import when_parent_ends
 from trainshed.servers.guard import Guard
+from trainshed.servers.retrying import Retrying
 from trainshed.servers.sockets import is_loopback
 
 
@@ -21,7 +22,7 @@ def _application(kind: str) -> Any:
         return application()
     from prefect.server.api.server import create_app
 
-    return create_app(ephemeral=kind == "embedded", final=True)
+    return Retrying(create_app(ephemeral=kind == "embedded", final=True))
 
 
 def main(kind: str, descriptor: str) -> None:
