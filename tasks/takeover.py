@@ -9,7 +9,8 @@ from trainshed.tasks.job import Job
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
-from trainshed.tracking.handover import download, download_checkpoints, is_taken_over, unfinished_elsewhere
+from trainshed.tracking.elsewhere import is_taken_over, unfinished_elsewhere
+from trainshed.tracking.handover import download, download_checkpoints
 from trainshed.tracking.journal import CHECKPOINT_FOLDERS, Journal
 from trainshed.training.checkpoints import Checkpoints, Position
 

@@ -15,7 +15,7 @@ from prefect.states import Crashed
 from trainshed.errors import Outage
 from trainshed.home import HEARTBEAT_SECONDS
 from trainshed.tasks.stage import announce, stage
-from trainshed.tracking.handover import close_runs_of_flow, unfinished_elsewhere
+from trainshed.tracking.elsewhere import close_runs_of_flow, unfinished_elsewhere
 
 log = logging.getLogger(__name__)
 
