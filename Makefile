@@ -42,5 +42,5 @@ gpu:
 	touch $@
 
 .venv/dev.installed: .venv/demo.installed
-	$(INSTALL) --editable ".[demo,loadtest,ctranslate2,postgres,s3,servers,dev]"
+	$(INSTALL) --editable ".[demo,loadtest,ctranslate2,delta,postgres,s3,servers,dev]"
 	touch $@
