@@ -1,7 +1,7 @@
 """Criteo's click logs, as published (text) and as MLPerf stores them (binary)."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -80,6 +80,7 @@ class MlperfFile:
     """Headerless rows of 40 int32: the label, 13 integers and 26 ids that are already numbered."""
 
     skipped = 0
+    passed_over: Mapping[str, int] = {}
 
     def __init__(self, opener: Opener) -> None:
         self._opener = opener

@@ -7,12 +7,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, pairwise
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from numpy.typing import NDArray
 
+from trainshed.data.quotes import RowPattern, StrayQuotes
 from trainshed.data.settings import ReadSettings
 from trainshed.errors import CellError, InputError
 
@@ -20,7 +24,8 @@ Opener = Callable[[], IO[bytes]]
 
 BLOCK_BYTES = 16 << 20
 MAX_COLUMNS = 20_000
-_SAMPLE_ROWS = 100
+SAMPLE_ROWS = 100
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 _DELIMITERS = ",;\t|"
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?")
@@ -58,66 +63,89 @@ def utf8_stream(opener: Opener, encoding: str) -> io.BufferedReader:
     return io.BufferedReader(pa.transcoding_input_stream(pa.input_stream(opener()), encoding, "utf-8"))
 
 
+class _Record(NamedTuple):
+    lines: range
+    fields: list[str]
+    text: str
+
+
 @dataclass
 class Layout:
     delimiter: str
     names: list[str]
-    lines_before_rows: int
+    above_rows: list[_Record]  # any title, and the header
+    pattern: RowPattern
+
+    @property
+    def lines_before_rows(self) -> int:
+        return self.above_rows[-1].lines.stop if self.above_rows else 0
 
 
-def _records(lines: Iterable[str], delimiter: str, is_whole_file: bool = True) -> Iterator[tuple[int, int, list[str]]]:
-    """Each non-empty record, after its first line and the line that follows it."""
-    start, ran_out = 0, False
+def _records(lines: Iterable[str], delimiter: str, is_whole_file: bool = True) -> Iterator[_Record]:
+    """An empty line is a record without fields."""
+    start, ran_out, taken = 0, False, list[str]()
 
     def watched() -> Iterator[str]:
         nonlocal ran_out
-        yield from lines
+        for line in lines:
+            taken.append(line)
+            yield line
         ran_out = is_whole_file
 
     reader = csv.reader(watched(), delimiter=delimiter)
     try:
         for fields in reader:
-            if fields:
-                if ran_out and fields[-1].endswith("\n"):
-                    raise csv.Error
-                yield start, reader.line_num, fields
+            if ran_out:
+                raise csv.Error
+            yield _Record(range(start, reader.line_num), fields, "".join(taken))
             start = reader.line_num
+            taken.clear()
     except csv.Error:
         raise LineError(start, "a quote opens here and never closes") from None
 
 
-def _filled(fields: list[str]) -> int:
+def filled(fields: list[str]) -> int:
     return sum(bool(field.strip()) for field in fields)
+
+
+def find_header(rows: list[list[str]], width: int) -> int:
+    """A title fills a cell or two. Anything wider is the header, even if rows disagree with it."""
+
+    def is_header(fields: list[str]) -> bool:
+        is_comment = fields[0].startswith("#") and len(fields) != width
+        return not is_comment and (filled(fields) > width / 2 or 0 < filled(fields[1:]) == width - 1)
+
+    return next((place for place, fields in enumerate(rows) if is_header(fields)), 0)
+
+
+def column_names(header: list[str], line: int) -> list[str]:
+    names = [field.strip() or f"unnamed_{index + 1}" for index, field in enumerate(header)]
+    if sum(bool(_DECIMAL.fullmatch(name)) for name in names) > len(names) / 4 and not _counts_up(names):
+        raise LineError(line, "this looks like data, not a header; name the columns in data.columns")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise LineError(line, f"the header names {repeated[0]!r} twice; rename one, or set data.columns")
+    return names
 
 
 def find_layout(opener: Opener, settings: ReadSettings, usual: str) -> Layout:
     """Choose the delimiter that gives the most even table, and pass over any title above its header."""
-    lines = list(islice(text_lines(opener, settings.encoding), _SAMPLE_ROWS))
+    lines = list(islice(text_lines(opener, settings.encoding), SAMPLE_ROWS))
     candidates = []
     for delimiter in settings.delimiter or dict.fromkeys(usual + _DELIMITERS):
-        records = [record for record in _records(lines, delimiter, is_whole_file=False) if "".join(record[2]).strip()]
+        records = [record for record in _records(lines, delimiter, is_whole_file=False) if filled(record.fields)]
         if not records:
             raise InputError("the file is empty")
-        widths = Counter(len(fields) for _, _, fields in records)
+        widths = Counter(len(record.fields) for record in records)
         width = max(widths, key=lambda width: (widths[width], width))
         candidates.append(((width > 1, widths[width] / len(records), width), delimiter, records))
     (_, _, width), delimiter, records = max(candidates, key=lambda candidate: candidate[0])
     check_width(width)
+    rows = [record.fields for record in records]
     if settings.columns:
-        return Layout(delimiter, settings.columns, 0)
-
-    def is_header(fields: list[str]) -> bool:
-        # A title fills a cell or two. Anything wider is the header, even if rows disagree with it.
-        is_comment = fields[0].startswith("#") and len(fields) != width
-        return not is_comment and (_filled(fields) > width / 2 or 0 < _filled(fields[1:]) == width - 1)
-
-    start, end, fields = next((record for record in records if is_header(record[2])), records[0])
-    names = [field.strip() or f"unnamed_{index + 1}" for index, field in enumerate(fields)]
-    if sum(bool(_DECIMAL.fullmatch(name)) for name in names) > len(names) / 4 and not _counts_up(names):
-        raise LineError(start, "this looks like data, not a header; name the columns in data.columns")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise LineError(start, f"the header names {repeated[0]!r} twice; rename one, or set data.columns")
-    return Layout(delimiter, names, end)
+        return Layout(delimiter, settings.columns, [], RowPattern(delimiter, len(settings.columns), rows))
+    header = find_header(rows, width)
+    names = column_names(rows[header], records[header].lines.start)
+    return Layout(delimiter, names, records[: header + 1], RowPattern(delimiter, len(names), rows[header + 1 :]))
 
 
 def _counts_up(names: list[str]) -> bool:
@@ -153,15 +181,44 @@ class _Paced(io.RawIOBase):
             self._ended.wait(1)
 
 
+def _stray_quote(lines: range) -> LineError:
+    cause = f"a stray quote opens here, and takes the lines up to line {lines.stop} for one cell"
+    return LineError(lines.start, f'{cause}; remove it, or write the cell in quotes with each of its own doubled ("")')
+
+
+def _with_empty_rows(table: pa.Table, places: NDArray[np.int64]) -> pa.Table:
+    """Each goes before the row at its place."""
+    if not len(places):
+        return table
+    rows = np.insert(np.arange(table.num_rows), places, -1)
+    return table.take(pa.array(rows, mask=rows < 0))
+
+
 class DelimitedFile:
+    """Arrow parses it. Only a file in which that meets something odd is also walked through line by line."""
+
     def __init__(self, opener: Opener, settings: ReadSettings, usual_delimiter: str) -> None:
         self._opener = opener
         self._settings = settings
-        self.layout = find_layout(opener, settings, usual_delimiter)
+        self.layout = layout = find_layout(opener, settings, usual_delimiter)
         self.skipped = 0
+        self.passed_over = {"lines above the header": sum(len(record.lines) for record in layout.above_rows[:-1])}
+        self._is_odd = len(layout.names) == 1 or any(len(record.lines) > 1 for record in layout.above_rows)
 
     def blocks(self) -> Iterator[pa.Table]:
         """Every cell stays text: only a column's role says whether 007 is a number."""
+        done, table = 0, pa.table({name: pa.array([], _TEXT) for name in self.layout.names})
+        for batch in self._batches():
+            # A quote that never closes swallows the rest of the file.
+            is_open = batch.num_rows and (batch.columns[-1][-1].as_py() or "").endswith("\n")
+            self._is_odd = self._is_odd or is_open or self.layout.pattern.may_hide_rows(batch)
+            table = pa.Table.from_batches([batch])
+            yield _with_empty_rows(table, self._dropped_between(done, done + batch.num_rows))
+            done += batch.num_rows
+        if len(last := self._dropped_between(done, done + 1)):
+            yield _with_empty_rows(table[:0], last)
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
         names = self.layout.names
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
@@ -173,9 +230,7 @@ class DelimitedFile:
             delimiter=self.layout.delimiter, newlines_in_values=True, invalid_row_handler=self._on_uneven_row
         )
         converting = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())),
-            null_values=[""],
-            strings_can_be_null=True,
+            column_types=dict.fromkeys(names, _TEXT), null_values=[""], strings_can_be_null=True
         )
         try:
             with (
@@ -185,34 +240,54 @@ class DelimitedFile:
             ):
                 for batch in reader:
                     paced.turns.release()
-                    if batch.num_rows and (batch.columns[-1][-1].as_py() or "").endswith("\n"):
-                        self._check_lines()  # a quote that never closes swallows the rest of the file
-                    yield pa.Table.from_batches([batch])
+                    yield batch
         except (pa.ArrowInvalid, UnicodeError):
-            if self._check_lines():
+            if sum(is_parsed for _, is_parsed in self._rows()):  # which raises the first fault, with its line
                 raise
-
-    def _check_lines(self) -> int:
-        """Raise the first fault with its line, or else return the number of rows."""
-        return sum(1 for _ in self._row_lines())
+            self._is_odd = True
 
     def _on_uneven_row(self, row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(self.layout.delimiter, "").strip():
-            return "skip"
-        self.skipped += 1
-        return "skip" if self._settings.bad_rows == "skip" else "error"
+        is_empty = not row.text.replace(self.layout.delimiter, "").replace('""', "").strip()
+        if (is_empty and row.actual_columns > 1) or "\n" in row.text or "\r" in row.text:
+            self._is_odd = True
+        self.skipped += not is_empty
+        return "skip" if is_empty or self._settings.bad_rows == "skip" else "error"
 
-    def _row_lines(self) -> Iterator[int]:
-        """The line on which each parsed row starts. Slow, and only run to explain a fault."""
-        expected = len(self.layout.names)
-        for start, _, fields in _records(text_lines(self._opener, self._settings.encoding), self.layout.delimiter):
-            if start < self.layout.lines_before_rows:
+    def _dropped_between(self, start: int, stop: int) -> NDArray[np.int64]:
+        places = self._dropped if self._is_odd else np.empty(0, np.int64)
+        return places[(places >= start) & (places < stop)] - start
+
+    @cached_property
+    def _dropped(self) -> NDArray[np.int64]:
+        """For each empty row that Arrow drops, how many parsed rows come before it."""
+        places = np.flatnonzero(np.fromiter((not is_parsed for _, is_parsed in self._rows()), bool))
+        return places - np.arange(len(places))
+
+    def _rows(self) -> Iterator[tuple[int, bool]]:
+        """The line on which each row starts, and whether Arrow parses it. Slow, and raises the first fault."""
+        layout, blank_lines = self.layout, list[int]()
+        expected, first = len(layout.names), layout.lines_before_rows
+        is_quoted = any(record.text.startswith('"') and len(record.lines) == 1 for record in layout.above_rows[-1:])
+        quotes = StrayQuotes(layout.pattern, layout.delimiter, expected, is_quoted)
+        for lines, fields, text in _records(text_lines(self._opener, self._settings.encoding), layout.delimiter):
+            if len(lines) > 1 and quotes.is_stray(text, lines, len(fields) == expected):
+                raise _stray_quote(lines)
+            if lines.start < first:
                 continue
             if len(fields) == expected:
-                yield start
-            elif _filled(fields) and self._settings.bad_rows == "fail":
-                cause = f"{len(fields)} fields where {expected} are expected"
-                raise LineError(start, f"{cause}; correct it, or set data.bad_rows: skip")
+                yield from ((line, False) for line in blank_lines)
+                blank_lines.clear()
+                yield lines.start, True
+            elif filled(fields):
+                if self._settings.bad_rows == "fail":
+                    cause = f"{len(fields)} fields where {expected} are expected"
+                    raise LineError(lines.start, f"{cause}; correct it, or set data.bad_rows: skip")
+            elif len(fields) > 1:
+                yield lines.start, False
+            elif expected == 1:  # an empty cell, if a row follows
+                blank_lines.append(lines.start)
+        if doubtful := quotes.left_in_doubt():
+            raise _stray_quote(doubtful)
 
     def place(self, row: int) -> str:
-        return f"line {next(islice(self._row_lines(), row, None)) + 1}"
+        return f"line {next(islice(self._rows(), row, None))[0] + 1}"

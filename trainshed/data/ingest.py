@@ -18,15 +18,17 @@ from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
 from trainshed.data.delimited import DelimitedFile, LineError, check_width
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
 from trainshed.data.json_lines import JsonLinesFile
+from trainshed.data.movielens import MovieLensFile
 from trainshed.data.notation import day_orders, decimal_marks
-from trainshed.data.readers import members, open_table
+from trainshed.data.readers import TableFile, members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings, plain_name
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
-from trainshed.errors import FileError, InputError
+from trainshed.errors import FileError, InputError, listing
 from trainshed.parallel import ordered_map
 from trainshed.source_code import code_digest
 from trainshed.storage import fingerprint, flush, publishing
 
+_CUT_SHORT = "files read only as far as data.max_rows"
 _UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
 
@@ -34,19 +36,20 @@ class ChangedWhileRead(FileError):
     pass
 
 
-def cache_folder(file: DataFile, reading: ReadSettings, cache: Path) -> Path:
-    return cache / fingerprint(file.digest, format_of(file.path), reading, code_digest(__name__))
+def cache_folder(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Path:
+    return cache / fingerprint(file.digest, format_of(file.path), reading, keep_empty_rows, code_digest(__name__))
 
 
-def ingest(file: DataFile, reading: ReadSettings, cache: Path) -> Source:
-    folder = cache_folder(file, reading, cache)
+def ingest(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Source:
+    """Prediction keeps rows such as `,,,`, in order to answer each row."""
+    folder = cache_folder(file, reading, cache, keep_empty_rows)
     if folder.exists():
         os.utime(folder)
     else:
         with publishing(folder) as draft:
             draft.mkdir()
             try:
-                _parse(file, reading, draft)
+                _parse(file, reading, draft, keep_empty_rows)
             finally:
                 if file.has_changed:
                     raise ChangedWhileRead(file.path, "the file changed while it was being read")
@@ -63,42 +66,40 @@ def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> 
     ]
 
 
-def _parse(source: DataFile, reading: ReadSettings, folder: Path) -> None:
+def _parse(source: DataFile, reading: ReadSettings, folder: Path, keep_empty_rows: bool) -> None:
     def write(numbered: tuple[int, pa.Table]) -> None:
         write_arrow(numbered[1], file := folder / f"{numbered[0]}.arrow")
         flush(file)  # the disk works while the next part is parsed
 
     manifest = Manifest(reading=reading)
-    deque(ordered_map(write, enumerate(_parts(Path(source.path), source.partners, manifest))), maxlen=0)
+    deque(ordered_map(write, enumerate(_parts(source, manifest, keep_empty_rows))), maxlen=0)
     manifest.write(folder)
 
 
-def _parts(path: Path, partners: list[str], manifest: Manifest) -> Iterator[pa.Table]:
+def _parts(source: DataFile, manifest: Manifest, keep_empty_rows: bool) -> Iterator[pa.Table]:
     """Fills in the manifest on the way."""
-    reading, evidence, member = manifest.reading, _Evidence(manifest.reading), ""
+    path, reading, evidence, member = Path(source.path), manifest.reading, _Evidence(manifest.reading), ""
     try:
-        for member in members(path):
-            file = open_table(path, member, reading, partners)
+        tables, others = members(path)
+        manifest.pass_over(f"files in the archive that are not tables ({listing(others, 5)})", len(others))
+        for member in tables:
+            file = open_table(path, member, reading, source.partners)
             manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format in ("vw", "slots")
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
-            position = 0
-            for block in file.blocks():
-                if reading.max_rows:
-                    block = block[: reading.max_rows - manifest.rows]
+            for numbered in _numbered_blocks(file, manifest, keep_empty_rows):
+                block = numbered.drop_columns(ROW)
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
                 check_width(len(manifest.columns))
                 if reading.format not in ("parallel", "lines"):
                     evidence.gather(block)
-                numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
-                position += block.num_rows
-                if isinstance(file, DelimitedFile):
-                    numbered = _without_empty_rows(numbered)
                 if numbered.num_rows:
                     yield numbered
                     manifest.parts.append(PartInfo(member=member, rows=numbered.num_rows))
-                if manifest.rows == reading.max_rows:
-                    break
             manifest.skipped += file.skipped
+            for kind, count in file.passed_over.items():
+                manifest.pass_over(kind, count)
+            if _CUT_SHORT in manifest.passed_over:
+                break
     except LineError as fault:
         raise FileError(str(path), fault.cause, f"{member} line {fault.row + 1}".strip()) from None
     except InputError as error:
@@ -106,6 +107,22 @@ def _parts(path: Path, partners: list[str], manifest: Manifest) -> Iterator[pa.T
     except _UNREADABLE as error:
         raise FileError(str(path), f"damaged, or not in the expected format ({error})", member) from None
     manifest.notation = evidence.settle()
+
+
+def _numbered_blocks(file: TableFile, manifest: Manifest, keep_empty_rows: bool) -> Iterator[pa.Table]:
+    """The rows that are wanted, each with its place among all that the reader gave."""
+    position, most = 0, manifest.reading.max_rows
+    for block in file.blocks():
+        numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
+        position += block.num_rows
+        if isinstance(file, DelimitedFile | MovieLensFile) and not keep_empty_rows:
+            numbered = _without_empty_rows(numbered)
+            manifest.pass_over("empty rows", block.num_rows - numbered.num_rows)
+        if most and numbered.num_rows > most - manifest.rows:
+            manifest.pass_over(_CUT_SHORT, 1)
+            yield numbered[: most - manifest.rows]
+            return
+        yield numbered
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:

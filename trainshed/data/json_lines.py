@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
@@ -24,6 +24,8 @@ _FEW_KEYS = 1_000
 
 
 class JsonLinesFile:
+    passed_over: Mapping[str, int] = {}
+
     def __init__(self, opener: Opener, settings: ReadSettings) -> None:
         self._opener = opener
         self._settings = settings

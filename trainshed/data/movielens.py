@@ -57,6 +57,7 @@ class MovieLensFile:
             self._delimited = DelimitedFile(opener, settings.model_copy(update={"columns": _RATINGS}), "\t")
         elif not (self._names and first[0].isdigit()):
             self._delimited = DelimitedFile(opener, settings, ",")
+        self.passed_over = self._delimited.passed_over if self._delimited else {}
 
     @property
     def skipped(self) -> int:

@@ -2,7 +2,7 @@
 
 import gzip
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO, Protocol, cast
@@ -27,6 +27,10 @@ class TableFile(Protocol):
     @property
     def skipped(self) -> int: ...
 
+    @property
+    def passed_over(self) -> Mapping[str, int]:
+        """What else the reader left out, as in `Manifest.passed_over`."""
+
     def blocks(self) -> Iterator[pa.Table]: ...
 
     def place(self, row: int) -> str:
@@ -35,6 +39,7 @@ class TableFile(Protocol):
 
 class ParquetFile:
     skipped = 0
+    passed_over: Mapping[str, int] = {}
 
     def __init__(self, opener: Opener) -> None:
         self._opener = opener
@@ -51,17 +56,17 @@ class ParquetFile:
         return f"row {row + 1}"
 
 
-def members(path: Path) -> list[str]:
-    """The tables inside a zip archive; one empty name for any other file."""
+def members(path: Path) -> tuple[list[str], list[str]]:
+    """The tables inside a zip archive, and its other files. Any other file has one table, with an empty name."""
     if path.suffix.lower() != ".zip":
-        return [""]
+        return [""], []
     with zipfile.ZipFile(path) as archive:
         files = [name for name in sorted(archive.namelist()) if not name.endswith("/")]
     files = [name for name in files if not Path(name).name.startswith(".")]
     tables = [name for name in files if format_of(name) and not name.lower().endswith(".txt")]
     if not files:
         raise InputError("the archive is empty")
-    return tables or files
+    return tables or files, [name for name in files if tables and name not in tables]
 
 
 def _open(path: Path, member: str) -> IO[bytes]:

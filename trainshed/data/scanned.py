@@ -2,7 +2,7 @@
 
 import codecs
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +41,8 @@ def decoded(text: Bytes) -> str:
 
 
 class ScannedFile(ABC):
+    passed_over: Mapping[str, int] = {}
+
     def __init__(self, opener: Opener, settings: ReadSettings) -> None:
         self._opener = opener
         self._encoding = settings.encoding

@@ -35,13 +35,18 @@ class Manifest(Document):
     reading: ReadSettings
     columns: list[str] = []
     parts: list[PartInfo] = []
-    skipped: int = 0
+    skipped: int = 0  # bad rows
+    passed_over: dict[str, int] = {}  # all else that was not read, by a phrase such as "empty rows"
     has_optional_columns: bool = False
     notation: dict[str, dict[str, str]] = {}
 
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
+
+    def pass_over(self, kind: str, count: int) -> None:
+        if count:
+            self.passed_over[kind] = self.passed_over.get(kind, 0) + count
 
 
 class Source(DataFile):
