@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
+from urllib3.exceptions import HTTPError
 
+from trainshed.data.remote.downloads import store
 from trainshed.data.remote.mirrors import Secrets, local_pattern
 from trainshed.errors import InputError, Outage
 from trainshed.storage import publishing
@@ -19,7 +21,7 @@ _PASSING = (408, 429, 500, 502, 503, 504)
 
 def update(url: str, secrets: Secrets) -> str:
     file = Path(local_pattern(url))
-    note = file.with_name(".conditions")
+    note = file.with_name(".validators")
     headers = json.loads(note.read_text()) if note.exists() and file.exists() else {}
     # The host is in the name, so that no recipe or override can send the secret elsewhere.
     variable = "TRAINSHED_AUTH_" + re.sub(r"\W", "_", (urlsplit(url).hostname or "").replace("-", "__")).upper()
@@ -34,11 +36,11 @@ def update(url: str, secrets: Secrets) -> str:
                 advice = f"; set {variable} to the Authorization header" * (response.status_code in (401, 403))
                 raise InputError(f"{url}: the server answers {response.status_code} {response.reason}{advice}")
             note.unlink(missing_ok=True)
-            with publishing(file) as draft, draft.open("wb") as stream:
-                stream.writelines(response.iter_content(1 << 20))
+            body = response.raw.stream(1 << 20, decode_content=False)
+            store(body, response.headers.get("Content-Encoding", ""), file, url)
     except (ValueError, requests.exceptions.SSLError) as error:  # its text may hold the header
         raise error if isinstance(error, InputError) else InputError(f"{url}: {type(error).__name__}") from None
-    except requests.RequestException:
+    except (requests.RequestException, HTTPError):
         raise Outage(f"{url} does not answer") from None
     with publishing(note) as draft:
         draft.write_text(

@@ -2,16 +2,16 @@
 
 import fnmatch
 import re
-import shutil
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from trainshed.data.remote.downloads import store
 from trainshed.data.remote.mirrors import Secrets, mirror_of
 from trainshed.errors import InputError, Outage
-from trainshed.storage import fingerprint, publishing
+from trainshed.storage import fingerprint
 
 _OPTIONS = {
     "aws_access_key_id": "AWS_ACCESS_KEY_ID",
@@ -20,17 +20,28 @@ _OPTIONS = {
     "endpoint_url": "AWS_ENDPOINT_URL",
     "region_name": "AWS_REGION",
 }
+_FOLDER_MARKS = ("/", "_$folder$")  # empty objects that stand for folders
 _LOST = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
 def _matches(key: str, pattern: str) -> bool:
     path = PurePosixPath(key)
-    if path.is_absolute() or key.endswith("/") or any(part.startswith(".") for part in path.parts):
+    if path.is_absolute() or key.endswith(_FOLDER_MARKS) or any(part.startswith(".") for part in path.parts):
         return False
     if "**" in pattern:
         return fnmatch.fnmatchcase(key, pattern.replace("**/", "*"))
     is_inside = not pattern or key.startswith(f"{pattern.rstrip('/')}/")
     return is_inside or (key.count("/") == pattern.count("/") and fnmatch.fnmatchcase(key, pattern))
+
+
+def _keep_only(files: set[Path], folder: Path) -> None:
+    """Emptied folders go too: one named `_delta_log` would still tell how to read the rest."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.is_dir():
+            if not any(path.iterdir()):
+                path.rmdir()
+        elif path not in files:
+            path.unlink()
 
 
 def update(url: str, secrets: Secrets) -> str:
@@ -57,15 +68,16 @@ def _update(url: str, secrets: Secrets) -> str:
     tags = {
         own["Key"]: own["ETag"] for page in pages for own in page.get("Contents", []) if _matches(own["Key"], pattern)
     }
-    if not tags:
+    folders = {str(parent) for key in tags for parent in PurePosixPath(key).parents}
+    if not (tags := {key: tag for key, tag in tags.items() if key not in folders}):
         raise InputError(f"no object matches {url}")
     notes = {key: folder / f".{fingerprint(key, tag)}" for key, tag in tags.items()}
-    wanted = {*notes.values(), *(folder / key for key in tags)}
-    for file in [file for file in folder.rglob("*") if file.is_file() and file not in wanted]:
-        file.unlink()
+    _keep_only({*notes.values(), *(folder / key for key in tags)}, folder)
     changed = [key for key in tags if not (notes[key].exists() and (folder / key).exists())]
     for key in changed:
-        with publishing(folder / key) as draft, draft.open("wb") as stream:
-            shutil.copyfileobj(client.get_object(Bucket=bucket, Key=key, IfMatch=tags[key])["Body"], stream, 1 << 20)
+        found = client.get_object(Bucket=bucket, Key=key, IfMatch=tags[key])
+        store(
+            found["Body"].iter_chunks(1 << 20), found.get("ContentEncoding", ""), folder / key, f"s3://{bucket}/{key}"
+        )
         notes[key].touch()
     return f"{len(changed):,} of {len(tags):,} objects"
