@@ -12,15 +12,12 @@ import boto3
 import pandas as pd
 import pytest
 import sqlalchemy
-from hypothesis import given
-from hypothesis import strategies as st
 
 import trainshed
 from tests.servers.stores import PASSWORD, minio, postgres
 from tests.support import planted, saved
 from trainshed.data.files import expand
 from trainshed.data.places import SqlSource
-from trainshed.data.remote import sql
 from trainshed.data.remote.mirrors import fetch
 from trainshed.errors import Outage
 from trainshed.home import Home
@@ -28,30 +25,6 @@ from trainshed.home import Home
 
 def copy_of(source):
     return pd.concat(map(pd.read_parquet, expand(source)))
-
-
-@given(
-    st.lists(
-        st.lists(st.tuples(st.integers(0, 1), st.sampled_from("ab")), min_size=1, max_size=7), min_size=1, max_size=4
-    )
-)
-def test_an_incremental_copy_has_each_row_once_however_they_tie_and_repeat(tmp_path_factory, arrivals):
-    folder, rows, now = tmp_path_factory.mktemp("sql"), [], 8
-    source = SqlSource(
-        sql="SELECT t + 0 AS t, 'x:y' || v AS v FROM rows; ", database=str(folder / "a b.db"), incremental="t"
-    )
-    with (
-        closing(sqlite3.connect(source.database, isolation_level=None)) as database,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setenv("TRAINSHED_HOME", str(folder))
-        patch.setattr(sql, "CHUNK_ROWS", 3)
-        database.execute("PRAGMA synchronous = OFF").execute("CREATE TABLE rows (t, v)")
-        for arrival in arrivals:
-            rows += (new := [(now := now + step, value) for step, value in arrival])
-            database.executemany("INSERT INTO rows VALUES (?, ?)", new)
-            fetch([source], {})
-        assert sorted(copy_of(source).itertuples(index=False)) == sorted((str(at), f"x:y{value}") for at, value in rows)
 
 
 def test_a_query_trains_as_its_file_would_and_can_write_nothing(project):

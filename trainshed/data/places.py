@@ -17,9 +17,9 @@ def _without_secret(place: str) -> str:
     """A recipe is logged."""
     if "://" in place:
         parts = urlsplit(place)
-        is_signed = re.search(
-            r"(^|&)[^=&]*(token|sig|key|secret|pass|auth|credential)[^=&]*=", parts.query, re.IGNORECASE
-        )
+        # PostgreSQL's `sslkey`, `passfile` and `require_auth` hold none.
+        words = "token|sig|key|secret|pass|auth|credential" if is_url(place) else "password|secret|_key"
+        is_signed = re.search(rf"(^|&)[^=&]*({words})[^=&]*=", parts.query, re.IGNORECASE)
         if parts.password or is_signed or (parts.username and is_url(place)):
             raise ValueError("holds a secret; give that in the environment or in data.credentials")
     return place
@@ -31,7 +31,7 @@ Place = Annotated[str, AfterValidator(_without_secret)]
 class SqlSource(Settings):
     sql: str
     database: Place  # postgresql://user@host/name, or an SQLite file
-    incremental: str | None = None  # a column that only grows
+    incremental: str | None = None  # a column that mostly grows, such as a time or a serial id
 
     @field_validator("database")
     @classmethod
