@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial, TrialState
 
@@ -49,14 +50,14 @@ class _NoLock:
     def release(self) -> None: ...
 
 
-def _distribution(key: str, values: Span | list[object]) -> optuna.distributions.BaseDistribution:
+def _distribution(key: str, values: Span | list[object]) -> BaseDistribution:
     """A choice is kept as its JSON, since it may be a list."""
     if isinstance(values, list):
-        return optuna.distributions.CategoricalDistribution([json.dumps(value) for value in values])
+        return CategoricalDistribution([json.dumps(value) for value in values])
     setting = dict(all_settings()).get(key)
     if values.low % 1 or values.high % 1 or (setting and "float" in str(setting.annotation)):
-        return optuna.distributions.FloatDistribution(values.low, values.high, values.log)
-    return optuna.distributions.IntDistribution(int(values.low), int(values.high), values.log)
+        return FloatDistribution(values.low, values.high, values.log)
+    return IntDistribution(int(values.low), int(values.high), values.log)
 
 
 def overrides_of(parameters: dict[str, object]) -> list[str]:
@@ -81,13 +82,17 @@ class Search:
     folder: Path
 
     @cached_property
-    def study(self) -> optuna.Study:
+    def storage(self) -> optuna.storages.JournalStorage:
         (journal := self.folder / "journal.log").touch()
         with journal.open("r+b") as stream:
             stream.truncate(stream.read().rfind(b"\n") + 1)  # a kill can tear the last line
+        return optuna.storages.JournalStorage(JournalFileBackend(str(journal), _NoLock()))  # type: ignore[arg-type]
+
+    @cached_property
+    def study(self) -> optuna.Study:
         study = optuna.create_study(
             study_name="search",
-            storage=optuna.storages.JournalStorage(JournalFileBackend(str(journal), _NoLock())),  # type: ignore[arg-type]
+            storage=self.storage,
             pruner=optuna.pruners.SuccessiveHalvingPruner(1, _HALVING)
             if self.tuning.pruning
             else optuna.pruners.NopPruner(),
@@ -168,9 +173,19 @@ def _next_trial(search: Search) -> optuna.Trial:
     number = interrupted[0].number if interrupted else len(study.trials)
     # A seed for each trial, so that a resumed search draws what an unbroken one would.
     study.sampler = optuna.samplers.TPESampler(seed=(search.recipe.train.seed + number) % 2**32, n_startup_trials=6)
-    trial = optuna.Trial(study, interrupted[0]._trial_id) if interrupted else study.ask()
-    for key, values in search.tuning.space.items():
-        trial._suggest(key, _distribution(key, values))  # one that it has already stands
+    if interrupted:
+        study_id = search.storage.get_study_id_from_name(study.study_name)
+        trial = optuna.Trial(study, search.storage.get_trial_id_from_study_id_trial_number(study_id, number))
+    else:
+        trial = study.ask()
+    for key, values in search.tuning.space.items():  # a value that it has already stands
+        match _distribution(key, values):
+            case CategoricalDistribution(choices=choices):
+                trial.suggest_categorical(key, choices)
+            case IntDistribution() as span:
+                trial.suggest_int(key, span.low, span.high, log=span.log)
+            case FloatDistribution() as span:
+                trial.suggest_float(key, span.low, span.high, log=span.log)
     return trial
 
 
