@@ -17,10 +17,19 @@ from trainshed.errors import Diverged, InputError, Outage
 _MODEL = "a recipe's name or file"
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # too slow to load for every command
+
+        print(parser.prog, version("trainshed"))
+        parser.exit()
+
+
 def _parser(argv: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="trainshed", description="From a recipe and raw files to a model that keeps itself fresh."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, dest=argparse.SUPPRESS, help="print the version")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[[Arguments], None], **positionals: str) -> argparse.ArgumentParser:
