@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+EXTRAS = demo,loadtest,ctranslate2,delta,postgres,s3,servers,dev
+LOWEST = .venv/lowest
 RECIPES ?= $(wildcard trainshed-demo/*.yaml)
 
 # Without bytecode, every command starts twice as slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up lint test test-slow bench gpu
+.PHONY: demo up lint test test-slow test-lowest bench gpu
 
 demo: .venv/demo.installed
 	$(BIN)/trainshed demo
@@ -23,9 +25,13 @@ lint: .venv/dev.installed
 test: lint
 	$(BIN)/pytest -q -n 2 -m "not slow"
 
-# Needs Chromium, PostgreSQL, MinIO and docker-compose. Many of these tests wait, so three run on two cores.
+# Needs Chromium, PostgreSQL, PgBouncer, MinIO and docker-compose. Many of these tests wait, so three run on two cores.
 test-slow: .venv/dev.installed
 	$(BIN)/pytest -q -n 3 -m slow
+
+# The quick tests, with each dependency at its lower bound. On Linux, that torch is a download of 3 GB.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -q -n 2 -m "not slow"
 
 bench: .venv/dev.installed
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -42,5 +48,11 @@ gpu:
 	touch $@
 
 .venv/dev.installed: .venv/demo.installed
-	$(INSTALL) --editable ".[demo,loadtest,ctranslate2,delta,postgres,s3,servers,dev]"
+	$(INSTALL) --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
