@@ -21,11 +21,11 @@ def main() -> None:
     print(
         f"| Trainshed's defaults | {ours.seconds:.0f} | {ours.megabytes:.0f} | {json.loads(ours.output)['metrics']['test_auc']:.4f} | 1.0 |"
     )
-    for configuration in ("documented", "ours"):
+    for configuration in ("ours", "documented"):
         theirs = timed(peer_python(), "-m", "benchmarks.peers.torchrec_dlrm", path, configuration)
         found = json.loads(theirs.output.splitlines()[-1])
         seconds = theirs.seconds - found["seconds_after_best"]
-        if configuration == "documented":
+        if configuration == "ours":  # the same layer sizes
             note("file_to_model.ratio", seconds / ours.seconds)
         figures = f"{seconds:.0f} | {theirs.megabytes:.0f} | {found['test_auc']:.4f} | {seconds / ours.seconds:.1f}"
         print(f"| TorchRec, {configuration} | {figures} |", flush=True)

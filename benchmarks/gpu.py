@@ -28,7 +28,7 @@ _PIECES, _LENGTH = 32_000, 32
 
 
 def eager_stepper(learner):
-    """A baseline that we wrote: the same network and batches in float32, a sparse `nn.Embedding` and torch's AdaGrad."""
+    """A baseline that we wrote: the same network, batches and precision, a sparse `nn.Embedding` and torch's AdaGrad."""
     table, updates = torch.nn.Embedding.from_pretrained(learner.table.clone(), freeze=False, sparse=True), count()
     optimizer = torch.optim.Adagrad([*learner.network.parameters(), table.weight], lr=0.01)
 
@@ -62,7 +62,7 @@ def beside_eager(folder: Path) -> None:
     }
     print("| Family | Batch | Eager, examples/s | Ours | Ratio | With `train.compile` | Ratio |\n" + "|---" * 7 + "|")
     for name, (data_settings, model) in settings.items():
-        data, family, ratios = prepared(data_settings, folder), FAMILIES[name](**model), []
+        data, family, ratios = prepared(data_settings, folder), FAMILIES[name](**model, precision="fp32"), []
         for size in _BATCHES:
             eager = _rate(eager_stepper(family.learner(data, TrainSettings(batch_size=size))))
             plain, compiled = (

@@ -76,14 +76,14 @@ def main() -> None:
         for index, name in enumerate(["Trainshed", "pandas and PyTorch", "the same with the pyarrow engine"]):
             ratio = median(found[index] / found[0] for found in rounds)
             print(
-                f"Batch, {name}: {_ROWS / median(found[index] for found in rounds):,.0f} rows/s, {ratio:.1f} times our time"
+                f"Batch, {name}: {_ROWS / median(found[index] for found in rounds):,.0f} rows/s, {ratio:.2f} times our time"
             )
         print(
             f"Batch, the whole command: {timed(*TRAINSHED, 'predict', 'clicks', unseen, '-o', folder / 'out.csv').seconds:.1f} s"
         )
 
         records, frame = [[row] for row in rows.to_pylist()], rows.to_pandas()
-        note("inference.batch", median(found[1] / found[0] for found in rounds))
+        note("inference.batch", median(min(found[1:]) / found[0] for found in rounds))
         note("inference.row", report_latency("a dict", model.predict_records, records))
         report_latency("a DataFrame", model.predict, [frame[row : row + 1] for row in range(len(frame))])
         with subprocess.Popen(

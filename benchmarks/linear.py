@@ -1,9 +1,11 @@
-"""The linear family beside Vowpal Wabbit, on generated clicks: one pass from text, later passes, and whole commands."""
+"""The linear family beside Vowpal Wabbit and scikit-learn, on generated clicks: passes and whole commands."""
 
 import json
+import math
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -22,7 +24,12 @@ from trainshed.training.metrics import evaluate
 _FILES = {"criteo": criteo_file, "vw": vowpal_file}
 _TEST = 200_000, 3
 _ROUNDS = 3
-_VOWPAL = ["-b", "22", "--ftrl", "--ftrl_alpha", "0.05", "--ftrl_beta", "1"]  # the best of six on the test rows
+# Chosen on the validation rows, where each is within 0.25% of the best logloss. Plain SGD is not.
+_VOWPAL = {
+    "AdaGrad": ["-b", "18", "--adaptive", "-l", "0.03"],
+    "FTRL": ["-b", "18", "--ftrl", "--ftrl_alpha", "0.05", "--ftrl_beta", "1"],
+}
+_SKLEARN_RATE = "0.01"
 
 
 def recipe_for(kind: str, rows: int, shards: int) -> dict:
@@ -53,54 +60,80 @@ def vowpal(*arguments: str | Path) -> list[float]:
     return [*map(float, timing.output.split()), timing.seconds, timing.megabytes]
 
 
-def vowpal_model(rows: int, folder: Path) -> list[float]:
+def vowpal_model(optimizer: str, rows: int, folder: Path) -> list[float]:
     """As `vowpal`, with the test logloss in place of the training loss."""
-    figures = vowpal("-d", vowpal_file(rows), "-f", folder / "model", *_VOWPAL)
+    figures = vowpal("-d", vowpal_file(rows), "-f", folder / "model", "--predict_only_model", *_VOWPAL[optimizer])
     figures[1] = vowpal("-t", "-i", folder / "model", "-d", vowpal_file(*_TEST))[1]
     return figures
 
 
+def vowpal_passes(optimizer: str, rows: int, folder: Path) -> tuple[float, float, float]:
+    """As `in_library`. The first pass does not pay for writing the cache that the later one reads."""
+    cached = "-d", vowpal_file(rows), "--cache_file", folder / "cache", *_VOWPAL[optimizer]
+    if not (folder / "cache").exists():
+        vowpal(*cached)
+    seconds, loss, *_ = vowpal_model(optimizer, rows, folder)
+    return seconds, vowpal(*cached)[0], loss
+
+
+def sklearn_passes(rows: int) -> tuple[float, float, float]:
+    """As `in_library`. It reads no text itself, so it competes in later passes alone."""
+    files = criteo_file(rows), criteo_file(*_TEST)
+    seconds, loss = timed(peer_python(), "-m", "benchmarks.peers.sklearn_sgd", *files, _SKLEARN_RATE).output.split()
+    return math.inf, float(seconds), float(loss)
+
+
 def library(folder: Path, rows: int = 2_000_000) -> None:
-    cached = "-d", vowpal_file(rows), "--cache_file", folder / "cache", *_VOWPAL
-    vowpal(*cached)
-    ours = [("criteo", 2), ("criteo", 1), ("vw", 2)]
+    peers = {f"Vowpal Wabbit, {name}": partial(vowpal_passes, name, rows, folder) for name in _VOWPAL}
+    peers["scikit-learn"] = partial(sklearn_passes, rows)
+    ours = {
+        f"`{kind}` text, shards: {shards}": partial(in_library, kind, rows, shards)
+        for kind, shards in (("criteo", 2), ("criteo", 1), ("vw", 2))
+    }
     for kind in _FILES:
         in_library(kind, 1_000, 2)  # loads the kernels
-    rounds = []
-    for _ in range(_ROUNDS):
-        seconds, loss, *_ = vowpal_model(rows, folder)
-        rounds.append([(seconds, vowpal(*cached)[0], loss), *(in_library(kind, rows, shards) for kind, shards in ours)])
+    rounds = [{name: run() for name, run in (peers | ours).items()} for _ in range(_ROUNDS)]
+
+    def ratio(name: str, at: int) -> float:
+        return median(min(found[peer][at] for peer in peers) / found[name][at] for found in rounds)
+
     print(
-        "| 2M rows | Text to model, s | Times as fast | Later pass, s | Times as fast | Logloss |\n" + "|---" * 6 + "|"
+        "| 2M rows | Text to model, s | Times the fastest peer | Later pass, s | The same | Logloss |\n"
+        + "|---" * 6
+        + "|"
     )
-    for index, name in enumerate(["Vowpal Wabbit", *(f"`{kind}` text, shards: {shards}" for kind, shards in ours)]):
-        cells = [
-            f"{median(found[index][at] for found in rounds):.2f} | {median(found[0][at] / found[index][at] for found in rounds):.1f}"
-            for at in (0, 1)
-        ]
-        print(f"| {name} | {' | '.join(cells)} | {rounds[0][index][2]:.4f} |", flush=True)
-    one, eight = rounds[0][2][2], in_library("criteo", rows, 8)[2]
-    for kind, index in (("criteo", 1), ("vw", 3)):
-        for at, name in enumerate(("text", "pass")):
-            note(f"linear.{name}_{kind}", median(found[0][at] / found[index][at] for found in rounds))
+    for name, (_, _, loss) in rounds[0].items():
+        cells = [f"{median(found[name][at] for found in rounds):.2f} | {ratio(name, at):.2f}" for at in (0, 1)]
+        print(f"| {name} | {' | '.join(cells)} | {loss:.4f} |", flush=True)
+    for kind in _FILES:
+        for at, figure in enumerate(("text", "pass")):
+            note(f"linear.{figure}_{kind}", ratio(f"`{kind}` text, shards: 2", at))
+    one, eight = rounds[0]["`criteo` text, shards: 1"][2], in_library("criteo", rows, 8)[2]
     note("linear.shards", eight / one - 1)
     print(f"Eight shards: logloss {eight:.4f}, {eight / one - 1:+.2%} against one\n")
 
 
+def _into_page_cache(path: Path) -> None:
+    with path.open("rb") as stream:
+        while stream.read(1 << 24):
+            pass
+
+
 def commands(folder: Path, rows: int = 20_000_000) -> None:
-    _, loss, theirs, megabytes = vowpal_model(rows, folder)
-    print("| 20M rows | Seconds | Times as fast | Peak MB | Logloss |\n" + "|---" * 5 + "|")
-    print(f"| Vowpal Wabbit | {theirs:.1f} | 1.0 | {megabytes:.0f} | {loss:.4f} |", flush=True)
+    _into_page_cache(vowpal_file(rows))
+    peers = {name: vowpal_model(name, rows, folder) for name in _VOWPAL}
+    theirs = min(seconds for _, _, seconds, _ in peers.values())
+    print("| 20M rows | Seconds | Times the faster peer | Peak MB | Logloss |\n" + "|---" * 5 + "|")
+    for name, (_, loss, seconds, megabytes) in peers.items():
+        print(f"| Vowpal Wabbit, {name} | {seconds:.1f} | {theirs / seconds:.2f} | {megabytes:.0f} | {loss:.4f} |")
     with servers_up(folder):
         for kind in _FILES:
             (folder / "r.yaml").write_text(json.dumps(recipe := recipe_for(kind, rows, 2)))
-            with Path(recipe["data"]["train"]).open("rb") as stream:  # into the page cache, as the peer's file was
-                while stream.read(1 << 24):
-                    pass
+            _into_page_cache(Path(recipe["data"]["train"]))
             ours = timed(*TRAINSHED, "train", "r.yaml", "--json", cwd=folder)
             loss = json.loads(ours.output)["metrics"]["test_logloss"]
             print(
-                f"| `{kind}` text | {ours.seconds:.1f} | {theirs / ours.seconds:.1f} | {ours.megabytes:.0f} | {loss:.4f} |",
+                f"| `{kind}` text | {ours.seconds:.1f} | {theirs / ours.seconds:.2f} | {ours.megabytes:.0f} | {loss:.4f} |",
                 flush=True,
             )
             note(f"linear.command_{kind}", theirs / ours.seconds)

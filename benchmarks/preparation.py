@@ -51,11 +51,11 @@ def main() -> None:
     for index, name in enumerate(["Trainshed", "pandas, default engine", "pandas, pyarrow engine"]):
         ratio = median(found[index][0] / found[0][0] for found in rounds)
         print(
-            f"| {name} | {median(found[index][0] for found in rounds):.1f} | {rounds[0][index][1]:.0f} | {ratio:.1f} |",
+            f"| {name} | {median(found[index][0] for found in rounds):.2f} | {rounds[0][index][1]:.0f} | {ratio:.2f} |",
             flush=True,
         )
     seconds, megabytes, ids = ours(20_000_000)
-    note("preparation.ratio", median(found[1][0] / found[0][0] for found in rounds))
+    note("preparation.ratio", median(min(found[1][0], found[2][0]) / found[0][0] for found in rounds))
     note("preparation.memory", megabytes)
     print(f"20M rows: {seconds:.1f} s, {megabytes:.0f} MB, {ids:,.0f} ids")
 

@@ -19,24 +19,51 @@ from benchmarks.targets import note
 from trainshed.storage import publishing
 
 _EVENTS, _USERS, _ITEMS, _TOPICS = 10_000_000, 500_000, 200_000, 500
+_PENALTIES = (100, 200, 500, 1_000, 2_000)
+
+
+def _ranking(top: pd.DataFrame, held_out: pd.DataFrame) -> tuple[float, float]:
+    """NDCG@10 and recall@10 of each user's `top` ten, where a rating of 4 or more is a hit."""
+    liked = held_out[held_out.rating >= 4]
+    discounts, counts, hits = 1 / np.log2(np.arange(2, 12)), liked.groupby("user").size(), top.merge(liked)
+    gains = pd.Series(discounts[hits["rank"] - 1]).groupby(hits.user).sum().reindex(counts.index, fill_value=0)
+    ndcg = (gains / discounts.cumsum()[counts.clip(upper=10) - 1]).mean()
+    return ndcg, (hits.groupby("user").size() / counts).fillna(0).mean()
+
+
+def _ease(events: pd.DataFrame, penalty: float) -> pd.DataFrame:
+    """A baseline that we wrote: each user's top ten unseen items by EASE, a ridge regression of items on items."""
+    seen = pd.crosstab(events.user, events.item)
+    matrix = seen.to_numpy(float)
+    inverse = np.linalg.inv(matrix.T @ matrix + penalty * np.eye(matrix.shape[1]))
+    scores = (seen - matrix @ inverse / inverse.diagonal()).where(seen == 0).stack()
+    ranks = scores.groupby("user").rank(method="first", ascending=False)
+    return ranks[ranks <= 10].astype(int).rename("rank").reset_index()
+
+
+def _baseline(train: pd.DataFrame, test: pd.DataFrame) -> None:
+    valid = train.sample(frac=0.1, random_state=0)
+    penalty = max(_PENALTIES, key=lambda own: _ranking(_ease(train.drop(valid.index), own), valid)[0])
+    print(
+        "EASE, penalty {}: NDCG@10 {:.4f}, recall@10 {:.4f}\n".format(penalty, *_ranking(_ease(train, penalty), test))
+    )
 
 
 def movielens(folder: Path) -> None:
     """The figures are worked out here from the model's answers, and not taken from its run."""
     write_split(source(), folder / "ml-100k")
     shutil.copy("configs/movielens.yaml", folder)
-    test = pd.read_csv(folder / "ml-100k/u1.test", sep="\t", names=["user", "item", "rating", "time"])
-    liked = test[test.rating >= 4]
-    discounts, counts = 1 / np.log2(np.arange(2, 12)), liked.groupby("user").size()
+    train, test = (
+        pd.read_csv(folder / f"ml-100k/u1.{side}", sep="\t", names=["user", "item", "rating", "time"])
+        for side in ("base", "test")
+    )
+    _baseline(train, test)
     print("| Seed | Seconds | NDCG@10 | Recall@10 | RMSE |\n" + "|---" * 5 + "|")
     found = []
     for seed in range(3):
         timing = timed(*TRAINSHED, "train", "movielens.yaml", f"train.seed={seed}", "--json", cwd=folder)
         model = trainshed.load(json.loads(timing.output)["model_uri"])
-        hits = model.predict(counts.index.to_frame()).merge(liked)
-        gains = pd.Series(discounts[hits["rank"] - 1]).groupby(hits.user).sum().reindex(counts.index, fill_value=0)
-        ndcg = (gains / discounts.cumsum()[counts.clip(upper=10) - 1]).mean()
-        recall = (hits.groupby("user").size() / counts).fillna(0).mean()
+        ndcg, recall = _ranking(model.predict(test[["user"]].drop_duplicates()), test)
         rmse = np.sqrt(((model.predict(test[["user", "item"]]).prediction - test.rating) ** 2).mean())
         print(f"| {seed} | {timing.seconds:.0f} | {ndcg:.4f} | {recall:.4f} | {rmse:.4f} |", flush=True)
         found.append((ndcg, rmse))

@@ -1,4 +1,7 @@
-"""Every target in one table. A benchmark notes its figures, which stay until it runs again."""
+"""Every target in one table. A benchmark notes its figures, which stay until it runs again.
+
+A ratio to other software is against the fastest peer, like for like, and its goal is `_TWICE`.
+"""
 
 import operator
 from typing import NamedTuple
@@ -7,6 +10,7 @@ from benchmarks.clicks import FOLDER
 
 _NOTES = FOLDER / "targets"
 _RELATIONS = {"≥": operator.ge, "≤": operator.le}
+_TWICE = 2
 
 
 class Target(NamedTuple):
@@ -16,57 +20,61 @@ class Target(NamedTuple):
     form: str = "{:.2f}x"
 
 
-# By the benchmark, and the figure's name in it.
+# By the benchmark, and the figure's name in it. † marks generated data.
 TARGETS = {
     "overhead.help": Target("`--help` or a recipe error, the slower", "≤", 0.5, "{:.2f} s"),
     "overhead.demo": Target("the demo, with empty stores", "≤", 60, "{:.0f} s"),
     "overhead.demo_auc": Target("its test AUC", "≥", 0.68, "{:.3f}"),
-    "overhead.train": Target("time of a 1,000-row `train` over a hand-written script's", "≤", 1.5),
-    "overhead.retrain": Target("time of an unchanged `retrain` over an empty flow's", "≤", 2),
-    "retrain.ratio": Target("`retrain` with one new file in 31, against a cold `train`", "≥", 10),
+    "overhead.train": Target("time of a 1,000-row `train` over that of a script that we wrote †", "≤", 1.5),
+    "overhead.retrain": Target("time of an unchanged `retrain` over an empty flow's †", "≤", 2),
+    "retrain.ratio": Target("`retrain` with one new file in 31, against our own cold `train` †", "≥", 10),
     "replay.logloss": Target("the champion's logloss over a year of retraining", "≤", 0.535, "{:.3f}"),
-    "gate.worse": Target("promotions of a worse model, in 100", "≤", 1, "{:.0f}"),
-    "gate.better": Target("promotions of a better model, in 100", "≥", 90, "{:.0f}"),
-    "steps.torchrec_1": Target("DLRM steps against TorchRec's at batch 128, one thread", "≥", 1.7),
-    "steps.torchrec_2": Target("the same on two threads", "≥", 1.7),
-    "steps.floor": Target("share of the matrix products' rate at batch 2,048, the lower", "≥", 0.8, "{:.0%}"),
-    "file_to_model.ratio": Target("raw file to model, against TorchRec", "≥", 3),
-    "preparation.ratio": Target("parsing and encoding, against pandas", "≥", 5),
-    "preparation.memory": Target("its memory on 20M rows", "≤", 2_000, "{:,.0f} MB"),
-    "tables.gap": Target("the worst of 13 real tables, against boosting", "≤", 0.02, "{:+.1%}"),
-    "inference.batch": Target("batch scoring, against pandas and PyTorch", "≥", 2),
-    "inference.row": Target("one raw row in process", "≤", 1, "{:.2f} ms"),
-    "linear.text_criteo": Target("Criteo text to a linear model, against Vowpal Wabbit", "≥", 4),
-    "linear.text_vw": Target("the same from its own text", "≥", 4),
-    "linear.command_criteo": Target("the whole command on 20M rows of Criteo text", "≥", 2),
-    "linear.command_vw": Target("the same from its own text", "≥", 2),
-    "linear.pass_criteo": Target("later passes, against its cached ones", "≥", 10),
-    "linear.pass_vw": Target("the same from its own text", "≥", 10),
-    "linear.shards": Target("logloss of eight shards against one", "≤", 0.005, "{:+.2%}"),
+    "gate.worse": Target("promotions of a worse model in 100, on 20,000 test rows †", "≤", 1, "{:.0f}"),
+    "gate.better": Target("the same for a better model †", "≥", 90, "{:.0f}"),
+    "steps.torchrec_128_1": Target("DLRM steps against TorchRec's at batch 128, one thread †", "≥", _TWICE),
+    "steps.torchrec_128_2": Target("the same on two threads †", "≥", _TWICE),
+    "steps.torchrec_2048_1": Target("at batch 2,048, one thread †", "≥", _TWICE),
+    "steps.torchrec_2048_2": Target("the same on two threads †", "≥", _TWICE),
+    "steps.floor": Target("share of the matrix products' rate at batch 2,048, the lower †", "≥", 0.8, "{:.0%}"),
+    "file_to_model.ratio": Target("raw file to model, against TorchRec with the same layer sizes †", "≥", _TWICE),
+    "preparation.ratio": Target("parsing and encoding, against pandas' pyarrow engine †", "≥", _TWICE),
+    "preparation.memory": Target("its memory on 20M rows, without mapped files †", "≤", 2_000, "{:,.0f} MB"),
+    "tables.gap": Target("loss on the worst of 13 real tables, against boosting", "≤", 0.02, "{:+.1%}"),
+    "inference.batch": Target("batch scoring, against our script of pandas' pyarrow engine and PyTorch †", "≥", _TWICE),
+    "inference.row": Target("one raw row in process, median †", "≤", 1, "{:.2f} ms"),
+    "linear.text_criteo": Target("Criteo text to a linear model, against Vowpal Wabbit †", "≥", _TWICE),
+    "linear.text_vw": Target("the same from Vowpal Wabbit's text †", "≥", _TWICE),
+    "linear.command_criteo": Target("the whole command on 20M rows of Criteo text †", "≥", _TWICE),
+    "linear.command_vw": Target("the same from Vowpal Wabbit's text †", "≥", _TWICE),
+    "linear.pass_criteo": Target("later passes, against the faster of Vowpal Wabbit and scikit-learn †", "≥", _TWICE),
+    "linear.pass_vw": Target("the same from Vowpal Wabbit's text †", "≥", _TWICE),
+    "linear.shards": Target("logloss of eight shards against one †", "≤", 0.005, "{:+.2%}"),
     "recommender.ndcg": Target("NDCG@10 on MovieLens", "≥", 0.45, "{:.3f}"),
     "recommender.rmse": Target("its RMSE", "≤", 0.92, "{:.3f}"),
-    "recommender.memory": Target("memory on 10M events", "≤", 4_000, "{:,.0f} MB"),
-    "recommender.top": Target("a top ten there, p99", "≤", 10, "{:.1f} ms"),
-    "towers.128": Target("PaddleRec's recall model against the better peer, batch 128", "≥", 2),
-    "towers.2048": Target("the same at batch 2,048", "≥", 4),
+    "recommender.memory": Target("memory on 10M events †", "≤", 4_000, "{:,.0f} MB"),
+    "recommender.top": Target("a top ten there, p99 †", "≤", 10, "{:.1f} ms"),
+    "towers.128": Target("PaddleRec's recall model at batch 128, against our faster script, in float32", "≥", _TWICE),
+    "towers.2048": Target("the same at batch 2,048", "≥", _TWICE),
     "towers.memory": Target("its memory, parsing included", "≤", 650, "{:,.0f} MB"),
     "translation.bleu": Target("the tiny recipe's BLEU", "≥", 33, "{:.1f}"),
-    "translation.seconds": Target("its time", "≤", 1_200, "{:,.0f} s"),
-    "translation.steps_auto": Target("transformer steps against Marian's, two threads", "≥", 1.8),
-    "translation.steps_fp32": Target("the same in float32", "≥", 1.8),
-    "translation.to_bleu": Target("reaching BLEU 25, against Marian", "≥", 2),
-    "translation.decoding_1000": Target("translating 1,000 lines, against Marian", "≥", 2),
-    "translation.decoding_10000": Target("the same for 10,000", "≥", 2),
-    "tuning.pruning": Target("reaching the same score with pruning, against without", "≥", 2),
+    "translation.seconds": Target("its time, with bf16", "≤", 1_200, "{:,.0f} s"),
+    "translation.steps_1": Target("transformer steps against Marian's in float32, one thread", "≥", _TWICE),
+    "translation.steps_2": Target("the same on two threads", "≥", _TWICE),
+    "translation.to_bleu": Target("reaching BLEU 25, against Marian in float32", "≥", _TWICE),
+    "translation.decoding_1000": Target(
+        "translating 1,000 lines, against the faster of Marian and CTranslate2", "≥", _TWICE
+    ),
+    "translation.decoding_10000": Target("the same for 10,000", "≥", _TWICE),
+    "tuning.pruning": Target("reaching the same score with pruning, against our own search without", "≥", 2),
     "tuning.memory": Target("memory to score 10M rows", "≤", 1_000, "{:,.0f} MB"),
     "workers.tiny": Target("two single-thread workers against one: the tiny transformer, batches of 1,000", "≥", 1.6),
     "workers.larger": Target("3 + 3 layers, batches of 2,000", "≥", 1.6),
     "workers.larger_batch": Target("the same with batches of 8,000", "≥", 1.6),
     "workers.larger_fp32": Target("batches of 2,000 in float32", "≥", 1.6),
-    "gpu.dlrm": Target("DLRM on a GPU, against eager PyTorch", "≥", 3),
-    "gpu.recommender": Target("the recommender on a GPU, against eager PyTorch", "≥", 3),
-    "gpu.teacher": Target("the teacher's share of a GPU's bf16 matrix rate", "≥", 0.4, "{:.0%}"),
-    "soak.faults": Target("faults in 50 retrains under `kill -9`", "≤", 0, "{:.0f}"),
+    "gpu.dlrm": Target("DLRM on a GPU, against our eager PyTorch loop, in float32 †", "≥", 3),
+    "gpu.recommender": Target("the same for the recommender †", "≥", 3),
+    "gpu.teacher": Target("the teacher's share of a GPU's bf16 matrix rate †", "≥", 0.4, "{:.0%}"),
+    "soak.faults": Target("faults in 50 retrains under `kill -9` †", "≤", 0, "{:.0f}"),
 }
 
 

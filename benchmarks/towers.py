@@ -1,4 +1,4 @@
-"""PaddleRec's recall model on MovieLens slots, beside the same in Paddle and in PyTorch: ten epochs on the same rows."""
+"""PaddleRec's recall model on MovieLens slots, beside the same in Paddle and in PyTorch: five epochs, all in float32."""
 
 import shutil
 import sys
@@ -12,7 +12,7 @@ from benchmarks.commands import peer_python, timed
 from benchmarks.movielens import SLOTS, source, write_slots
 from benchmarks.targets import note
 
-_EPOCHS = 10
+_EPOCHS = 5
 _SEEDS = {"Trainshed": 3, "torch": 3, "paddle": 1}
 
 
@@ -24,23 +24,22 @@ def ours(folder: Path, batch: int, epochs: int, seed: int) -> None:
     data = {"format": "slots", "slots": SLOTS, "user": "userid", "item": "movieid", "label": "label", "min_count": 1}
     data |= {"users": {"multi_valued": SLOTS[3:6]}, "items": {"multi_valued": SLOTS[7:9]}}
     data |= {side: side for side in ("train", "valid", "test")}
-    model = {"family": "recommender", "architecture": "paddlerec", "only": "recall"}
+    model = {"family": "recommender", "architecture": "paddlerec", "only": "recall", "precision": "fp32"}
     recipe = make_recipe(
         {"name": "towers", "data": data, "model": model, "train": {"batch_size": batch, "seed": seed}}, [], folder, {}
     )
     learner = recipe.model.learner(found := prepared(recipe.data, folder / "cache"), recipe.train)
-    seconds, errors = 0.0, []
+    learner.step(learner.batch(seed, 0, 0), 0)  # loads the kernels
+    started = time.perf_counter()
     for epoch in range(epochs):
-        started = time.perf_counter()
         for position in range(learner.steps_per_epoch):
             learner.step(learner.batch(seed, epoch, position), position)
-        seconds += time.perf_counter() - started
-        errors.append(((learner.scores("test") - found.rows("test").labels) ** 2).mean() ** 0.5)
-    print(epochs * len(found.rows("train")) / seconds, min(errors))
+    rate = epochs * len(found.rows("train")) / (time.perf_counter() - started)
+    print(rate, ((learner.scores("test") - found.rows("test").labels) ** 2).mean() ** 0.5)
 
 
 def main() -> None:
-    print("| Batch | Trainer | Samples/s | Ours is | Best test RMSE | Peak MB |\n" + "|---" * 6 + "|")
+    print("| Batch | Trainer | Samples/s | Ours is | Test RMSE | Peak MB |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         write_slots(source(), folder := Path(scratch))
         shutil.copytree(folder / "test", folder / "valid")
@@ -56,7 +55,7 @@ def main() -> None:
                 if (name, batch) == ("Trainshed", "128"):  # the run that parses
                     note("towers.memory", peak)
                 print(
-                    f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.1f} | {rmse:.4f} | {peak:.0f} |", flush=True
+                    f"| {batch} | {name} | {rate:,.0f} | {rates[0] / rate:.2f} | {rmse:.4f} | {peak:.0f} |", flush=True
                 )
             note(f"towers.{batch}", rates[0] / max(rates[1:]))
 

@@ -208,18 +208,20 @@ def steps(folder: Path) -> None:
                 learner.step(batch := learner.batch(0, 0, position), position)
                 marks.append((batch.tokens, time.perf_counter() - started))
             rates[f"Trainshed, {learner.precision}"] = rate = np.divide(*np.sum(marks[3:], axis=0))
-            note(f"translation.steps_{precision}", rate / rates["Marian"])  # that of two threads stands
+            if precision == "fp32":  # as Marian's is
+                note(f"translation.steps_{threads}", rate / rates["Marian"])
         for name, rate in rates.items():
             print(f"| {threads} | {name} | {rate:,.0f} | {rate / rates['Marian']:.1f} |", flush=True)
 
 
 def to_bleu(folder: Path) -> None:
-    overrides = [
-        "train.validate_every=500 updates",
-        "train.report_every=50 updates",
-        f"model.marian.folder={folder}/ours",
-        "name=to-bleu",
-    ]
+    """Marian trains in float32 on a CPU, so the target is for that precision."""
+
+    def ours(precision: str) -> tuple[list[str], Path]:
+        overrides = ["train.validate_every=500 updates", "train.report_every=50 updates", f"name=to-bleu-{precision}"]
+        overrides += [f"model.precision={precision}", f"model.marian.folder={folder / precision}"]
+        return [*TRAINSHED, "train", _RECIPE, *overrides], folder / precision / "train.log"
+
     valid = [folder / f"multi30k/val.{language}.gz" for language in ("en", "de")]
     options = {
         "valid_sets": valid,
@@ -230,7 +232,8 @@ def to_bleu(folder: Path) -> None:
         "normalize": 1,
     }
     commands = {
-        "Trainshed": ([*TRAINSHED, "train", _RECIPE, *overrides], folder / "ours/train.log"),
+        "Trainshed, auto": ours("auto"),
+        "Trainshed, fp32": ours("fp32"),
         "Marian": (
             _marians_training(
                 folder, _WITHOUT_BRANCH_SCALE, cpu_threads=2, log=folder / "marian.log", quiet_translation=[], **options
@@ -238,7 +241,7 @@ def to_bleu(folder: Path) -> None:
             folder / "marian.log",
         ),
     }
-    times = []
+    times = {}
     for name, (command, log) in commands.items():
         with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
             seconds = None
@@ -251,8 +254,8 @@ def to_bleu(folder: Path) -> None:
             f"{name} reaches a validation BLEU of 25 after {seconds:.0f} s of training and {updates} updates",
             flush=True,
         )
-        times.append(seconds)
-    note("translation.to_bleu", times[1] / times[0])
+        times[name] = seconds
+    note("translation.to_bleu", times["Marian"] / times["Trainshed, fp32"])
 
 
 def decoding(folder: Path) -> None:
@@ -266,19 +269,23 @@ def decoding(folder: Path) -> None:
     }
     options |= {"mini_batch": 32, "maxi_batch": 100, "maxi_batch_sort": "src", "quiet_translation": []}
     shutil.copytree(_TRAINED, folder / "plain", ignore=shutil.ignore_patterns("ctranslate2"))
-    print("\n| Lines | Command | Seconds | Peak MB | Times as fast as Marian |\n" + "|---" * 5 + "|")
+    print("\n| Lines | Command | Seconds | Peak MB | Times as fast as the faster peer |\n" + "|---" * 5 + "|")
     for count in (1_000, 10_000):
         path = written(folder / "in", lines(folder, "train.en", count))
-        commands = {"Marian": marian("decode", input=path, **options)}
-        commands |= {
+        peers = {
+            "Marian": marian("decode", input=path, **options),
+            "CTranslate2": [peer_python(), "-m", "benchmarks.peers.ctranslate", data, path],
+        }
+        commands = peers | {
             name: [*TRAINSHED, "predict", model, path]
             for name, model in (("`predict`", _TRAINED), ("without CTranslate2", folder / "plain"))
         }
         timings = {name: timed(*command) for name, command in commands.items()}
-        note(f"translation.decoding_{count}", timings["Marian"].seconds / timings["`predict`"].seconds)
+        fastest = min(timings[name].seconds for name in peers)
+        note(f"translation.decoding_{count}", fastest / timings["`predict`"].seconds)
         for name, timing in timings.items():
             print(
-                f"| {count:,} | {name} | {timing.seconds:.1f} | {timing.megabytes:.0f} | {timings['Marian'].seconds / timing.seconds:.1f} |",
+                f"| {count:,} | {name} | {timing.seconds:.1f} | {timing.megabytes:.0f} | {fastest / timing.seconds:.2f} |",
                 flush=True,
             )
 

@@ -68,9 +68,8 @@ def main() -> None:
                 rates = " | ".join(f"{median(rates):,.0f}" for rates in zip(*rounds, strict=True))
                 ratios = [median(found[0] / found[rival] for found in rounds) for rival in (1, 2)]
                 print(f"| {batch} | {threads} | {rates} | {ratios[0]:.2f} | {ratios[1]:.0%} |", flush=True)
-                if batch == 128:
-                    note(f"steps.torchrec_{threads}", ratios[0])
-                else:
+                note(f"steps.torchrec_{batch}_{threads}", ratios[0])
+                if batch == 2_048:
                     shares.append(ratios[1])
     note("steps.floor", min(shares))
 

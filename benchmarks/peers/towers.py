@@ -1,10 +1,11 @@
-"""PaddleRec's recall model as one would write it in Paddle or in PyTorch, with a compact table.
+"""PaddleRec's recall model as one would write it in Paddle or in PyTorch, in float32 with a compact table.
 
-`towers.py {paddle,torch} FOLDER BATCH EPOCHS SEED` prints samples a second and the best epoch's test RMSE.
+`towers.py {paddle,torch} FOLDER BATCH EPOCHS SEED` prints samples a second and the last epoch's test RMSE.
 """
 
 import sys
 import time
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -33,6 +34,13 @@ def read(path: Path, numbers: dict[str, int]) -> list[np.ndarray]:
     return [*padded, np.array(labels, np.float32)]
 
 
+def batches(arrays: list[np.ndarray], batch: int) -> Iterator[list[np.ndarray]]:
+    """An epoch: shuffled once, and then sliced."""
+    order = np.random.permutation(len(arrays[0]))
+    shuffled = [array[order] for array in arrays]
+    return ([array[start : start + batch] for array in shuffled] for start in range(0, len(order), batch))
+
+
 def in_torch(size: int, train: list[np.ndarray], batch: int):
     import torch
     from torch import nn
@@ -44,23 +52,21 @@ def in_torch(size: int, train: list[np.ndarray], batch: int):
             nn.init.zeros_(layer.bias)
         return nn.Sequential(*(module for layer in layers for module in (layer, nn.ReLU())))
 
+    torch.set_flush_denormal(True)  # Adam's moments for idle units decay into these slow numbers
     torch.manual_seed(np.random.randint(2**31))
     table = nn.EmbeddingBag(size, _WIDTH, mode="sum", padding_idx=0)
     nn.init.uniform_(table.weight, -1, 1)
     user, item = tower(4), tower(3)
     optimizer = torch.optim.Adam(nn.ModuleList([table, user, item]).parameters(), 1e-3, fused=True)
-    loader = torch.utils.data.DataLoader(
-        torch.utils.data.TensorDataset(*map(torch.from_numpy, train)), batch, shuffle=True
-    )
 
     def forward(fields):
         vectors = [table(torch.as_tensor(ids)) for ids in fields]
         return 5 * torch.cosine_similarity(user(torch.cat(vectors[:4], 1)), item(torch.cat(vectors[4:], 1)))
 
     def epoch() -> None:
-        for *fields, labels in loader:
+        for *fields, labels in batches(train, batch):
             optimizer.zero_grad()
-            nn.functional.mse_loss(forward(fields), labels).backward()
+            nn.functional.mse_loss(forward(fields), torch.from_numpy(labels)).backward()
             optimizer.step()
 
     return epoch, torch.no_grad()(lambda fields: forward(fields).numpy())
@@ -86,9 +92,7 @@ def in_paddle(size: int, train: list[np.ndarray], batch: int):
         )
 
     def epoch() -> None:
-        order = np.random.permutation(len(train[0]))
-        for start in range(0, len(order), batch):
-            *fields, labels = (array[order[start : start + batch]] for array in train)
+        for *fields, labels in batches(train, batch):
             nn.functional.mse_loss(forward(fields), paddle.to_tensor(labels)).backward()
             optimizer.step()
             optimizer.clear_grad()
@@ -101,13 +105,11 @@ def main(library: str, folder: str, batch: str, epochs: str, seed: str) -> None:
     numbers: dict[str, int] = {}
     train, (*fields, labels) = (read(Path(folder) / side / "data.txt", numbers) for side in ("train", "test"))
     epoch, predict = {"torch": in_torch, "paddle": in_paddle}[library](len(numbers) + 1, train, int(batch))
-    seconds, errors = 0.0, []
+    started = time.perf_counter()
     for _ in range(int(epochs)):
-        started = time.perf_counter()
         epoch()
-        seconds += time.perf_counter() - started
-        errors.append(np.sqrt(np.mean((predict(fields) - labels) ** 2)))
-    print(len(errors) * len(train[0]) / seconds, min(errors))
+    rate = int(epochs) * len(train[0]) / (time.perf_counter() - started)
+    print(rate, np.sqrt(np.mean((predict(fields) - labels) ** 2)))
 
 
 if __name__ == "__main__":
