@@ -1,21 +1,24 @@
 """Finding a recipe's files and telling whether they changed, without parsing them."""
 
 import fnmatch
-import glob
 import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import xxhash
 
+from trainshed.data.compression import CODECS, ending_of, is_packed_otherwise
+from trainshed.data.delta import Partition
+from trainshed.data.folders import partition_of, survey
 from trainshed.data.places import ParallelFiles, SqlSource
 from trainshed.data.remote.mirrors import local_pattern
 from trainshed.data.settings import DataSettings, Format
-from trainshed.errors import FileError, InputError
+from trainshed.errors import FileError, InputError, listing
 from trainshed.storage import Record, fingerprint, publishing
 
 Side = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
@@ -32,8 +35,8 @@ _FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
 }
-_UNFINISHED = (".tmp", ".part", ".partial", ".crdownload", ".crc")
 # Some file systems keep times this coarsely: a younger file could change again and look the same.
 _CLOCK_SECONDS = 2
 
@@ -44,6 +47,7 @@ class DataFile(Record):
     digest: str
     state: str
     partners: list[str] = []  # parallel text's target and alignment, which the digest and state also cover
+    partition: Partition = {}  # whose values the digest also covers
 
     @property
     def has_changed(self) -> bool:
@@ -51,38 +55,40 @@ class DataFile(Record):
 
 
 def format_of(name: str) -> Format | None:
-    return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+    return _FORMATS.get(ending_of(name))
 
 
 def is_table(name: str) -> bool:
     """As against text with a sentence a line, which may have any other name."""
-    return Path(name.lower().removesuffix(".gz")).suffix in (".csv", ".parquet", ".pq", ".jsonl", ".ndjson", ".json")
+    return format_of(name) not in (None, "tsv") and ending_of(name) != ".txt"
+
+
+def check_output_packing(path: Path) -> None:
+    if is_packed_otherwise(path.name) or ending_of(path.name) == ".zip":
+        raise InputError(f"{path}: to compress the output, end its name in one of {', '.join(CODECS)}")
 
 
 def output_format(path: Path) -> Format:
-    if (kind := format_of(path.name)) is None or path.is_dir():
+    check_output_packing(path)
+    if (kind := format_of(path.name)) is None or kind == "excel" or path.is_dir():
         raise InputError(f"{path}: name the output file .csv, .tsv, .jsonl or .parquet")
     return kind
 
 
 def expand(source: str | SqlSource) -> list[Path]:
     """The files that a name, folder or glob stands for, or a remote source's copies."""
-    path = Path(pattern := local_pattern(source))
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        pattern = f"{glob.escape(pattern)}/**/*"
-    found = map(Path, sorted(glob.glob(pattern, recursive=True), key=_in_counting_order))  # noqa: PTH207 (the pattern is absolute)
-    return [file for file in found if file.is_file() and not _is_litter(file.name)]
+    return [file for file, reason in survey(local_pattern(source)).items() if reason is None]
 
 
-def _in_counting_order(name: str) -> list[str | int]:
-    """day_9 before day_10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", name))]
-
-
-def _is_litter(name: str) -> bool:
-    return name.startswith("~$") or name.endswith(_UNFINISHED) or name == "_SUCCESS"
+def passed_over(sources: Iterable[str | SqlSource]) -> dict[str, int]:
+    """What the folders and globs hold that is not read, in the form of `Manifest.passed_over`."""
+    surveys = [survey(local_pattern(source)) for source in sources]
+    read = {file for found in surveys for file, reason in found.items() if reason is None}
+    paths: dict[str, dict[Path, None]] = defaultdict(dict)
+    for path, reason in (entry for found in surveys for entry in found.items()):
+        if reason and path not in read:
+            paths[reason][path] = None
+    return {f"{reason} ({listing((path.name for path in own), 3)})": len(own) for reason, own in paths.items()}
 
 
 def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
@@ -148,18 +154,34 @@ def file_state(*paths: Path) -> str:
 
 
 def identify(path: Path, side: Side, memory: Path, partners: Sequence[Path] = ()) -> DataFile:
-    """Digest a file's bytes, unless `memory` has them for the file as it is now."""
     if partners:
-        files = [identify(own, side, memory) for own in (path, *partners)]
-        digest, state = fingerprint([file.digest for file in files]), "+".join(file.state for file in files)
+        digests, states = zip(*(_digest(own, memory) for own in (path, *partners)), strict=True)
+        digest, state = fingerprint(digests), "+".join(states)
         return DataFile(path=str(path), side=side, digest=digest, state=state, partners=list(map(str, partners)))
+    (digest, state), partition = _digest(path, memory), partition_of(path)
+    if values := {name: value for name, value in partition.items() if value is not None}:
+        digest = fingerprint(digest, values)  # the same bytes in another partition are other rows
+    return DataFile(path=str(path), side=side, digest=digest, state=state, partition=partition)
+
+
+def without_digest(path: Path) -> DataFile:
+    """For a file that is ingested once, into a cache of its own."""
+    try:
+        path.open("rb").close()
+        return DataFile(path=str(path), side="test", digest="", state=file_state(path), partition=partition_of(path))
+    except OSError as error:
+        raise FileError(str(path), str(error.strerror)) from None
+
+
+def _digest(path: Path, memory: Path) -> tuple[str, str]:
+    """With the file's state. Its bytes are not read if `memory` has their digest for the file as it is now."""
     note = memory / fingerprint(str(path))
     try:
         state = file_state(path)
         with suppress(FileNotFoundError):
             known_state, digest = note.read_text().split()
             if known_state == state:
-                return DataFile(path=str(path), side=side, digest=digest, state=state)
+                return digest, state
         is_at_rest = time.time() - path.stat().st_ctime > _CLOCK_SECONDS
         with path.open("rb") as stream:
             digest = hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
@@ -168,7 +190,7 @@ def identify(path: Path, side: Side, memory: Path, partners: Sequence[Path] = ()
     if is_at_rest:
         with publishing(note) as draft:
             draft.write_text(f"{state} {digest}")
-    return DataFile(path=str(path), side=side, digest=digest, state=state)
+    return digest, state
 
 
 def still_being_written(paths: list[Path], quiet_seconds: float) -> list[Path]:

@@ -1,6 +1,5 @@
 """Parsing each file once into Arrow parts, kept under a key of its bytes, the settings and this code."""
 
-import gzip
 import os
 import zipfile
 import zlib
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 from trainshed.data.arrow_files import write_arrow
 from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
 from trainshed.data.delimited import DelimitedFile, LineError, check_width
+from trainshed.data.delta import Partition
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
 from trainshed.data.json_lines import JsonLinesFile
 from trainshed.data.movielens import MovieLensFile
@@ -23,13 +23,15 @@ from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import TableFile, members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings, plain_name
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
+from trainshed.data.workbooks import Workbook
 from trainshed.errors import FileError, InputError, listing
 from trainshed.parallel import ordered_map
 from trainshed.source_code import code_digest
 from trainshed.storage import fingerprint, flush, publishing
 
+_WITH_EMPTY_ROWS = (DelimitedFile, MovieLensFile, Workbook)
 _CUT_SHORT = "files read only as far as data.max_rows"
-_UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (pa.ArrowInvalid, UnicodeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
 
 
 class ChangedWhileRead(FileError):
@@ -37,7 +39,8 @@ class ChangedWhileRead(FileError):
 
 
 def cache_folder(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Path:
-    return cache / fingerprint(file.digest, format_of(file.path), reading, keep_empty_rows, code_digest(__name__))
+    content = file.digest, format_of(file.path), file.partition
+    return cache / fingerprint(*content, reading, keep_empty_rows, code_digest(__name__))
 
 
 def ingest(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Source:
@@ -87,6 +90,8 @@ def _parts(source: DataFile, manifest: Manifest, keep_empty_rows: bool) -> Itera
             manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format in ("vw", "slots")
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             for numbered in _numbered_blocks(file, manifest, keep_empty_rows):
+                if reading.format not in ("parallel", "lines"):
+                    numbered = _with_partition(numbered, source.partition, isinstance(file, _WITH_EMPTY_ROWS))
                 block = numbered.drop_columns(ROW)
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
                 check_width(len(manifest.columns))
@@ -105,6 +110,8 @@ def _parts(source: DataFile, manifest: Manifest, keep_empty_rows: bool) -> Itera
     except InputError as error:
         raise FileError(str(path), str(error), member) from None
     except _UNREADABLE as error:
+        if isinstance(error, OSError) and error.errno:  # the system's fault; Arrow's for bad bytes have no number
+            raise
         raise FileError(str(path), f"damaged, or not in the expected format ({error})", member) from None
     manifest.notation = evidence.settle()
 
@@ -115,8 +122,8 @@ def _numbered_blocks(file: TableFile, manifest: Manifest, keep_empty_rows: bool)
     for block in file.blocks():
         numbered = block.append_column(ROW, pa.array(np.arange(position, position + block.num_rows)))
         position += block.num_rows
-        if isinstance(file, DelimitedFile | MovieLensFile) and not keep_empty_rows:
-            numbered = _without_empty_rows(numbered)
+        if isinstance(file, _WITH_EMPTY_ROWS) and not keep_empty_rows:
+            numbered = numbered if (is_filled := _filled_rows(block)) is None else numbered.filter(is_filled)
             manifest.pass_over("empty rows", block.num_rows - numbered.num_rows)
         if most and numbered.num_rows > most - manifest.rows:
             manifest.pass_over(_CUT_SHORT, 1)
@@ -125,11 +132,24 @@ def _numbered_blocks(file: TableFile, manifest: Manifest, keep_empty_rows: bool)
         yield numbered
 
 
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    columns = table.columns[:-1]
-    if not all(column.null_count for column in columns):
-        return table
-    return table.filter(reduce(pc.or_, (column.is_valid() for column in columns)))
+def _filled_rows(table: pa.Table) -> pa.ChunkedArray | None:
+    """None where all are."""
+    if not all(column.null_count for column in table.columns):
+        return None
+    return reduce(pc.or_, (column.is_valid() for column in table.columns))
+
+
+def _with_partition(numbered: pa.Table, partition: Partition, has_empty_rows: bool) -> pa.Table:
+    """A column that the file stores itself stays as it is, and so does an empty row."""
+    stored = set(map(plain_name, numbered.column_names))
+    if not (added := {name: value for name, value in partition.items() if plain_name(name) not in stored}):
+        return numbered
+    is_filled = _filled_rows(numbered.drop_columns(ROW)) if has_empty_rows else None
+    codes = pa.array(np.zeros(numbered.num_rows, np.int32), mask=None if is_filled is None else ~np.asarray(is_filled))
+    for name, value in added.items():
+        column = pa.nulls(len(codes), pa.string()) if value is None else pa.DictionaryArray.from_arrays(codes, [value])
+        numbered = numbered.add_column(numbered.num_columns - 1, name, column)
+    return numbered
 
 
 class _Evidence:

@@ -1,16 +1,16 @@
 """Opening a data file of any supported format as a stream of Arrow blocks."""
 
-import gzip
+import io
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, Protocol
 
 import pyarrow as pa
-import pyarrow.json
 import pyarrow.parquet
 
+from trainshed.data.compression import CODECS, codec_of, ending_of, is_packed_otherwise
 from trainshed.data.delimited import DelimitedFile, Opener, check_width
 from trainshed.data.files import format_of, is_table
 from trainshed.data.json_lines import JsonLinesFile
@@ -18,6 +18,7 @@ from trainshed.data.movielens import MovieLensFile
 from trainshed.data.parallel_text import Lines, SideBySide, TabbedLines
 from trainshed.data.settings import ReadSettings
 from trainshed.data.slots import SlotsFile
+from trainshed.data.workbooks import Workbook
 from trainshed.errors import InputError
 
 _PARQUET_BLOCK_CELLS = 4_000_000
@@ -70,10 +71,21 @@ def members(path: Path) -> tuple[list[str], list[str]]:
 
 
 def _open(path: Path, member: str) -> IO[bytes]:
+    if is_packed_otherwise(name := member or path.name):
+        raise InputError(f"{ending_of(name)} files are not read; unpack {name}, or use {', '.join(CODECS)} or .zip")
     if member:
         with zipfile.ZipFile(path) as archive:
-            return archive.open(member)
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+            stream = archive.open(member)
+    else:
+        stream = path.open("rb")
+    return io.BufferedReader(pa.CompressedInputStream(stream, codec)) if (codec := codec_of(name)) else stream
+
+
+def _open_for_seeking(opener: Opener) -> IO[bytes]:
+    if (stream := opener()).seekable():
+        return stream
+    with stream:
+        return io.BytesIO(stream.read())
 
 
 def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequence[str] = ()) -> TableFile:
@@ -92,7 +104,9 @@ def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequen
         case "jsonl":
             return JsonLinesFile(opener, settings)
         case "parquet":
-            return ParquetFile(opener)
+            return ParquetFile(partial(_open_for_seeking, opener))
+        case "excel":
+            return Workbook(partial(_open_for_seeking, opener), settings)
         case "criteo" | "mlperf" as kind:
             from trainshed.data.criteo import CriteoFile, MlperfFile  # numba takes half a second to load
 
@@ -105,6 +119,6 @@ def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequen
             return SlotsFile(opener, settings)
         case "movielens":
             return MovieLensFile(opener, settings)
-    raise InputError(
-        "the name does not tell the format; set data.format to csv, tsv, parquet, jsonl, criteo, vw, slots or movielens"
-    )
+    opener().close()  # a packing that is not read is the likelier cause
+    formats = "csv, tsv, parquet, jsonl, excel, criteo, vw, slots or movielens"
+    raise InputError(f"the name does not tell the format; set data.format to {formats}")

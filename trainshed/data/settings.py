@@ -13,7 +13,9 @@ from trainshed.settings import Duration, Names, Settings, as_list
 
 Task = Literal["binary", "multiclass", "regression"]
 Goal = Task | Literal["ratings", "events", "translation"]  # a recommender has ratings, or events without labels
-Format = Literal["csv", "tsv", "parquet", "jsonl", "criteo", "mlperf", "vw", "slots", "movielens", "parallel", "lines"]
+Format = Literal[
+    "csv", "tsv", "parquet", "jsonl", "excel", "criteo", "mlperf", "vw", "slots", "movielens", "parallel", "lines"
+]
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 Separator = Annotated[
@@ -42,8 +44,8 @@ class ReadSettings(Settings):
 
     format: Format | None = Field(
         None,
-        description="`csv`, `tsv`, `parquet` or `jsonl`, by default from the name; `criteo`, `mlperf`, `vw`, `slots`, "
-        "`movielens` or `parallel`; `lines` to translate.",
+        description="`csv`, `tsv`, `parquet`, `jsonl` or `excel`, by default from the name; `criteo`, `mlperf`, `vw`, "
+        "`slots`, `movielens` or `parallel`; `lines` to translate.",
     )
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
@@ -62,10 +64,12 @@ class ReadSettings(Settings):
     def _suits_the_format(self) -> Self:
         if (self.slots or self.dense_slots) and self.format != "slots":
             raise ValueError("slots and dense_slots need format: slots")
+        unused: tuple[str, ...] = ("delimiter", "encoding") if self.format == "excel" else ()
         if self.format in ("criteo", "mlperf", "parquet", "vw", "slots", "parallel"):
-            for key in ("delimiter", "columns", *["encoding"] * (self.format in ("criteo", "mlperf", "parquet"))):
-                if getattr(self, key) != ReadSettings.model_fields[key].default:
-                    raise ValueError(f"{key} does not apply to the {self.format} format")
+            unused = ("delimiter", "columns", *["encoding"] * (self.format in ("criteo", "mlperf", "parquet")))
+        for key in unused:
+            if getattr(self, key) != ReadSettings.model_fields[key].default:
+                raise ValueError(f"{key} does not apply to the {self.format} format")
         return self
 
     @field_validator("encoding")

@@ -10,10 +10,11 @@ from typing import IO, cast
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
-from trainshed.data.files import format_of, is_table, output_format
+from trainshed.data.compression import codec_of
+from trainshed.data.files import check_output_packing, format_of, is_table, output_format
+from trainshed.data.text_output import write_delimited, write_header, write_json_lines
 from trainshed.storage import PARTIAL, publishing, sweep_drafts
 
 
@@ -33,38 +34,39 @@ def write_rows(blocks: Iterable[pd.DataFrame], path: Path | None, is_text: bool 
     if path is None:
         with ExitStack() as closing:
             return _write(blocks, sys.stdout.buffer, "lines" if is_lines else "csv", closing)
+    check_output_packing(path)
     kind = "lines" if is_lines else output_format(path)
     sweep_drafts(path.parent, f"{PARTIAL}*-{glob.escape(path.name)}")
-    with (
-        publishing(path) as draft,
-        gzip.open(draft, "wb", 1) if path.suffix == ".gz" else draft.open("wb") as stream,
-        ExitStack() as closing,
-    ):
-        return _write(blocks, cast(IO[bytes], stream), kind, closing)
+    with publishing(path) as draft, _created(draft, codec_of(path.name)) as stream, ExitStack() as closing:
+        return _write(blocks, stream, kind, closing)
+
+
+def _created(path: Path, codec: str | None) -> IO[bytes]:
+    if codec == "gzip":  # Arrow's stream has only the slowest level
+        return cast(IO[bytes], gzip.open(path, "wb", 1))
+    return cast(IO[bytes], pa.CompressedOutputStream(str(path), codec)) if codec else path.open("wb")
 
 
 def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str, closing: ExitStack) -> int:
-    rows, writer, schema = 0, None, None
-    for block in blocks:
+    rows, parquet, delimiter = 0, None, "\t" if kind == "tsv" else ","
+    for number, block in enumerate(blocks):
         rows += len(block)
         if kind == "lines":
             ranked = block.drop(columns="rank").itertuples(index=False) if "rank" in block else None
-            lines = block["translation"] if ranked is None else (n_best_line(*row) for row in ranked)
+            lines = block["translation"].fillna("") if ranked is None else (n_best_line(*row) for row in ranked)
             stream.write("".join(f"{line}\n" for line in lines).encode())
             continue
-        if kind == "jsonl":
-            stream.write(block.to_json(orient="records", lines=True, double_precision=15).encode())
-            continue
         table = pa.Table.from_pandas(block, preserve_index=False)
-        if writer is None and kind == "parquet":
-            repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-            writer = closing.enter_context(
-                pyarrow.parquet.ParquetWriter(stream, table.schema, use_dictionary=repeating)
-            )
-        elif writer is None:
-            delimiter = "\t" if kind == "tsv" else ","
-            stream.write(block[:0].to_csv(sep=delimiter, index=False, lineterminator="\n").encode())
-            options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
-            writer = closing.enter_context(pyarrow.csv.CSVWriter(stream, table.schema, write_options=options))
-        writer.write_table(table.cast(schema := schema or table.schema))
+        if kind == "jsonl":
+            write_json_lines(table, stream)
+        elif kind == "parquet":
+            if parquet is None:
+                repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+                parquet = pyarrow.parquet.ParquetWriter(stream, table.schema, use_dictionary=repeating)
+                closing.enter_context(parquet)
+            parquet.write_table(table.cast(parquet.schema))
+        else:
+            if not number:
+                write_header(table.column_names, stream, delimiter)
+            write_delimited(table, stream, delimiter)
     return rows
