@@ -97,6 +97,16 @@ def test_a_first_json_line_that_is_no_row_is_named(tmp_path, line):
         table_of(tmp_path, f'{line}\n{{"x": "\\ud83d\\ude00"}}\n', "a.jsonl")
 
 
+@pytest.mark.parametrize(("line", "cause"), [("null", "not one JSON object"), ('{"x": [1]}', "'x' holds another kind")])
+def test_a_later_json_line_that_does_not_fit_is_named(tmp_path, line, cause):
+    with pytest.raises(InputError, match=f"line 3: {cause}"):
+        table_of(tmp_path, f'{{"x": 1}}\n\n{line}\n', "a.jsonl")
+
+
+def test_json_lines_without_keys_are_rows(tmp_path):
+    assert table_of(tmp_path, "{}\n{}\n", "a.jsonl").num_rows == 2
+
+
 @pytest.mark.parametrize("kind", [pa.uint64(), pa.decimal128(20, 0)])
 def test_large_integers_in_parquet_are_exact(tmp_path, kind):
     pyarrow.parquet.write_table(pa.table({"id": pa.array([2**64 - 1, None, 2**63 + 1], kind)}), content := io.BytesIO())

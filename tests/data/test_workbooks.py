@@ -77,7 +77,7 @@ def test_sheets_with_the_largest_ones_columns_are_read_and_the_others_told(tmp_p
         (workbook(A=[[], ["y", "x", "x"], [1, 2, 3]]), "a.xlsx: sheet 'A', row 2: the header names 'x' twice"),
         (workbook(A=[]), "a.xlsx: no visible sheet has any cells"),
         (workbook(A=[["y"]])[:-300], "a.xlsx: damaged"),
-        (b"y,x\n1,2\n", "a.xlsx: damaged, or not a workbook.*data.format"),
+        (b"y,x\n1,2\n", "a.xlsx: damaged, .*not a workbook.*data.format"),
     ],
     ids=["error cell", "header", "empty", "cut", "text"],
 )

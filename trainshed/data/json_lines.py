@@ -23,6 +23,7 @@ _TEXT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _KEY = re.compile(rb'"([^"]*+)"\s*+:')
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*+-?\d{16,}+[\s,\]}]")
 _NO_OBJECT = re.compile(rb"\s*+[^{]")
+_OTHER_SHAPE = re.compile(r"Column\(/(.*)\) changed from .* in row (\d+)")
 _LARGEST_EXACT = 2**53
 _INTEGERS = pa.decimal128(38, 0)
 _SAMPLED_BYTES = 1 << 18
@@ -46,8 +47,8 @@ class JsonLinesFile:
                 if len(rest) == BLOCK_BYTES:
                     raise line_too_long(first_line + block.count(b"\n", 0, -1))
                 _check_depth(block, first_line)
-                # Arrow would make a column of each name in a sparse object, and crashes if the first line is `null`.
-                is_plain = not (self._sparse or _NO_OBJECT.match(block))
+                # Arrow would make a column of each name in a sparse object, and takes `null` for a row, or crashes.
+                is_plain = not (self._sparse or _NO_OBJECT.match(block) or b"\nnull" in block)
                 try:
                     table = _parse_json(block) if is_plain else self._parse_line_by_line(block, first_line)
                     table.validate(full=True)
@@ -58,17 +59,23 @@ class JsonLinesFile:
 
     def _parse_line_by_line(self, block: bytes, first_line: int) -> pa.Table:
         """Find the line at fault, or read a field that mixes numbers and text as text."""
-        rows, not_numbers = [], set[str]()
+        rows, not_numbers = {}, set[str]()
         for number, line in enumerate(block.split(b"\n"), first_line):
             if (row := _json_object(line)) is not None:
-                rows.append(json.dumps(row := self._with_tokens(row, number)))
+                rows[number] = json.dumps(row := self._with_tokens(row, number))
                 not_numbers.update(key for key in row if key not in not_numbers and not _is_numbers(row[key]))
             elif line.strip() and self._settings.bad_rows == "fail":
                 cause = f"not one JSON object in {self._settings.encoding}"
                 raise LineError(number, f"{cause}; correct it, or set data.encoding or data.bad_rows: skip")
             elif line.strip():
                 self.skipped += 1
-        table = _parse_json("\n".join(rows).encode()) if rows else pa.table({})
+        try:
+            table = _parse_json("\n".join(rows.values()).encode()) if rows else pa.table({})
+        except pa.ArrowInvalid as error:
+            if not (found := _OTHER_SHAPE.search(str(error))):
+                raise
+            cause = f"{found[1]!r} holds another kind of value than before; make it a list, an object or neither in all"
+            raise LineError(list(rows)[int(found[2])], f"{cause} rows") from None
         for place, name in enumerate(table.column_names):
             if name not in not_numbers:
                 table = table.set_column(place, name, _as_numbers(table[place]))

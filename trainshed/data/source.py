@@ -127,7 +127,7 @@ class Part:
         return read_arrow(self.source.folder / f"{self.index}.arrow")
 
     def table(self, rows: NDArray[np.int64] | None = None) -> pa.Table:
-        table = self._stored().drop_columns(ROW)
+        table = self._stored()
         if rows is not None and len(rows) < table.num_rows:
             table = table.take(rows)
         if self.manifest.has_optional_columns:
@@ -136,7 +136,8 @@ class Part:
         fields = [
             field.with_metadata(notation[field.name]) if field.name in notation else field for field in table.schema
         ]
-        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))
+        names = [name for name in table.column_names if name != ROW]  # `select` keeps the rows of `{}` lines
+        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)).select(names)
 
     @contextmanager
     def blamed(self, rows: NDArray[np.int64] | None = None) -> Iterator[None]:

@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, CellError, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from trainshed.data.delimited import SAMPLE_ROWS, LineError, Opener, column_names, filled, find_header
 from trainshed.data.settings import ReadSettings, plain_name
@@ -96,10 +96,9 @@ def _sheets(opener: Opener) -> tuple[list[_Sheet], list[str]]:
                     rows.pop()
                 if rows and sheet.start:
                     sheets.append(_Sheet(about.name, sheet.start[0], rows))
-    except PasswordError:
-        raise InputError("the workbook has a password; save it without one") from None
     except CalamineError as error:
-        raise InputError(f"damaged, or not a workbook ({error}); if it is text, set data.format") from None
+        cause = f"damaged, locked by a password, or not a workbook ({error})"
+        raise InputError(f"{cause}; if it is text, set data.format") from None
     return sheets, hidden
 
 
