@@ -8,12 +8,14 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
+from trainshed.data.encoder import Features
 from trainshed.data.files import Side
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared
 from trainshed.errors import InputError, listing
 from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
 from trainshed.models.custom.settings import CustomSettings
+from trainshed.training.devices import choose_device
 from trainshed.training.gradient import GradientLearner
 from trainshed.training.learner import State
 from trainshed.training.neural import network_margins
@@ -46,6 +48,17 @@ def _typed_options(model: CustomSettings) -> dict[str, Any]:
     return options
 
 
+def _refuse_shared_memory(module: nn.Module) -> None:
+    """Moved to a GPU or into the workers' one tensor, two such parameters would part, and meet again in the export."""
+    names: dict[int, str] = {}
+    for name, value in module.named_parameters():
+        if value.numel() and (first := names.setdefault(value.data_ptr(), name)) != name:
+            raise InputError(
+                f"model.network: {first} and {name} are two parameters over the same memory, which only one worker "
+                "on a CPU keeps tied; make them one parameter, and transpose it in forward if need be"
+            )
+
+
 class CustomLearner(GradientLearner):
     def __init__(self, data: Prepared, settings: TrainSettings, model: CustomSettings) -> None:
         try:
@@ -54,11 +67,18 @@ class CustomLearner(GradientLearner):
             raise InputError(f"model.packages: {error.name} is not installed") from None
         self._code, options = source_of(model.network), _typed_options(model)
         arguments = {"name": class_name(model.network), "width": model.embedding_dim, "options": options}
+
+        def build(features: Features, **_: Any) -> nn.Module:
+            module = build_module(model.network, features, model.embedding_dim, options)
+            if settings.all_workers > 1 or choose_device(settings.device).type != "cpu":
+                _refuse_shared_memory(module)
+            return module
+
         super().__init__(
             data,
             settings,
             model,
-            lambda features, **_: build_module(model.network, features, model.embedding_dim, options),
+            build,
             arguments | {"is_stateful": model.stateful},
         )
         self._sequence_of = partial(Sequence, outputs=self.target.outputs, is_stateful=model.stateful)
@@ -83,7 +103,7 @@ class CustomLearner(GradientLearner):
     def state(self) -> State:
         state = self._training.state
         parts = {"": state} if isinstance(state, Tensor) else {f".{at}": part for at, part in enumerate(state or ())}
-        return super().state() | {_CARRIED + at: part.float().cpu().contiguous().numpy() for at, part in parts.items()}
+        return super().state() | {_CARRIED + at: part.float().cpu().numpy() for at, part in parts.items()}
 
     def restore(self, state: State) -> None:
         super().restore(state)

@@ -1,5 +1,6 @@
 """Building and calling the user's module. It is given plain numbers and tensors, and so needs nothing of Trainshed."""
 
+from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +15,9 @@ CODE_FILE = "network.py"
 def build_module(reference: str, features: Features, width: int, options: dict[str, Any]) -> nn.Module:
     sizes = len(features.numeric), len(features.fields), width, features.target.outputs
     module: nn.Module = load_class(reference, nn.Module)(*sizes, **options)
+    for tensor in chain(module.parameters(), module.buffers()):
+        if 0 in tensor.stride():  # as after `expand`: saved values could not be copied into it
+            tensor.data = tensor.data.contiguous()
     return module
 
 

@@ -23,8 +23,10 @@ class Extent(NamedTuple):
 
 
 def save_arrays(arrays: Arrays, path: Path) -> None:
+    # The library writes an array's memory as it lies, whatever its strides say.
+    in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
-        save_file(arrays, path)
+        save_file(in_order, path)
     except SafetensorError as error:
         if f"os error {errno.ENOSPC}" in str(error):
             raise OSError(errno.ENOSPC, "No space left on device", str(path)) from error

@@ -5,6 +5,7 @@ These call torch's functions, since its optimizer classes import its compiler: o
 
 import torch
 from torch import Tensor
+from torch.optim.adagrad import adagrad
 from torch.optim.adamw import adamw
 
 from trainshed.training.settings import GradientSettings
@@ -19,7 +20,9 @@ class DenseOptimizer:
     def __init__(self, parameters: list[Tensor], settings: GradientSettings) -> None:
         self._parameters = parameters
         self._settings = settings
-        self._first_step = [torch.ones(())] * len(parameters)  # AdaGrad reads it only to decay its rate
+        self._adagrad_steps = [torch.zeros(()) for _ in parameters]  # read only to decay its rate, which is off
+        # A fused kernel pairs weights and gradients by their places in memory.
+        self._can_fuse = all(value.is_contiguous() for value in parameters)
         self.state = {
             name: [value.new_zeros(() if name == "step" else value.shape) for value in parameters]
             for name in _STATE[settings.optimizer]
@@ -51,18 +54,22 @@ class DenseOptimizer:
             torch._foreach_mul_(parameters, 1 - rate * settings.weight_decay)
         if settings.optimizer == "sgd":
             torch._foreach_add_(parameters, gradients, alpha=-rate)
-        elif settings.optimizer == "adagrad" and parameters[0].device.type == "cpu":  # fused only there in torch 2.11
-            options = {"lr": rate, "lr_decay": 0.0, "weight_decay": 0.0, "eps": settings.epsilon}
-            torch._fused_adagrad_(parameters, gradients, state["squares"], self._first_step, maximize=False, **options)  # type: ignore[call-overload]
         elif settings.optimizer == "adagrad":
-            torch._foreach_addcmul_(state["squares"], gradients, gradients)
-            roots = torch._foreach_sqrt(state["squares"])
-            torch._foreach_add_(roots, settings.epsilon)
-            torch._foreach_addcdiv_(parameters, gradients, roots, value=-rate)
+            is_on_cpu = parameters[0].device.type == "cpu"  # torch 2.11 has a fused kernel only there
+            adagrad(
+                *(parameters, gradients, state["squares"], self._adagrad_steps),
+                fused=is_on_cpu and self._can_fuse,
+                foreach=not is_on_cpu,
+                lr=rate,
+                lr_decay=0.0,
+                weight_decay=0.0,
+                eps=settings.epsilon,
+                maximize=False,
+            )
         else:
             adamw(
                 *(parameters, gradients, state["exp_avg"], state["exp_avg_sq"], [], state["step"]),
-                fused=True,
+                fused=self._can_fuse,
                 amsgrad=False,
                 beta1=settings.betas[0],
                 beta2=settings.betas[1],

@@ -26,5 +26,5 @@ def choose_precision(wanted: str, device: torch.device, is_mostly_products: bool
     if device.type == "cuda":
         has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        has_bf16 = is_mostly_products and torch.cpu._is_avx512_bf16_supported()
+        has_bf16 = is_mostly_products and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if has_bf16 else torch.float32

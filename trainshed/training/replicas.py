@@ -95,4 +95,6 @@ def reconcile(tensors: list[Tensor], crew: Crew) -> int:
 
 def follow_leader(tensors: list[Tensor]) -> None:
     for tensor in tensors:
-        distributed.broadcast(tensor.detach(), 0)
+        distributed.broadcast(in_order := tensor.detach().contiguous(), 0)
+        if not tensor.is_contiguous():
+            tensor.detach().copy_(in_order)

@@ -47,8 +47,8 @@ class TorchCrew(Crew):
         )
 
     def array_of(self, rank: int, array: NDArray[Any]) -> NDArray[Any]:
-        distributed.broadcast(torch.from_numpy(array), rank)
-        return array
+        distributed.broadcast(torch.from_numpy(in_order := np.ascontiguousarray(array)), rank)
+        return in_order
 
     def joined(self, array: NDArray[Any]) -> NDArray[Any]:
         lengths = lengths_of_all(rows := torch.from_numpy(np.ascontiguousarray(array)))
