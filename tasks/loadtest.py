@@ -17,7 +17,6 @@ from trainshed.loadgen.settings import LoadSettings
 from trainshed.recipe.loading import load_reading
 from trainshed.result import LoadResult
 from trainshed.scoring import open_model
-from trainshed.storage import publishing
 from trainshed.tasks.markdown import publish, table
 from trainshed.tasks.stage import prefect_tags, stage
 from trainshed.tracking.exported import ExportedModel
@@ -26,6 +25,7 @@ from trainshed.tracking.plots import plot_latency
 from trainshed.tracking.runs import close_run, log_files, log_parameters, open_run
 from trainshed.training.metrics import evaluate
 from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
+from trainshed.user_files import copy_into, replacing
 
 _MOST_ROWS = 2_000_000
 
@@ -53,10 +53,10 @@ def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Mea
     else:
         plot_latency(folder, measurement.figures, settings.scenario)
     if settings.samples_to_aggregate_trace_file:
-        with publishing(Path(settings.samples_to_aggregate_trace_file)) as draft:
+        with replacing(Path(settings.samples_to_aggregate_trace_file)) as draft:
             shutil.copy(folder / "trace.txt", draft)
     if settings.output:
-        shutil.copytree(folder, settings.output, dirs_exist_ok=True)
+        copy_into(folder, Path(settings.output))
     return measurement
 
 

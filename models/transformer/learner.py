@@ -17,7 +17,7 @@ from trainshed.models.transformer.beam import Hypothesis, translate
 from trainshed.models.transformer.loss import alignment_loss, smoothed_loss
 from trainshed.models.transformer.marian_files import MarianWatcher
 from trainshed.models.transformer.network import Dropouts, Transformer
-from trainshed.models.transformer.npz import NPZ_FILE, read_npz, write_ctranslate2, write_npz
+from trainshed.models.transformer.npz import NPZ_FILE, read_npz, updates_so_far, write_ctranslate2, write_npz
 from trainshed.models.transformer.pairs import Pairs, surprises
 from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Blueprint, Layout, Search
@@ -148,7 +148,11 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
 
     def foreign_state(self, file: Path) -> State:
         weights = {name: array / self.average.factor_of(name) for name, array in read_npz(file, self.blueprint).items()}
-        return self.state() | {f"{kind}.{name}": weights[name] for kind in ("network", "average") for name in weights}
+        state = self.state() | {f"{kind}.{name}": weights[name] for kind in ("network", "average") for name in weights}
+        # As in Marian, the schedule goes on for the model that is being trained, and starts anew for a pretrained one.
+        files = self.model.marian
+        is_continued = files.folder and file == Path(files.folder, files.model)
+        return state | {"updates": np.array(updates_so_far(file) if is_continued else 0)}
 
     def watcher(self, folder: Path) -> Watcher:
         return MarianWatcher(self, folder)

@@ -12,6 +12,7 @@ from trainshed.models.transformer.npz import write_npz
 from trainshed.storage import link_or_copy, publishing
 from trainshed.training.checkpoints import Position
 from trainshed.training.learner import Watcher
+from trainshed.user_files import replacing
 
 if TYPE_CHECKING:
     from trainshed.models.transformer.learner import TransformerLearner
@@ -75,12 +76,19 @@ class MarianWatcher(Watcher):
 
     def finished(self) -> None:
         if self._own_folder:
-            self._save_model(self._own_folder / self._files.model)
-            self._learner.tokenizer.write(self._own_folder)
+            self._write(self._files.model, self._save_model)
+            vocabularies = self._learner.tokenizer.files
+            for name, content in vocabularies.items():
+                path = self._own_folder / name
+                # The recipe may read this very file, also for the other language.
+                if not (path.is_file() and path.read_bytes() in vocabularies.values()):
+                    with replacing(path) as draft:
+                        draft.write_bytes(content)
 
     def _write(self, name: str, write: Callable[[Path], None]) -> None:
         """Models, being large, go to the user's folder alone if there is one."""
-        write(first := self._folders[-1] / name)
+        with (replacing if self._own_folder else publishing)(first := self._folders[-1] / name) as draft:
+            write(draft)
         if self._own_folder and not name.endswith(".npz"):
             link_or_copy(first, self._folders[0] / name)
 
@@ -97,5 +105,4 @@ class MarianWatcher(Watcher):
             ]
         else:
             lines = [decode(beam[0].pieces) for beam in beams]
-        with publishing(path) as draft:
-            draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

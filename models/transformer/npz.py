@@ -13,11 +13,9 @@ from trainshed.data.pieces import Tokenizer
 from trainshed.errors import InputError
 from trainshed.models.transformer.beam import LENGTH_FACTOR
 from trainshed.models.transformer.network import position_signals, weight_shapes
-from trainshed.models.transformer.shape import MARIAN_KEYS, Blueprint
-from trainshed.storage import publishing
+from trainshed.models.transformer.shape import MARIAN_CONFIG, MARIAN_KEYS, Blueprint
 
 NPZ_FILE = "model.npz"
-_CONFIG = "special:model.yml"
 
 
 def marian_config(blueprint: Blueprint) -> dict[str, Any]:
@@ -41,8 +39,8 @@ def write_npz(weights: Arrays, blueprint: Blueprint, path: Path, config: dict[st
     text = yaml.safe_dump(config or marian_config(blueprint)).encode() + b"\0"
     # Marian ignores the positions. CTranslate2 needs them, since its own differ slightly.
     positions = position_signals(LENGTH_FACTOR * blueprint.max_length + 1, blueprint.layout.embedding_dim).numpy()
-    arrays: dict[str, Any] = weights | {_CONFIG: np.frombuffer(text, np.int8), "Wpos": positions}
-    with publishing(path) as draft, draft.open("wb") as stream:
+    arrays: dict[str, Any] = weights | {MARIAN_CONFIG: np.frombuffer(text, np.int8), "Wpos": positions}
+    with path.open("wb") as stream:
         np.savez(stream, **arrays)
 
 
@@ -51,7 +49,7 @@ def read_npz(path: Path, blueprint: Blueprint) -> Arrays:
     try:
         with np.load(path) as archive:
             arrays = dict(archive)
-        theirs = yaml.safe_load(arrays.pop(_CONFIG).tobytes().rstrip(b"\0"))
+        theirs = yaml.safe_load(arrays.pop(MARIAN_CONFIG).tobytes().rstrip(b"\0"))
     except (OSError, ValueError, KeyError, zipfile.BadZipFile, yaml.YAMLError) as error:
         raise InputError(f"train.start_from: {path} cannot be read as a Marian model ({error})") from None
     ours = marian_config(blueprint)
@@ -69,6 +67,16 @@ def read_npz(path: Path, blueprint: Blueprint) -> Arrays:
                 f"train.start_from: {path} is another model: {cause}; compare the tying and the vocabularies"
             )
     return {name: array.astype(np.float32) for name, array in arrays.items()}
+
+
+def updates_so_far(path: Path) -> int:
+    """By the file in which Marian keeps a model's progress, where there is one."""
+    if not (file := path.with_name(f"{path.name}.progress.yml")).exists():
+        return 0
+    try:
+        return int(yaml.safe_load(file.read_bytes())["batches"])
+    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError):
+        raise InputError(f"train.start_from: {file} does not give the count of batches; correct or remove it") from None
 
 
 def write_ctranslate2(weights: Arrays, blueprint: Blueprint, tokenizer: Tokenizer, folder: Path) -> None:

@@ -59,4 +59,5 @@ MARIAN_KEYS = {
     "transformer-postprocess-top": "postprocess_top",
     "transformer-tied-layers": "tied_layers",
 }
+MARIAN_CONFIG = "special:model.yml"  # the array in a model that describes it
 CTRANSLATE2_FOLDER = "ctranslate2"

@@ -124,7 +124,7 @@ def test_a_marian_config_trains_leaves_marians_files_and_starts_another(project,
         re.fullmatch(rf"{stamp}\[valid\] Ep\. \d\.0\d\d : Up\. \d+ : [\w-]+ : [\d.]+ : {verdict}", line)
         for line in valid
     )
-    names = sorted(re.sub(r"\d+", "N", path.name) for path in out.iterdir() if path.suffix != ".log")
+    names = sorted(re.sub(r"\d+", "N", path.name) for path in out.iterdir() if path.suffix not in (".log", ""))
     models = ["model.npz", "model.npz.best-ce-mean-words.npz", "model.npz.best-chrf.npz"]
     assert names == [*["model.iterN.npz"] * 2, *models, *["valid.N.txt"] * 3, "vocab.spm"]
 

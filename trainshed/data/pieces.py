@@ -48,11 +48,11 @@ class Tokenizer:
     def __init__(self, models: Sequence[bytes]) -> None:
         import sentencepiece
 
-        self._models = list(dict.fromkeys(models))
-        processors: list[Any] = [sentencepiece.SentencePieceProcessor(model_proto=model) for model in self._models]
+        models = list(dict.fromkeys(models))
+        processors: list[Any] = [sentencepiece.SentencePieceProcessor(model_proto=model) for model in models]
         self.source, self.target = processors[0], processors[-1]
         self.sizes = [len(self.source), len(self.target)]
-        self.files = _JOINT if len(self._models) == 1 else _SEPARATE
+        self.files = dict(zip(_JOINT if len(models) == 1 else _SEPARATE, models, strict=True))  # by their names
 
     @classmethod
     def of_files(cls, files: Iterable[Path]) -> "Tokenizer":
@@ -74,7 +74,7 @@ class Tokenizer:
         return cls([(folder / name).read_bytes() for name in (_JOINT if (folder / _JOINT[0]).exists() else _SEPARATE)])
 
     def write(self, folder: Path) -> None:
-        for name, model in zip(self.files, self._models, strict=True):
+        for name, model in self.files.items():
             (folder / name).write_bytes(model)
 
     def pairs(self, sources: list[str], targets: list[str]) -> tuple[list[Sentence], list[Sentence]]:
