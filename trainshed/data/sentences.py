@@ -1,13 +1,15 @@
 """From parallel text to rows with three lists each: the source's pieces, the target's, and the links between them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells, texts_of
@@ -20,14 +22,25 @@ from trainshed.data.selection import Selection
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part
 from trainshed.errors import InputError
+from trainshed.settings import as_list
 
 LINK_BITS = 16  # a link is the source's place, shifted by this, plus the target's
 MOST_HELD_OUT = 2_000  # of each side that is split from the training files
 
+Sides = NDArray[np.int8]
+
+_LANGUAGES = ["source", "target"]
+_INVISIBLE = r"[\p{Cc}\p{Cf}\x{2581}\x{FFFD}]"  # SentencePiece drops these, or reads them as spaces
 _MOST_TO_LEARN_FROM = 1_000_000  # pairs
 _ROWS_AT_ONCE = 20_000
 _SMALL_WORDS = re.compile(r"a|an|the|and|but|or|nor|as|at|by|for|in|of|on|to|up|via|with|from")
 _LINKS = re.compile(r"\s*(\d{1,4}-\d{1,4}(\s+|$))*")
+
+
+def loose_keys(texts: list[str]) -> Keys:
+    """The same for texts that differ only in case, spacing, invisible characters or Unicode's form."""
+    folded = ["".join(unicodedata.normalize("NFKD", text).casefold().split()) for text in texts]
+    return hash_texts(pc.replace_substring_regex(pa.array(folded, pa.large_string()), _INVISIBLE, ""))
 
 
 def title_case(text: str) -> str:
@@ -68,34 +81,59 @@ class Corpus:
     def _keys(self, column: str) -> Keys:
         return np.concatenate([part.source.row_keys(column)[part.span] for part in self._parts])
 
-    def _choose(self, selection: Selection) -> NDArray[np.int8]:
+    def _loose_keys(self, column: str) -> Keys:
+        def keys(cells: Cells) -> Keys:
+            return loose_keys(texts_of(cells, column))
+
+        return np.concatenate(
+            [part.source._derived(f"loose-{column}", np.uint64, keys)[part.span] for part in self._parts]
+        )
+
+    def _leave_out(self, sides: Sides, rows: NDArray[np.int64], reason: str) -> None:
+        sides[rows] = UNUSED
+        self.dropped[reason] += len(rows)
+
+    def _choose(self, selection: Selection) -> Sides:
         """A warm start is also judged on old held-out sentences, so that it cannot forget unnoticed."""
-        afresh = selection.model_copy(update={"parent": None})
-        new, sides = (np.concatenate([own.sides(part) for part in self._parts]) for own in (selection, afresh))
-        sides[(sides == TRAIN) & (new == UNUSED)] = UNUSED
-        sources, targets = self._keys("source"), self._keys("target")
+
+        def sides_with(**changes: object) -> Sides:
+            changed = selection.model_copy(update=changes)
+            return np.concatenate([changed.sides(part) for part in self._parts])
+
+        sides, is_new = sides_with(parent=None), sides_with(replay=0.0) != UNUSED
+        is_wanted = sides_with() != UNUSED if selection.replay else is_new
+        exact = [self._keys(column) for column in _LANGUAGES]
+        header = hash_texts(pa.array(_LANGUAGES))
+        self._leave_out(sides, np.flatnonzero((exact[0] == header[0]) & (exact[1] == header[1])), "headers")
+        loose = [self._loose_keys(column) for column in _LANGUAGES]
+
+        def alike(rows: NDArray[np.bool_], others: NDArray[np.bool_]) -> NDArray[np.int64]:
+            """Those of the rows that share a side with one of the others."""
+            shared = [np.isin(keys[rows], np.setdiff1d(keys[others], loose_keys([""]))) for keys in loose]
+            return np.flatnonzero(rows)[shared[0] | shared[1]]
+
         is_split = np.concatenate([np.full(part.size, part.source.side == "train") for part in self._parts])
+        copies = alike(is_split & is_new & (sides > TRAIN), (sides == TRAIN) & ~is_new)
+        self._leave_out(sides, copies, "held out but like a pair learnt before")
+        self._leave_out(sides, np.flatnonzero((sides == TRAIN) & ~is_wanted), "learnt before")
         for side in (VALID, TEST):
             found = np.flatnonzero((sides == side) & is_split)
-            found = found[np.unique(sources[found], return_index=True)[1]]
-            is_favoured = (new[found] != UNUSED) & (np.cumsum(new[found] != UNUSED) <= MOST_HELD_OUT // 2)
-            sides[(sides == side) & is_split] = UNUSED
-            sides[found[np.argsort(~is_favoured, kind="stable")[:MOST_HELD_OUT]]] = side
-        header = hash_texts(pa.array(["source", "target"]))
-        sides[(sources == header[0]) & (targets == header[1])] = UNUSED
-        training = np.flatnonzero(sides == TRAIN)
-        is_leak = np.isin(sources[training], sources[sides > TRAIN]) | np.isin(
-            targets[training], targets[sides > TRAIN]
-        )
-        sides[training[is_leak]], training = UNUSED, training[~is_leak]
-        self.dropped["also held out"] = int(is_leak.sum())
+            # In the order of their hashes, so that the cap takes a sample of all files.
+            found = found[np.argsort(exact[0][found], kind="stable")]
+            firsts = np.sort(np.unique(loose[0][found], return_index=True)[1])
+            self._leave_out(sides, np.delete(found, firsts), "held out with a repeated source")
+            found = found[firsts]
+            is_favoured = is_new[found] & (np.cumsum(is_new[found]) <= MOST_HELD_OUT // 2)
+            surplus = found[np.argsort(~is_favoured, kind="stable")[MOST_HELD_OUT:]]
+            self._leave_out(sides, surplus, f"held out beyond the {MOST_HELD_OUT:,} that are used")
+        self._leave_out(sides, alike(sides == TRAIN, sides > TRAIN), "also held out")
         if self._settings.deduplicate:
-            firsts = np.unique(mix(sources[training]) + targets[training], return_index=True)[1]
-            sides[np.delete(training, firsts)] = UNUSED
-            self.dropped["repeated"] = len(training) - len(firsts)
+            training = np.flatnonzero(sides == TRAIN)
+            firsts = np.unique(mix(exact[0][training]) + exact[1][training], return_index=True)[1]
+            self._leave_out(sides, np.delete(training, firsts), "repeated")
         return sides
 
-    def _texts(self, part: Part, rows: NDArray[np.int64], sides: NDArray[np.int8]) -> tuple[list[str], list[str]]:
+    def _texts(self, part: Part, rows: NDArray[np.int64], sides: Sides) -> tuple[list[str], list[str]]:
         with part.cells(rows) as cells:
             sources, targets = texts_of(cells, "source"), texts_of(cells, "target")
         capitals, titles = self._settings.all_caps_every, self._settings.title_case_every
@@ -118,9 +156,9 @@ class Corpus:
             self._check_first_lines()
             raise InputError("data.train: no line has both a source and a target")
         wanted = self._settings.vocabulary
-        size = wanted.size or int(np.clip(round(total**0.5 / 25) * 1_000, 1_000, 32_000))
+        sizes = as_list(wanted.size or int(np.clip(round(total**0.5 / 25) * 1_000, 1_000, 32_000)))
         corpora = [chain(*languages)] if wanted.joint else languages
-        return Tokenizer([learn_pieces(corpus, size) for corpus in corpora])
+        return Tokenizer([learn_pieces(corpus, size) for corpus, size in zip(corpora, cycle(sizes))])
 
     def _check_first_lines(self) -> None:
         with self._parts[0].cells() as cells:
