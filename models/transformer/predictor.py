@@ -1,6 +1,7 @@
 """Text in, text out: a line for each line, however long or empty."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,8 @@ from trainshed.data.arrays import map_arrays
 from trainshed.data.cells import Cells, from_frame, texts_of
 from trainshed.data.notation import Floats
 from trainshed.data.pieces import Sentence, Tokenizer
-from trainshed.errors import InputError
+from trainshed.data.settings import plain_name
+from trainshed.errors import CellError, InputError, listing
 from trainshed.models.transformer.beam import LENGTH_FACTOR, Hypothesis, translate
 from trainshed.models.transformer.network import Transformer
 from trainshed.models.transformer.pairs import by_length, surprises
@@ -106,10 +108,13 @@ class TransformerPredictor:
 
     def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """From a table with `source`, or plain texts. With `top`, each row's best few, by its place from 0."""
-        if not isinstance(rows, pa.Table | pd.DataFrame):
-            rows = pd.DataFrame(rows if isinstance(rows, dict) else {"source": np.atleast_1d(np.array(rows, object))})
-        table = rows if isinstance(rows, pa.Table) else from_frame(rows)
-        texts = texts_of(Cells(table.rename_columns(["source"]) if table.num_columns == 1 else table), "source")
+        with _refusing_surrogates():
+            if not isinstance(rows, pa.Table | pd.DataFrame):
+                columns = rows if isinstance(rows, dict) else {"source": np.atleast_1d(np.array(rows, object))}
+                rows = pd.DataFrame(columns)
+            table = rows if isinstance(rows, pa.Table) else from_frame(rows)
+        is_unnamed = table.column_names == ["0"]  # as MLflow hands plain texts over
+        texts = texts_of(Cells(table.rename_columns(["source"]) if is_unnamed else table), "source")
         if not (top := (params or {}).get("top")):
             index = None if isinstance(rows, pa.Table) else rows.index
             return pd.DataFrame({"translation": self.translations(texts)}, index, dtype="str")
@@ -125,9 +130,30 @@ class TransformerPredictor:
     def predict_records(
         self, rows: list[dict[str, Any]], params: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        if not params and all(isinstance(row.get("source"), str) for row in rows):
-            return [{"translation": text} for text in self.translations([row["source"] for row in rows])]
-        return self.predict(pd.DataFrame(rows or {"source": []}, dtype=object), params).to_dict("records")  # type: ignore[return-value]
+        sources = [_source_in(row, place) for place, row in enumerate(rows)]
+        if not params and all(isinstance(source, str) for source in sources):
+            return [{"translation": text} for text in self.translations(sources)]
+        return self.predict(pd.DataFrame({"source": pd.Series(sources, dtype=object)}), params).to_dict("records")  # type: ignore[return-value]
+
+
+@contextmanager
+def _refusing_surrogates() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise InputError(f"source: {error.object[error.start]!a} is half of a character, and not text") from None
+
+
+def _source_in(record: dict[str, Any], place: int) -> Any:
+    """A record without any key is an empty line. One with other keys alone may be a slip."""
+    found = [value for key, value in record.items() if key == "source"]
+    found = found or [value for key, value in record.items() if plain_name(str(key)) == "source"]
+    if record and not found:
+        raise CellError(place, f"there is no key 'source', only {listing(map(ascii, record))}")
+    if found and isinstance(found[0], str):
+        with _refusing_surrogates():
+            found[0].encode()
+    return found[0] if found else ""
 
 
 def _joined(parts: tuple[Hypothesis, ...]) -> Hypothesis:
