@@ -103,8 +103,7 @@ def import_(arguments: Arguments) -> None:
     from trainshed.recipe.paddlerec import import_paddlerec
 
     if arguments.system == "paddlerec":
-        stage = None if arguments.model == "both" else arguments.model or "rank"
-        print(import_paddlerec(Path(arguments.file), stage, arguments.overrides), end="")
+        print(import_paddlerec(Path(arguments.file), arguments.model, arguments.overrides), end="")
     elif arguments.model:
         raise InputError("--model is for paddlerec")
     else:

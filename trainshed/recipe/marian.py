@@ -1,16 +1,16 @@
 """A Marian config as a recipe. Each key is taken over, named as having no effect, or refused."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainshed.errors import InputError, listing, suggestion
+from trainshed.errors import listing, suggestion
 from trainshed.models.transformer.shape import MARIAN_KEYS
-from trainshed.recipe.loading import imported_text, read_yaml
+from trainshed.recipe.loading import imported_text
+from trainshed.recipe.marian_config import Config
 from trainshed.recipe.yaml_text import Key
-from trainshed.settings import as_list
+from trainshed.user_files import is_ours
 
 # Marian's defaults, which are not ours, and the setting that each key becomes as it stands.
 _PLAIN = {
@@ -25,7 +25,6 @@ _PLAIN = {
     "valid-mini-batch": ("32", "model.valid_batch_size"),
     "valid-max-length": ("1000", "model.valid_max_length"),
     "shuffle": ("data", "model.shuffle"),
-    "n-best": ("false", "model.marian.n_best"),
     "overwrite": ("false", "model.marian.overwrite"),
     "keep-best": ("false", "model.marian.keep_best"),
     "disp-label-counts": ("true", "model.marian.label_counts"),
@@ -51,6 +50,12 @@ _FIXED = {
     **{key: ["false"] for key in ("max-length-crop", "skip", "layer-normalization", "normalize-gradient")},
     **{key: ["0"] for key in ("dropout-src", "dropout-trg", "dropout-rnn", "lr-decay")},
 }
+# Besides those and the layout, what a model file says about itself.
+_OTHER_MODEL_KEYS = [
+    *("tied-embeddings", "tied-embeddings-all", "tied-embeddings-src"),
+    *("transformer-decoder-dim-ffn", "transformer-decoder-autoreg", "dec-cell"),
+]
+_USUAL_PIECES = 32_000
 _IDLE = {
     "sync-sgd": "workers always add up their gradients, and update once",
     **dict.fromkeys(["shuffle-in-ram", "tempdir"], "shuffling writes no files"),
@@ -64,96 +69,20 @@ _IDLE = {
     "mini-batch-round-up": "batches are not accumulated",
     "guided-alignment-weight": "there is no guided-alignment",
     "workspace": "mini-batch-fit is off",
-    "tsv": "one file is read as TSV in any case",
+    "n-best": "there is no valid-translation-output",
     "dim-vocabs": "the vocabularies exist",
     "version": "it only records a version",
 }
-_UNITS = {"u": "updates", "t": "tokens", "e": "epochs"}
 _METRICS = {"cross-entropy": "cross_entropy", "ce-mean-words": "cross_entropy", "chrf": "chrf"}
 _METRICS |= {"bleu": "bleu", "bleu-detok": "bleu"}
-_TRUE = ("true", "yes", "on")
 
 
-class _Config:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._fields, self._lines = read_yaml(path, allows_repeats=True)  # as Marian does: the last stands
-        if not isinstance(self._fields, dict):
-            raise InputError(f"{path}: a Marian config has keys and values")
-        self.unread = dict.fromkeys(self._fields)
-        self.settings: dict[str, Any] = {}
-        self.places: dict[str, str] = {}
-        self.notes: list[str] = []
-        self._last = ""
-
-    def place(self, key: str) -> str:
-        return f"{self._path}, line {self._lines[key,]}: {key}" if (key,) in self._lines else f"{self._path}: {key}"
-
-    def refuse(self, key: str, cause: str) -> InputError:
-        return InputError(f"{self.place(key)}: {cause}")
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self.unread.pop(key, None)
-        self._last = key
-        return self._fields.get(key, default)
-
-    def put(self, setting: str, value: Any) -> None:
-        """A fault in it is blamed on the key that was read last."""
-        if value is not None:
-            self.settings[setting], self.places[setting] = value, self.place(self._last)
-
-    def is_on(self, key: str, default: bool = False) -> bool:
-        return str(self.get(key, default)).lower() in _TRUE
-
-    def words(self, key: str, default: str = "") -> list[str]:
-        return [word for value in as_list(self.get(key, default)) for word in re.split(r"[\s,]+", str(value)) if word]
-
-    def numbers(self, key: str, defaults: Sequence[float] = ()) -> list[float]:
-        try:
-            found = [float(word.removesuffix("f")) for word in self.words(key)]
-        except ValueError:
-            raise self.refuse(key, "should be numbers") from None
-        return [int(number) if number % 1 == 0 else number for number in [*found, *defaults[len(found) :]]]
-
-    def periods(self, key: str, default: str, units: str) -> list[str]:
-        """Without those of zero, which are off."""
-        matches = [re.fullmatch(rf"(\d+(?:\.\d+)?)([KMGTk]?)([{units}]?)", word) for word in self.words(key, default)]
-        if not all(matches):
-            raise self.refuse(key, f"should be a number in the units {listing(list(units))}")
-        found = [match for match in matches if match and float(match[1])]
-        return [f"{match[1]}{match[2].upper()} {_UNITS[match[3] or 'u']}" for match in found]
-
-    def period(self, key: str, default: str = "0", units: str = "ut") -> str | None:
-        if len(found := self.periods(key, default, units)) > 1:
-            raise self.refuse(key, "only one value is supported")
-        return found[0] if found else None
-
-    def updates(self, key: str) -> int:
-        amount = (self.period(key, units="u") or "0").split()[0]
-        return int(float(amount.rstrip("KMGT")) * 1_000 ** max("KMGT".find(amount[-1]) + 1, 0))
-
-    def choice(self, key: str, default: str, choices: dict[str, Any]) -> Any:
-        if (value := str(self.get(key, default))) not in choices:
-            raise self.refuse(key, f"{value} is not supported, only {listing(choices)}")
-        return choices[value]
-
-    def paths(self, key: str) -> list[str]:
-        def variable(match: re.Match[str]) -> str:
-            if match[1] not in os.environ:
-                raise self.refuse(key, f"the environment has no {match[1]}")
-            return os.environ[match[1]]
-
-        interpolates = self.is_on("interpolate-env-vars")
-        found = [str(path) for path in as_list(self.get(key, [])) if path not in ("", "none")]
-        return [re.sub(r"\$\{(\w+)\}", variable, path) if interpolates else path for path in found]
-
-
-def _model(config: _Config) -> None:
+def _model(config: Config) -> None:
     for key, values in _FIXED.items():
         config.choice(key, "amun" if key == "type" else values[0], dict.fromkeys(values))
     for key, name in MARIAN_KEYS.items():
         config.put(f"model.{name}", config.get(key, _LAYOUT_DEFAULTS[key]))
-    config.put("model.decoder_ffn_dim", config.numbers("transformer-decoder-dim-ffn", [0])[0] or None)
+    config.put("model.decoder_ffn_dim", config.number("transformer-decoder-dim-ffn", 0) or None)
     everything, target, source = (config.is_on(f"tied-embeddings{end}") for end in ("-all", "", "-src"))
     tied = "all" if everything or (target and source) else "target" if target else "source" if source else "none"
     config.put("model.tied", tied)
@@ -162,21 +91,22 @@ def _model(config: _Config) -> None:
         config.put("model.decoder", config.choice("dec-cell", "gru", {"ssru": "ssru"}))
 
 
-def _optimizer(config: _Config) -> None:
+def _optimizer(config: Config) -> None:
     config.put(
         "model.optimizer", config.choice("optimizer", "adam", {"adam": "adamw", "sgd": "sgd", "adagrad": "adagrad"})
     )
     if config.settings["model.optimizer"] == "adamw":
-        first, second, epsilon, decay = config.numbers("optimizer-params", [0.9, 0.999, 1e-8, 0])[:4]
+        first, second, epsilon, decay, *rest = config.numbers("optimizer-params", [0.9, 0.999, 1e-8, 0])
+        if rest:
+            raise config.refuse("optimizer-params", "Adam takes at most four: two betas, epsilon and weight decay")
         for name, value in (("betas", [first, second]), ("epsilon", epsilon), ("weight_decay", decay)):
             config.put(f"model.{name}", value)
     config.put("model.cost", config.choice("cost-type", "ce-sum", {"ce-sum": "sum", "ce-mean-words": "mean"}))
     config.put("model.warmup_updates", config.updates("lr-warmup"))
     config.put("model.decay_from_update", config.updates("lr-decay-inv-sqrt"))
-    config.put("model.clip_norm", config.numbers("clip-norm", [1])[0] or None)
-    smoothing = 1e-4 if config.is_on("exponential-smoothing") else None
-    if smoothing is None and str(config.get("exponential-smoothing")) != "false":
-        smoothing = config.numbers("exponential-smoothing", [0])[0]
+    config.put("model.clip_norm", config.number("clip-norm", 1) or None)
+    is_smoothed = config.switch("exponential-smoothing")
+    smoothing = config.number("exponential-smoothing", 0) if is_smoothed is None else 1e-4 * is_smoothed
     config.put("model.averaging", 1 - smoothing if smoothing else 0)
     if scaling := config.words("dynamic-gradient-scaling"):
         config.put(
@@ -188,25 +118,25 @@ def _optimizer(config: _Config) -> None:
         config.put("model.cost_scaling", dict(zip(("factor", "period", "multiplier", "minimum"), values, strict=False)))
 
 
-def _batches(config: _Config) -> None:
-    sentences, fits = config.numbers("mini-batch", [64])[0], config.is_on("mini-batch-fit")
-    config.put("model.window", sentences * config.numbers("maxi-batch", [100])[0])
-    words = config.numbers("mini-batch-words", [0])[0]
+def _batches(config: Config) -> None:
+    sentences, fits = config.number("mini-batch", 64), config.is_on("mini-batch-fit")
+    config.put("model.window", sentences * config.number("maxi-batch", 100))
+    words = config.number("mini-batch-words", 0)
     if words and (warmup := config.period("mini-batch-warmup")):
         config.put("train.accumulate", {"size": f"{words} tokens", "warmup": warmup})
         config.put("train.accumulate.round_up", config.is_on("mini-batch-round-up", True))
     elif words and fits:
         config.notes.append("mini-batch-words: without mini-batch-warmup, mini-batch-fit passes over it in Marian too")
     if fits:
-        config.put("model.workspace_mb", config.numbers("workspace", [2_048])[0])
+        config.put("model.workspace_mb", config.number("workspace", 2_048))
     elif words and "train.accumulate" not in config.settings:
         config.put("model.batch_tokens", words)
     else:
         config.put("train.batch_size", sentences)
 
 
-def _schedule(config: _Config) -> None:
-    config.put("train.seed", config.numbers("seed", [0])[0])
+def _schedule(config: Config) -> None:
+    config.put("train.seed", config.number("seed", 0))
     if config.words("logical-epoch")[:1] not in ([], ["1e"]):
         config.put("train.epoch_size", next(iter(config.periods("logical-epoch", "", "ut")), None))
     limits = config.periods("after", "0", "ute") + config.periods("after-batches", "0", "u")
@@ -219,7 +149,7 @@ def _schedule(config: _Config) -> None:
     for name in (name for name in names if name not in _METRICS):
         raise config.refuse("valid-metrics", f"{name} is not supported, only {listing(_METRICS)}")
     config.put("model.valid_metrics", list(dict.fromkeys(_METRICS[name] for name in names)))
-    config.put("train.threads", config.numbers("cpu-threads", [0])[0] or None)
+    config.put("train.threads", config.number("cpu-threads", 0) or None)
     if "train.threads" in config.settings:
         config.put("train.device", "cpu")
     elif devices := config.words("devices"):
@@ -234,28 +164,86 @@ def _schedule(config: _Config) -> None:
     config.put("train.check_replicas_every", config.updates("sync-freq") or None)
 
 
-def _files(config: _Config) -> None:
-    alignment = config.paths("guided-alignment")
-    if alignment:
-        config.put("model.guided_alignment", config.numbers("guided-alignment-weight", [0.1])[0])
-    for key, side in (("train-sets", "train"), ("valid-sets", "valid")):
-        if len(found := config.paths(key)) > 2:
+def _existing_model(config: Config) -> str | None:
+    """The one that Marian would continue from."""
+    model = next(iter(config.paths("model")), "model.npz")
+    if not model.endswith(".npz"):
+        raise config.refuse("model", f"{model} is not supported, only an .npz file")
+    reloads, heeds_model = not config.is_on("no-reload"), not config.is_on("ignore-model-config")
+    if not (reloads and Path(model).exists()):
+        return None
+    missing = [path for path in config.paths("vocabs") if not Path(path).exists()]
+    if missing or not config.paths("vocabs"):
+        if is_ours(Path(model)):  # an earlier import's result, whose vocabulary the config does not know of
+            return None
+        lack = f"{missing[0]} does not exist" if missing else "none is named"
+        cause = f"continuing {model} takes its vocabularies, and {lack}"
+        raise config.refuse("vocabs", f"{cause}; with no-reload: true, training starts anew")
+    if heeds_model:
+        config.adopt(model, [*MARIAN_KEYS, *_FIXED, *_OTHER_MODEL_KEYS])
+    return model
+
+
+def _start(config: Config, existing: str | None) -> None:
+    pretrained = next(iter(config.paths("pretrained-model")), None)
+    if pretrained and (existing or config.is_on("no-reload")):
+        config.notes.append(f"pretrained-model: {f'{existing} exists' if existing else 'no-reload is on'}")
+    elif pretrained and not pretrained.endswith(".npz"):
+        raise config.refuse("pretrained-model", f"{pretrained} is not supported, only an .npz file")
+    else:
+        existing = existing or pretrained
+    config.put("train.start_from", existing)
+
+
+def _corpora(config: Config) -> None:
+    sets = {key: config.paths(key) for key in ("train-sets", "valid-sets")}
+    is_tsv = config.is_on("tsv") or len(sets["train-sets"]) == 1
+    for key, found in sets.items():
+        if len(found) > 2:
             raise config.refuse(key, "several sources are not supported")
+        if len(found) == 2 and config.is_on("tsv"):
+            raise config.refuse(key, "with tsv, this is one file")
+    sets["train-sets"] = sets["train-sets"] or (["corpus.tsv"] if is_tsv else ["corpus.src", "corpus.trg"])
+    if alignment := config.paths("guided-alignment"):
+        if is_tsv and alignment != ["2"]:
+            cause = "with a TSV file this is the number of a field, and only 2, the third, is supported"
+            raise config.refuse("guided-alignment", f"{cause}; or give train-sets a source and a target file")
+        config.put("model.guided_alignment", config.number("guided-alignment-weight", 0.1))
+    for key, side in (("train-sets", "train"), ("valid-sets", "valid")):
+        found = sets[key]
+        config.get(key)  # for a fault to be blamed on it
         names = dict(zip(("source", "target", "alignment"), found + alignment * (side == "train"), strict=False))
         config.put(f"data.{side}", names if len(found) == 2 else found or None)
-    if "data.train" not in config.settings:
-        config.put("data.train", {"source": "corpus.src", "target": "corpus.trg"})
-    vocabularies = config.paths("vocabs")
-    for path in (path for path in vocabularies if not path.endswith(".spm")):
+
+
+def _vocabularies(config: Config) -> None:
+    if len(named := config.paths("vocabs")) > 2:
+        raise config.refuse("vocabs", "several sources are not supported")
+    for path in (path for path in named if not path.endswith(".spm")):
         kind = "factored vocabularies are" if path.endswith(".fsv") else f"{path} is"
         raise config.refuse("vocabs", f"{kind} not supported, only SentencePiece's .spm")
-    if vocabularies and all(map(os.path.exists, vocabularies)):
-        config.put("data.vocabulary.files", list(dict.fromkeys(vocabularies)))
-    else:
-        is_joint = len(set(vocabularies)) == 1 or config.settings["model.tied"] in ("all", "source")
-        config.put("data.vocabulary.joint", is_joint)
-        config.put("data.vocabulary.size", max(config.numbers("dim-vocabs", [0])) or 32_000)
-    config.put("train.start_from", next(iter(config.paths("pretrained-model")), None))
+    if present := [path for path in named if Path(path).exists()]:
+        for path in set(named) - set(present):
+            raise config.refuse("vocabs", f"{present[0]} exists, but {path} does not; correct the path")
+        config.put("data.vocabulary.files", list(dict.fromkeys(named)))
+        return
+    is_one_file, is_tied = len(set(named)) == 1, config.settings["model.tied"] in ("all", "source")
+    config.put("data.vocabulary.joint", is_one_file or is_tied)
+    if named:
+        saved_as = "vocab.spm" if is_one_file or is_tied else "source.spm and target.spm"
+        config.notes.append(f"vocabs: there is no {named[0]}; what is learnt goes beside the model, as {saved_as}")
+    if len(sizes := config.numbers("dim-vocabs", [0, 0])) > 2:
+        raise config.refuse("dim-vocabs", "several sources are not supported")
+    if is_one_file or is_tied:
+        if len(set(sizes) - {0}) > 1:
+            cause = "vocabs names one file" if is_one_file else "the embeddings are tied"
+            raise config.refuse("dim-vocabs", f"{cause}, so both languages share one vocabulary; give it one size")
+        sizes = [max(sizes)]
+    sizes = list(dict.fromkeys(size or _USUAL_PIECES for size in sizes))
+    config.put("data.vocabulary.size", sizes if len(sizes) > 1 else sizes[0])
+
+
+def _outputs(config: Config) -> None:
     outputs = {"model": "model", "log": "log", "valid-log": "valid_log", "valid-translation-output": "translations"}
     named = {key: Path(path) for key in outputs for path in config.paths(key)[:1]}
     folder = named.get("model", Path("model.npz")).parent
@@ -263,26 +251,31 @@ def _files(config: _Config) -> None:
     for key, file in named.items():
         config.put(f"model.marian.{outputs[key]}", file.name)
         config.notes += [f"{key}: its folder; the file goes beside the model"] * (file.parent != folder)
+    if "valid-translation-output" in named:
+        config.put("model.marian.n_best", config.is_on("n-best"))
 
 
 def import_marian(path: Path, overrides: Sequence[str] = ()) -> str:
     """The recipe's text. Its paths, like the config's, start from where Marian would be run."""
-    config = _Config(path)
+    config = Config(path)
     config.put("name", re.sub(r"[^A-Za-z0-9]+", "-", path.stem).strip("-") or "marian")
     config.put("data.deduplicate", False)
     config.put("model.family", "transformer")
-    for part in (_model, _optimizer, _batches, _schedule, _files):
+    existing = _existing_model(config)
+    for part in (_model, _optimizer, _batches, _schedule, _corpora, _vocabularies, _outputs):
         part(config)
+    _start(config, existing)
     for key, (default, setting) in _PLAIN.items():
         config.put(setting, config.get(key, default))
     if config.settings["train.early_stopping.patience"] == "0":
         config.put("train.early_stopping.patience", 10**9)
     for key in (key for key in config.unread if key not in _IDLE):
-        known = [*_PLAIN, *_FIXED, *MARIAN_KEYS, *_IDLE]
-        raise config.refuse(key, f"this key is not supported{suggestion(key, known)}; remove it to do without")
+        hint = suggestion(key, [*_PLAIN, *_FIXED, *MARIAN_KEYS, *_IDLE, *config.asked])
+        raise config.refuse(key, f"this key is not supported{hint or '; remove it only if its default will do'}")
     notes = [*config.notes, *(f"{key}: {_IDLE[key]}" for key in config.unread)]
     heading = ["Unlike Marian, this holds out sentences to test on, unless data.test names some."]
     heading += ["The config names no train-sets: put your files in data.train."] * (not config.paths("train-sets"))
+    heading += [f"Training continues from {existing}; limits and periods count from there."] * bool(existing)
     recipe: dict[str, Any] = {}
     for dotted, value in config.settings.items():
         *sections, name = dotted.split(".")

@@ -11,13 +11,15 @@ from trainshed.recipe.loading import imported_text, read_yaml
 _USER, _ITEM = slice(2, 6), slice(6, 9)  # its models choose slots by position, and the last is the label
 _OPTIMIZERS = ("adam", "sgd", "adagrad")
 _NO_SERVERS = "there are no parameter servers; see train.workers and train.nodes"
+_ONLY_MOVIES = "only PaddleRec's movie recommender can be imported"
+# What the file of either movie model has, spaces aside.
+_MOVIE_CODE = ("_sparse_data_var[2:6]", "_sparse_data_var[6:9]", "_sparse_data_var[-1]", "square_error_cost")
+_OTHER_MODELS = re.compile(r"\bmodels/(contentunderstanding|match|multitask|rank|recall|rerank|treebased)/[^/]+/")
 _UNUSED = "PaddleRec's movie models do not use it either"
 _REASONS = {
     "type": "there is one reader, which shuffles and drops no last batch",
-    "model": "no Python file is run; --model chooses recall or rank",
+    "model": "no Python file is run; Trainshed has the movie models built in",
     "sparse_feature_number": "only the ids that occur get a vector",
-    "data_converter": "no Python file is run; the data is read as slot files",
-    "startup_class_path": "no Python file is run",
     "padding": "a missing slot has a vector of its own",
     "shuffle_filelist": "rows are shuffled anew in each epoch",
     "is_sparse": "updates are always sparse",
@@ -120,11 +122,41 @@ class _Config:
         return self.notes + notes
 
 
+def _stage_of(phase: _Section) -> str | None:
+    """By the model's file where it is at hand, or else by its path. Any other model is refused."""
+    if "model" not in phase.fields:
+        return None
+    file = Path(phase.text("model"))
+    phase.unread["model"] = None  # so that it is named as not being run
+    if not file.is_file():
+        if _OTHER_MODELS.search(file.as_posix()):
+            raise phase.fault(f"names {file}, and {_ONLY_MOVIES}", "model")
+        return file.parent.name if file.parent.name in ("recall", "rank") else None
+    code = "".join(file.read_text("utf-8", "replace").split())
+    if not all(part in code for part in _MOVIE_CODE):
+        raise phase.fault(f"names {file}, which is another model, and {_ONLY_MOVIES}", "model")
+    return "recall" if "cos_sim(" in code else "rank"
+
+
+def _refuse_other_meanings(config: _Config, parameters: _Section) -> None:
+    """What a config means is up to Python files, of which Trainshed knows the movie models and the slot reader."""
+    for name in (name for name in parameters.unread if name not in _REASONS):
+        raise parameters.fault(f"is not a parameter of the movie models, and {_ONLY_MOVIES}", name)
+    for section in config.in_use:
+        for name in section.unread:
+            if (name == "data_converter" or name.endswith("_class_path")) and section.fields[name]:
+                raise section.fault("names Python code, which is not run; data is read as slot files", name)
+
+
 def _data(datasets: list[_Section]) -> dict[str, Any]:
     slots = datasets[0].text("sparse_slots").split()
     if len(slots) < _ITEM.stop + 1:
         raise datasets[0].fault(
             "has too few slots: the movie models take the 3rd to 9th, and the last as the label", "sparse_slots"
+        )
+    if labels := [slot for slot in slots[:-1] if slot.lower() in ("label", "click")]:
+        raise datasets[0].fault(
+            f"has {labels[0]} before its end, where the movie models have the label", "sparse_slots"
         )
     for dataset in datasets:
         if dataset.text("sparse_slots").split() != slots:
@@ -180,6 +212,9 @@ def _inference(config: _Config, runner: _Section, recipe: dict[str, Any]) -> lis
     outputs = [runner.text("runner_result_dump_path", ""), *(phase.text("save_path", "") for phase in phases)]
     if output := next(filter(None, outputs), None):
         predict["output"] = output if output.endswith(".jsonl") else f"{output.rstrip('/')}.jsonl"
+    config.notes += [
+        f"{other}: all predictions go to {predict['output']}" for other in outputs if other not in ("", output)
+    ]
     for section in (runner, *phases, *datasets):
         for name in ("print_interval", "thread_num", "batch_size", "device", "epochs"):
             if name in section.unread:
@@ -190,9 +225,17 @@ def _inference(config: _Config, runner: _Section, recipe: dict[str, Any]) -> lis
     return datasets
 
 
-def import_paddlerec(path: Path, stage: str | None, overrides: Sequence[str] = ()) -> str:
-    """The recipe's text. Its paths, like the config's, start from where PaddleRec would be run."""
+def import_paddlerec(path: Path, wanted: str | None, overrides: Sequence[str] = ()) -> str:
+    """The recipe's text. Its paths, like the config's, start from where PaddleRec would be run.
+
+    `wanted` is `recall`, `rank` or `both`; by default, the model that the config names.
+    """
     config = _Config(path)
+    if not (runners := config.root.choose("mode", config.root.names("mode"), config.runners)):
+        raise config.root.fault("is missing", "mode")
+    named = {_stage_of(phase) for runner in runners for phase, _ in config.phases_of(runner)} - {None}
+    wanted = wanted or ("both" if len(named) > 1 else next(iter(named), "rank"))
+    stage = None if wanted == "both" else wanted
     parameters = config.root.section("hyper_parameters")
     optimizer = parameters.section("optimizer")
     if (kind := optimizer.text("class", "Adam").lower()) not in _OPTIMIZERS:
@@ -210,16 +253,17 @@ def import_paddlerec(path: Path, stage: str | None, overrides: Sequence[str] = (
         "data": {},
         "model": model | {"layers": parameters.get("fc_sizes")},
     }
+    if recipe["model"]["layers"] is None:
+        raise parameters.fault(f"is missing, which the movie models need, and {_ONLY_MOVIES}", "fc_sizes")
     recipe["train"] = {"learning_rate": optimizer.text("learning_rate", "0.001")}
 
     found: dict[str, list[_Section]] = {}
-    for runner in config.root.choose("mode", config.root.names("mode"), config.runners):
+    for runner in runners:
         role = runner.text("class").lower().removeprefix("single_")
         if role not in ("train", "infer") or role in found:
             raise runner.fault("should be train or infer, and mode may name one of each", "class")
         found[role] = (_training if role == "train" else _inference)(config, runner, recipe)
-    if not found:
-        raise config.root.fault("is missing", "mode")
+    _refuse_other_meanings(config, parameters)
     # A recipe that only predicts can still train its model.
     training = found.get("train") or [
         next((data for title, data in config.datasets.items() if "train" in title), found["infer"][0])
