@@ -87,6 +87,8 @@ class LinearLearner(TabularLearner):
         classes, given = self.target.classes, self._model.keep
         if strangers := self.target.lacks(list(given)) if given else []:
             raise InputError(f"model.keep: {strangers[0]!r} is none of the classes {listing(classes)}")
+        if not classes and type(self._strategy).keep_probability is not Strategy.keep_probability:
+            raise InputError("model.strategy: keep_probability goes by class, and this label is a number")
         keep = np.array([self._strategy.keep_probability(name) for name in classes] or [1], np.float64)
         if not ((keep > 0) & (keep <= 1)).all():
             raise InputError("model.strategy: keep_probability should be over 0, and at most 1")

@@ -25,11 +25,12 @@ except ImportError:
 Scorer = Callable[[Rows], Floats]
 
 _PERCENTILES = {"p50": "50.00", "p90": "90.00", "p95": "95.00", "p99": "99.00", "p99.9": "99.90"}
+_SERVER_SECONDS = 0.030  # MLPerf's bound for DLRM
 _MOST_OFFLINE_SAMPLES = 20_000_000  # LoadGen keeps several hundred bytes for each
 
 
 class Measurement(Record):
-    is_valid: bool | None  # LoadGen's own verdict; it gives none in accuracy mode
+    is_valid: bool | None  # by LoadGen's rules and `max_latency`; there is no verdict in accuracy mode
     figures: dict[str, float]
 
 
@@ -114,7 +115,10 @@ class Harness:
         test.min_query_count = settings.count_queries or 1
         test.max_query_count = settings.count_queries or 0
         test.multi_stream_samples_per_query = settings.samples_per_query_multistream
-        test.server_target_latency_ns = int(settings.max_latency * 1e9)
+        test.server_target_latency_ns = int((settings.max_latency or _SERVER_SECONDS) * 1e9)
+        test.qsl_rng_seed, test.sample_index_rng_seed, test.schedule_rng_seed = (
+            settings.numpy_rand_seed + offset for offset in range(3)
+        )
         # LoadGen sizes its tests from these. One that it finds too short is INVALID, so they err on the quick side.
         alone = self._samples_per_second(1)
         test.single_stream_expected_latency_ns = int(1e9 / alone / 2)
@@ -166,7 +170,9 @@ class Harness:
                 if key in results
             )
         figures |= {"samples_per_second": rate, "rows_per_second": rate * self._rows_scored / self._samples_scored}
-        return Measurement(is_valid=results["validity"] == "VALID", figures=figures)
+        # LoadGen itself holds only Server to a bound.
+        is_in_time = figures["latency_p99_ms"] <= 1e3 * (self._settings.max_latency or np.inf)
+        return Measurement(is_valid=results["validity"] == "VALID" and is_in_time, figures=figures)
 
 
 def logged_answers(folder: Path, outputs: int) -> Floats:

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 from trainshed.errors import InputError, suggestion
 from trainshed.settings import Settings
 
-_MLPERF = {"duration": 600_000, "max_latency": 0.030}
+_MLPERF = {"duration": 600_000}
 PROFILES: dict[str, dict[str, Any]] = {
     "defaults": {},
     **{
@@ -35,18 +35,26 @@ class LoadSettings(Settings):
     target_qps: float | None = Field(
         None, gt=0, description="Server's rate, or Offline's expected one; by default measured."
     )
-    max_latency: float = Field(0.030, gt=0, description="Server's bound on the 99th percentile, in seconds.")
+    max_latency: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds; a run whose 99th percentile is longer is INVALID. For Server, 0.03 by default.",
+    )
     max_batchsize: int = Field(2_048, gt=0, description="Most rows in one inference.")
     threads: int = Field(1, gt=0, description="Inferences that run at once.")
     count_samples: int | None = Field(None, gt=0, description="Use at most so many aggregated samples.")
-    count_queries: int | None = Field(None, gt=0, description="Issue exactly so many queries.")
+    count_queries: int | None = Field(
+        None, gt=0, description="Issue exactly so many queries; not for Offline, which has one."
+    )
     samples_per_query_multistream: int = Field(8, gt=0, description="Samples in a MultiStream query.")
     samples_to_aggregate_fix: int | None = Field(None, gt=0, description="Rows in each sample; by default 1.")
     samples_to_aggregate_min: int | None = Field(None, gt=0, description="Least rows in a sample of random size.")
     samples_to_aggregate_max: int | None = Field(None, gt=0, description="Most rows in a sample of random size.")
     samples_to_aggregate_quantile_file: str | None = Field(None, description="Comma-separated sizes to draw from.")
     samples_to_aggregate_trace_file: str | None = Field(None, description="Where to write each sample's rows.")
-    numpy_rand_seed: int = Field(123, ge=0, lt=2**32, description="Seed of the sample sizes.")
+    numpy_rand_seed: int = Field(
+        123, ge=0, lt=2**32, description="Seed of the sample sizes, and of the order and times of queries."
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -69,6 +77,20 @@ class LoadSettings(Settings):
             raise ValueError("target-qps is for the Server and Offline scenarios")
         return self
 
+    def idle_flags(self) -> dict[str, str]:
+        """Those that these settings leave without effect, each with the reason."""
+        idle = {}
+        if self.scenario != "MultiStream":
+            idle["samples_per_query_multistream"] = "it is for the MultiStream scenario"
+        if self.scenario == "SingleStream":
+            idle["threads"] = "SingleStream has one query at a time"
+        if self.scenario == "Offline":
+            idle |= dict.fromkeys(["max_latency", "count_queries"], "Offline has one query, with all samples")
+        if self.accuracy:
+            unheeded = ["duration", "max_latency", "count_queries", *["target_qps"] * (self.scenario == "Offline")]
+            idle |= dict.fromkeys(unheeded, "accuracy scores each sample once, and times nothing")
+        return idle
+
 
 def load_settings(given: Mapping[str, Any]) -> LoadSettings:
     """What is given beats its profile, which beats the defaults."""
@@ -76,7 +98,7 @@ def load_settings(given: Mapping[str, Any]) -> LoadSettings:
     if (profile := given.get("profile", "defaults")) not in PROFILES:
         raise InputError(f"profile: there is no {profile!r}{suggestion(profile, PROFILES)}")
     try:
-        return LoadSettings(**{**PROFILES[profile], **given})
+        settings = LoadSettings(**{**PROFILES[profile], **given})
     except ValidationError as error:
         fault = error.errors()[0]
         key = "".join(map(str, fault["loc"]))
@@ -86,3 +108,7 @@ def load_settings(given: Mapping[str, Any]) -> LoadSettings:
             else fault["msg"]
         )
         raise InputError(f"{key or 'loadtest'}: {cause.removeprefix('Value error, ')}") from None
+    for key, reason in settings.idle_flags().items():
+        if key in given and getattr(settings, key) != LoadSettings.model_fields[key].default:
+            raise InputError(f"{key.replace('_', '-')}: it would have no effect, as {reason}")
+    return settings

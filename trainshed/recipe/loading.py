@@ -17,6 +17,7 @@ from trainshed.data.settings import ReadSettings, is_vowpal_name
 from trainshed.errors import InputError, suggestion
 from trainshed.models.registry import FAMILIES
 from trainshed.models.transformer.settings import TransformerSettings
+from trainshed.recipe.idle import idle_settings
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
 from trainshed.settings import Settings, as_list
@@ -62,6 +63,10 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
         recipe = Recipe.model_validate(fields)
     except ValidationError as error:
         raise InputError(explain(error, places)) from None
+    for dotted, reason in idle_settings(recipe):
+        raise InputError(
+            f"{_place_of(tuple(dotted.split('.')), places)}: {dotted}: it would have no effect, as {reason}"
+        )
     code = {key: reference for key in recipe.model.CODE if (reference := getattr(recipe.model, key))}
     for key, reference in code.items():
         if reference != written.get(key):  # whoever can fill in a run form must not choose what a worker imports
@@ -199,11 +204,15 @@ def all_settings(model: type[BaseModel] = Recipe, prefix: str = "") -> Iterator[
             yield prefix + name, field
 
 
+def _place_of(key: Key, places: dict[Key, str]) -> str:
+    return next(places[key[:length]] for length in range(len(key), -1, -1) if key[:length] in places)
+
+
 def explain(error: ValidationError, places: dict[Key, str]) -> str:
     """The first fault. A misspelt key comes first, since it is also why a required one is missing."""
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     key = fault["loc"]
-    place = next(places[key[:length]] for length in range(len(key), -1, -1) if key[:length] in places)
+    place = _place_of(key, places)
     dotted = ".".join(map(str, key))
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
     match fault["type"]:

@@ -1,0 +1,60 @@
+"""Settings that the rest of a recipe leaves without effect.
+
+This is for a recipe that is about to be used. The one stored in a model is not checked, so that any model opens.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+
+from trainshed.models.click_settings import ClickSettings
+from trainshed.models.transformer.settings import TransformerSettings
+from trainshed.recipe.schema import Recipe
+from trainshed.training.settings import GradientSettings
+
+Idle = Iterator[tuple[str, str]]  # a setting's dotted name, and the reason
+
+
+def idle_settings(recipe: Recipe) -> Idle:
+    for dotted, reason in (*_of_data(recipe), *_of_model(recipe), *_of_schedules(recipe)):
+        *titles, name = dotted.split(".")
+        section = reduce(getattr, titles, recipe)
+        if getattr(section, name) != type(section).model_fields[name].default:
+            yield dotted, reason
+
+
+def _of_data(recipe: Recipe) -> Idle:
+    """`split.valid` is never among them, since crossvalidate takes it."""
+    data, split = recipe.data, recipe.data.split
+    if split.days or split.valid_from:
+        reason = f"the split goes by {'days' if split.days else 'cut-off dates'}"
+        yield from ((key, reason) for key in ("data.split.test", "retrain.replay"))
+    if data.test and recipe.model.TAKES != "text":  # whose shares are always filled in
+        yield "data.split.test", "data.test names the files"
+    if not data.time or split.valid_from:
+        yield "data.split.max_rows", "it caps shares in a split by data.time"
+    if data.format in ("jsonl", "movielens"):
+        yield from ((f"data.{key}", f"the format is {data.format}") for key in ("delimiter", "columns"))
+
+
+def _of_model(recipe: Recipe) -> Idle:
+    model = recipe.model
+    if isinstance(model, GradientSettings):
+        unheeded = {"adagrad": ["betas"], "sgd": ["betas", "epsilon"]}.get(model.optimizer, [])
+        yield from ((f"model.{key}", f"the optimizer is {model.optimizer}") for key in unheeded)
+    if isinstance(model, ClickSettings) and not model.top:
+        yield "model.dropout", "model.top has no hidden layer"
+    if isinstance(model, TransformerSettings):
+        files = model.marian
+        if not files.translations:
+            yield "model.marian.n_best", "model.marian.translations names no file"
+        if not (files.folder or files.keep_best or not files.overwrite):
+            yield "model.marian.model", "model.marian.folder names no folder"
+
+
+def _of_schedules(recipe: Recipe) -> Idle:
+    for title, schedule in (
+        ("schedule", recipe.schedule),
+        ("predict.schedule", recipe.predict and recipe.predict.schedule),
+    ):
+        if schedule and schedule.every:
+            yield f"{title}.timezone", "it is for cron"
