@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.encoder import Encoder
+from trainshed.data.encoder import Encoder, Features
+from trainshed.data.labels import new_classes
+from trainshed.data.names import ColumnNames
 from trainshed.data.notation import Floats
-from trainshed.data.prepare import new_classes, prepare
+from trainshed.data.prepare import prepare
 from trainshed.data.profile import NOTABLE_DRIFT, Change, Profile
 from trainshed.data.rows import Rows
 from trainshed.data.selection import Selection, select
-from trainshed.data.settings import SplitSettings, plain_name
+from trainshed.data.settings import DataSettings, SplitSettings
 from trainshed.data.source import Source
 from trainshed.errors import FileError, listing
 from trainshed.recipe.schema import Recipe
@@ -107,15 +109,12 @@ class _Screen:
         self._new = {source.digest for source in intake.sources} - known
         # The recipe may have changed. A column that it now reads otherwise, or not at all, is no file's fault.
         data, features = intake.listing.recipe.data, self._encoder.features
-        before = champion.origin.recipe.data
-        declared = {plain_name(name): role for role, names in data.declared_roles.items() for name in names}
-        declared |= dict.fromkeys(map(plain_name, data.ignore), "ignored")
-        undeclared = {plain_name(name) for names in before.declared_roles.values() for name in names} - set(declared)
+        before, now = (_declared(own, features) for own in (champion.origin.recipe.data, data))
         self._blanked = [
             name
             for role, names in features.roles.items()
             for name in names
-            if declared.get(plain_name(name), role) != role or plain_name(name) in undeclared
+            if now.get(name, role) != role or (name in before and name not in now)
         ]
         features.weight = data.weight
 
@@ -140,7 +139,7 @@ class _Screen:
 
     def changes(self, rows: Rows) -> dict[str, Change]:
         features = self._champion.features
-        changes = self._profile.changes(rows, features)
+        changes = self._profile.changes(rows, self._encoder)
         return {name: changes[name] for name in changes if not set(features.columns_behind(name)) & set(self._blanked)}
 
     def for_every_class(self, scores: Floats) -> Floats:
@@ -179,6 +178,13 @@ class _Screen:
         ):
             return "neither the champion nor a model trained on it beats a constant prediction there"
         return None
+
+
+def _declared(data: DataSettings, features: Features) -> dict[str | None, str]:
+    """The role that the recipe gives to each of a model's columns that it names."""
+    columns = ColumnNames([*features.notation, *features.columns])
+    roles = data.declared_roles | {"ignored": data.ignore}
+    return {columns.find(name): role for role, names in roles.items() for name in names}
 
 
 def _can_be_learnt(source: Source, recipe: Recipe) -> bool:

@@ -15,6 +15,7 @@ from trainshed.data.pieces import Tokenizer
 from trainshed.data.source import Source
 from trainshed.data.writers import write_rows
 from trainshed.errors import InputError
+from trainshed.scoring import add_omitted
 from trainshed.tracking.exported import ExportedModel
 from trainshed.training.metrics import METRICS, describe
 from trainshed.training.overlap import sentence_counts
@@ -113,8 +114,7 @@ def examine(model: ExportedModel, sources: list[Source], predictions: Path, log_
         for part in (part for source in sources for part in source.parts()):
             for rows in np.split(np.arange(part.size), range(-done % log_period or log_period, part.size, log_period)):
                 with part.cells(rows) as cells:
-                    if part.manifest.has_optional_columns:
-                        cells.add_absent(model.features.columns)
+                    add_omitted(cells, part, model.features)
                     answers = exam.take(cells)
                 done += len(rows)
                 if done % log_period == 0:

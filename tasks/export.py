@@ -13,8 +13,6 @@ from trainshed.training.checkpoints import Position, read_state
 from trainshed.training.comparison import skill
 from trainshed.training.learner import PipelineLearner
 
-_EXAMPLE_ROWS = 3
-
 # The learner that has just trained, by its job's token, which spares the export building it again.
 at_hand: dict[str, PipelineLearner] = {}
 
@@ -35,11 +33,10 @@ def export(job: Job, position: Position) -> Path:
 def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: float, folder: Path) -> None:
     champion = job.intake.champion
     rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else time.time()
-    part, rows = job.raw_test_rows(_EXAMPLE_ROWS)[1][0]
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         contents = Path(scratch) / Path(DATA_FOLDER).name
         contents.mkdir()
         learner.export(contents)
         Origin(recipe=job.recipe, checkpoint=checkpoint, rebuilt_at=rebuilt_at, skill=its_skill).write(contents)
         job.selection.lineage().write(contents)
-        save_model(contents, job.recipe.model, part.table(rows), folder)
+        save_model(contents, job.recipe.model, folder)

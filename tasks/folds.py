@@ -26,6 +26,7 @@ from trainshed.recipe.schema import Recipe
 from trainshed.result import FoldsResult
 from trainshed.storage import Document, Record, fingerprint, publishing, remove
 from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.data_facts import data_facts, facts_section, log_facts
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.markdown import publish, table
 from trainshed.tasks.stage import prefect_tags, stage
@@ -44,6 +45,7 @@ _CELLS_AT_ONCE = 1 << 23
 
 class Plan(Record):
     recipe: Recipe
+    intake: Intake
     selection: Selection
     folds: int
     folder: Path
@@ -56,6 +58,7 @@ class Plan(Record):
 class FoldFigures(Document):
     FILE: ClassVar[str] = "figures.json"
     metrics: dict[str, float]
+    facts: dict[str, str] = {}
 
 
 @stage
@@ -73,12 +76,13 @@ def plan_folds(intake: Intake, folds: int) -> Plan:
         log.info("The folds are drawn from data.train alone")
     recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"valid": [], "test": []})})
     selection = select(sources, recipe.data, None, time.time(), 0)
+    selection.champions_target = intake.champion.features.target if intake.champion else None
     key = fingerprint([source.digest for source in sources], selection.split, recipe.learning_key, folds)
     folder = Home.current().jobs(recipe.name) / f"folds-{key}"
     for other in folder.parent.glob("folds-*"):
         if other != folder:
             remove(other)
-    return Plan(recipe=recipe, selection=selection, folds=folds, folder=folder, token=uuid.uuid4().hex)
+    return Plan(recipe=recipe, intake=intake, selection=selection, folds=folds, folder=folder, token=uuid.uuid4().hex)
 
 
 @stage
@@ -90,6 +94,8 @@ def train_fold(plan: Plan, index: int) -> None:
     fold = Fold(index=index, count=plan.folds, id=recipe.data.id, valid_share=recipe.data.split.valid)
     selection = plan.selection.model_copy(update={"fold": fold})
     data = prepare(selection, recipe.data, scratch)
+    facts = data_facts(data, plan.intake)
+    log_facts(facts if index == 0 else {})
     with limited_to(recipe.train.threads):
         learner = recipe.model.learner(data, recipe.train)
         fit(learner, recipe.train, Checkpoints(scratch / "checkpoints"), lambda figures, update: None)
@@ -97,7 +103,7 @@ def train_fold(plan: Plan, index: int) -> None:
     metrics = evaluate(learner.target.task, scores, test.labels, test.weights.astype(np.float64))
     log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))
     with publishing(plan.results_of(index)) as draft:
-        FoldFigures(metrics=metrics).write(draft)
+        FoldFigures(metrics=metrics, facts=facts).write(draft)
         write_arrow(_predictions(data, selection, fold, scores), draft / _ONE_FOLDS)
     remove(scratch)
 
@@ -162,6 +168,7 @@ def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
     titled = figures.set_axis(range(1, plan.folds + 1)).T.assign(Mean=figures.mean(), Deviation=figures.std()).T
     cells = ([str(title), *(f"{value:.4f}" for value in values)] for title, values in titled.iterrows())
     text = f"## {plan.folds} folds of {result.rows:,} rows\n\n{table(['Fold', *result.mean], cells)}"
+    text += f"\n\n{facts_section(FoldFigures.read(folders[0]).facts, 'Data of the first fold')}"
     log_files(run, plan.folder / "logged")
     close_run(run.id, "FINISHED", {"mlflow.note.content": text})
     publish(f"crossvalidate-{name}", f"{text}\n\n[MLflow run]({run.url})")

@@ -42,9 +42,11 @@ class Intake(Record):
 
     def select(self) -> Selection:
         recipe, champion = self.listing.recipe, self.champion
-        return select(
+        selection = select(
             self.sources, recipe.data, champion.lineage if champion else None, time.time(), recipe.retrain.min_new_rows
         )
+        selection.champions_target = champion.features.target if champion else None
+        return selection
 
     def put_aside(self, fault: FileError, depends_on_recipe: bool = True) -> None:
         """Go on without a new training file. Where the recipe is the likelier culprit, raise the fault."""

@@ -1,15 +1,14 @@
 """Decide how the run starts, if at all, and turn its rows into arrays."""
 
-import logging
 import time
 import uuid
 
 from prefect.runtime import flow_run
 
 from trainshed.data.cells import Cells
-from trainshed.data.events import KINDS, Entities
+from trainshed.data.labels import new_classes
 from trainshed.data.lineage import TEST
-from trainshed.data.prepare import Prepared, new_classes, prepare
+from trainshed.data.prepare import Prepared, prepare
 from trainshed.data.selection import Selection
 from trainshed.errors import InputError, listing
 from trainshed.home import Home
@@ -17,14 +16,13 @@ from trainshed.recipe.schema import Recipe
 from trainshed.settings import spell_duration
 from trainshed.storage import remove
 from trainshed.tasks.conclude import Skip, note_set_aside
+from trainshed.tasks.data_facts import data_facts, log_facts
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.job import Job
 from trainshed.tasks.snapshots import open_snapshot
 from trainshed.tasks.stage import stage
 from trainshed.tracking.exported import ExportedModel
 from trainshed.training.metrics import choose_metric
-
-log = logging.getLogger(__name__)
 
 
 @stage
@@ -36,7 +34,7 @@ def preprocess(intake: Intake) -> Job | Skip:
     plan = plan or Skip(listing=intake.listing, reason="no training file is usable")
     note_set_aside(intake.listing, intake.set_aside)
     if isinstance(plan, Job):
-        _log_data(plan)
+        log_facts(data_facts(plan.data, plan.intake))
         remove(plan.folder)
         plan.save()
     return plan
@@ -114,6 +112,8 @@ def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:
         return ": a split by days has no warm start"
+    if selection.split.hashed != champion.lineage.split.hashed:
+        return ": copies of one row were on both sides of the champion's split"
     every = recipe.retrain.rebuild_every
     if every is not None and time.time() - champion.origin.rebuilt_at >= every.total_seconds():
         return f": the last rebuild is over {spell_duration(every)} old"
@@ -135,36 +135,3 @@ def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) ->
             Cells(next(selection.pieces(TEST))[0].table()).coded(column)
         except InputError as error:
             raise InputError(f"gate.slices: {error}") from None
-
-
-def _log_data(job: Job) -> None:
-    contents, features = job.data.contents, job.data.encoder.features
-    log.info("Rows: %s; task: %s", contents.sizes, features.goal)
-    for role, columns in features.roles.items():
-        if columns:
-            log.info("%s: %s", role.replace("_", "-").capitalize(), listing(columns, 40))
-    for kind in KINDS if features.has_events else []:
-        entities = Entities.read(job.prepared / kind)
-        roles = [
-            f"{column} ({role.replace('_', '-')})"
-            for role, columns in entities.encoder.features.roles.items()
-            for column in columns
-        ]
-        log.info("%s %s, described by %s", f"{len(entities) - 1:,}", kind, listing(roles) or "their events alone")
-    if contents.pieces:
-        log.info("Vocabulary: %s pieces", " and ".join(f"{size:,}" for size in dict.fromkeys(contents.pieces)))
-    if contents.dropped:
-        log.info("Pairs left out: %s", contents.drops)
-    if features.exact:
-        log.info("Also read as ids: %s", listing(features.exact))
-    if features.left_out:
-        log.info("Left out: %s", listing(f"{column} ({reason})" for column, reason in features.left_out.items()))
-    for column in contents.giveaways:
-        log.warning(
-            "%s alone gives away the label; if it is unknown at prediction time, add it to data.ignore",
-            column,
-        )
-    if contents.bad_rows:
-        log.warning("Skipped %s bad rows", f"{contents.bad_rows:,}")
-    if contents.unlabelled_rows:
-        log.info("Passed over %s rows without a label or weight", f"{contents.unlabelled_rows:,}")

@@ -12,6 +12,7 @@ from trainshed.data.profile import NOTABLE_DRIFT
 from trainshed.errors import listing
 from trainshed.result import Result
 from trainshed.tasks.conclude import note_attempt, raise_alerts
+from trainshed.tasks.data_facts import data_facts, facts_section
 from trainshed.tasks.job import Job
 from trainshed.tasks.judgement import Judgement
 from trainshed.tasks.markdown import escape, publish, table
@@ -136,20 +137,15 @@ def _samples(judgement: Judgement) -> str:
 
 
 def _data(job: Job) -> str:
-    contents, features, intake = job.data.contents, job.data.encoder.features, job.intake
+    intake = job.intake
     drifted = {name: change.drift for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT}
-    facts = {
-        "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
-        "Rows": contents.sizes,
-        "Bad rows skipped": f"{contents.bad_rows:,}" * bool(contents.bad_rows),
-        "Pairs left out": contents.drops,
-        "Rows without a label": f"{contents.unlabelled_rows:,}" * bool(contents.unlabelled_rows),
-        **{role.replace("_", "-").capitalize(): listing(columns, 40) for role, columns in features.roles.items()},
-        "Left out": listing(f"{column} ({reason})" for column, reason in features.left_out.items()),
-        "Gives away the label": listing(contents.giveaways),
-        "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in intake.set_aside.values()),
-        "Still being written": listing(Path(path).name for path in intake.listing.unsettled),
-        "The champion on the new rows": describe(intake.champion_on_new_rows),
-        "Drifted (stability index)": listing(f"{name} ({drift:.2f})" for name, drift in drifted.items()),
-    }
-    return "### Data\n\n" + "\n".join(f"- **{name}:** {escape(value)}" for name, value in facts.items() if value)
+    return facts_section(
+        {
+            "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
+            **data_facts(job.data, intake),
+            "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in intake.set_aside.values()),
+            "Still being written": listing(Path(path).name for path in intake.listing.unsettled),
+            "The champion on the new rows": describe(intake.champion_on_new_rows),
+            "Drifted (stability index)": listing(f"{name} ({drift:.2f})" for name, drift in drifted.items()),
+        }
+    )

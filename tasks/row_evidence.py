@@ -62,7 +62,9 @@ def _check_export(job: Job, model: ExportedModel, scores: Floats) -> None:
         check_answers(pd.concat([model.predict(part.table(rows)) for part, rows in pieces]), expected, target.scale)
     part, rows = pieces[0]
     frame = plain_frame(part.table(rows[:CHECKED_THROUGH_MLFLOW]), model.features)
-    check_answers(predict_through_mlflow(model.folder, frame), expected[: len(frame)], target.scale)
+    if (is_filled := frame.notna().any(axis=1).to_numpy()).any():  # the others are empty without their labels
+        answers = predict_through_mlflow(model.folder, frame)
+        check_answers(answers[is_filled], expected[: len(frame)][is_filled], target.scale)
     if (model.data / ONNX_FILE).exists():
         encoded = job.data.rows("test")[chosen]
         onnx_scores = np.concatenate(list(map(OnnxScorer(model.data), encoded.runs(rows_at_once(encoded)))))

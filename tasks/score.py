@@ -64,18 +64,15 @@ def open_scoring(order: Order, token: str) -> Run:
 
 @stage
 def score(order: Order) -> dict[str, float]:
-    model, started, sums = open_model(order.model_folder), time.perf_counter(), Counter[str]()
+    model, started = open_model(order.model_folder), time.perf_counter()
+    sums, counts = Counter[str](), Counter[str]()
 
     def blocks() -> Iterator[pd.DataFrame]:
         for block in score_files(model, order.wanted.input, keep=order.wanted.keep):
             answers = block.iloc[:, len(order.wanted.keep) :].select_dtypes("float")
-            sums.update(
-                {
-                    f"mean_{name}": answers[name].sum()
-                    for name in ("prediction", "probability", "score")
-                    if name in answers
-                }
-            )
+            for name in {"prediction", "probability", "score"} & set(answers):
+                sums[name] += answers[name].sum()
+                counts[name] += int(answers[name].count())
             yield (
                 block
                 if model.features.translates and takes_lines(order.output)
@@ -83,7 +80,8 @@ def score(order: Order) -> dict[str, float]:
             )
 
     rows = write_rows(blocks(), order.output, model.features.translates)
-    return {"rows": rows, "seconds": time.perf_counter() - started} | {name: sums[name] / rows for name in sums if rows}
+    means = {f"mean_{name}": sums[name] / count for name, count in counts.items() if count}
+    return {"rows": rows, "seconds": time.perf_counter() - started} | means
 
 
 @stage

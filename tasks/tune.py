@@ -23,6 +23,7 @@ from trainshed.recipe.schema import Recipe
 from trainshed.recipe.space import Span, Tuning
 from trainshed.storage import fingerprint, remove
 from trainshed.tasks.attendance import Ticket
+from trainshed.tasks.data_facts import data_facts, log_facts
 from trainshed.tasks.intake import Intake
 from trainshed.tasks.markdown import publish, table
 from trainshed.tasks.stage import prefect_tags, stage
@@ -140,6 +141,7 @@ def plan_search(intake: Intake) -> Search:
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
     selection = intake.select()
     data = prepare(selection, recipe.data, Home.current().cache("prepared"))
+    log_facts(data_facts(data, intake))
     key = fingerprint(
         [source.digest for source in intake.sources], selection.split, recipe.learning_key, tuning.space, tuning.pruning
     )

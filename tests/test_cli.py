@@ -37,7 +37,7 @@ def test_from_a_file_to_predictions_with_nothing_configured(tmp_path):
     assert not (tmp_path / "mlflow.db").exists()
 
 
-def test_init_writes_a_recipe_that_says_what_was_inferred(tmp_path):
+def test_init_writes_a_recipe_that_says_what_was_inferred(tmp_path, caplog):
     frame = planted().assign(
         row=range(3000), **{"no": lambda rows: rows.y * 9 + rows["size"], "a: #b": lambda rows: rows.shop}
     )
@@ -49,10 +49,10 @@ def test_init_writes_a_recipe_that_says_what_was_inferred(tmp_path):
     assert (recipe.name, recipe.data.train, recipe.train.epochs) == ("in", [str(tmp_path / "in/*.csv")], 3)
     assert (recipe.data.categorical, recipe.data.numeric, recipe.data.ignore) == (
         ["a: #b", "shop"],
-        ["no", "size", "visits"],
-        ["row"],
+        ["size", "visits"],
+        ["row", "no"],
     )
-    assert '"no" alone gives away the label' in path.read_text()
+    assert "no gives away the label" in path.read_text() and "so the recipe ignores it" in caplog.text
     with pytest.raises(trainshed.InputError, match="exists"):
         trainshed.init(tmp_path / "in/*.csv", "y", output=path)
 

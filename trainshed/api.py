@@ -244,7 +244,7 @@ def _store_frame(frame: "pd.DataFrame", home: Home, recipe: Recipe) -> Path:
     """Always at one path, so that a grown frame counts as a grown file, whose old rows are known."""
     import pyarrow.parquet
 
-    from trainshed.data.cells import from_frame
+    from trainshed.data.frames import from_frame
 
     home.create()
     path = home.root / "frames" / f"{recipe.name}.parquet"

@@ -11,7 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells, with_columns
-from trainshed.data.files import DataFile, expand, file_state, format_of
+from trainshed.data.empty_rows import emptied, empty_rows
+from trainshed.data.encoder import Features
+from trainshed.data.files import expand, format_of, without_digest
+from trainshed.data.frames import refuse_misnamed, refuse_strange_file
 from trainshed.data.ingest import ingest
 from trainshed.data.settings import ReadSettings
 from trainshed.data.source import Part
@@ -47,7 +50,7 @@ def score_files(
 ) -> Iterator[pd.DataFrame]:
     """For files, folders or globs, as one sequence."""
     files = [file for pattern in patterns for file in expand(pattern) or [Path(pattern)]]
-    readings = [load_reading(model.features.reading, file, overrides) for file in files]
+    readings = [load_reading(model.features.reading_of_requests, file, overrides) for file in files]
     with model.in_sequence():
         for file, reading in zip(files, readings, strict=True):
             yield from score_file(model, file, reading, explain, top, keep)
@@ -70,6 +73,25 @@ def _with_kept(answers: pd.DataFrame, table: pa.Table, keep: Sequence[str], keep
     return pd.concat([kept.to_pandas(types_mapper=pd.ArrowDtype), answers], axis=1)
 
 
+def add_omitted(cells: Cells, part: Part, features: Features) -> None:
+    """Where rows name their own columns, one that none of them names is empty, unless it may be misspelt."""
+    cells.trained = features.notation
+    if part.manifest.has_optional_columns:
+        if part.manifest.reading.format not in ("vw", "slots"):
+            refuse_misnamed(cells, features.columns)
+            refuse_strange_file(cells, features.columns[: 1 if features.has_events else None])
+        cells.add_absent(features.columns)
+
+
+def _answers(model: ExportedModel, table: pa.Table, explain: int, top: int | None) -> pd.DataFrame:
+    answers, features = model.predict(table, explain, top), model.features
+    if features.translates or not (is_empty := empty_rows(table, features)).any():
+        return answers
+    if "rank" in answers:  # each list names its user, so none has a place to keep
+        return model.predict(table.filter(~is_empty), explain, top)
+    return emptied(answers, is_empty)  # a model of format 1 leaves that to us
+
+
 def score_file(
     model: ExportedModel,
     path: Path,
@@ -80,14 +102,10 @@ def score_file(
 ) -> Iterator[pd.DataFrame]:
     """One block of predictions after another, a row for each of the file's, in bounded memory."""
     model.check_explain(explain)
-    try:
-        file = DataFile(path=str(path), side="test", digest="", state=file_state(path))
-        path.open("rb").close()
-    except OSError as error:
-        raise FileError(str(path), str(error.strerror)) from None
     # Parsed whole first: only then is it known how the file spells numbers and dates.
     with tempfile.TemporaryDirectory() as scratch:
-        parts = ingest(file, reading.model_copy(update={"bad_rows": "fail"}), Path(scratch)).parts()
+        strict = reading.model_copy(update={"bad_rows": "fail"})
+        parts = ingest(without_digest(path), strict, Path(scratch), keep_empty_rows=True).parts()
 
         if reading.format == "slots" and parts:
             needed = model.features.columns[:1] if model.features.has_events else model.features.columns
@@ -97,10 +115,9 @@ def score_file(
         is_typed = (reading.format or format_of(path.name)) == "parquet"
 
         def score(part: Part, rows: NDArray[np.int64]) -> pd.DataFrame:
-            table = part.table(rows)
-            table = with_columns(table, model.features.columns) if part.manifest.has_optional_columns else table
-            with part.blamed(rows):
-                answers = _with_kept(model.predict(table, explain, top), table, keep, is_typed)
+            with part.cells(rows) as cells:
+                add_omitted(cells, part, model.features)
+                answers = _with_kept(_answers(model, cells.table, explain, top), cells.table, keep, is_typed)
             return (
                 answers.assign(row=answers["row"] + part.span.start + rows[0])
                 if top and model.features.translates

@@ -1,6 +1,6 @@
 """`trainshed init`: a commented recipe from a look at the data."""
 
-import json
+import logging
 import os
 import re
 import tempfile
@@ -19,6 +19,8 @@ from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS
 from trainshed.models.registry import TABULAR
 from trainshed.recipe.loading import make_recipe, with_overrides
 from trainshed.storage import publishing
+
+log = logging.getLogger(__name__)
 
 _MOST_FILES = 20
 
@@ -45,18 +47,25 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     for side in ("train", "valid", "test"):
         if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(side, [])]:
             section[side] = paths[0] if len(paths) == 1 else paths
+    listed = {column for columns in recipe.data.declared_roles.values() for column in columns}
+    giveaways = [column for column in giveaways if column not in listed]
+    for column in giveaways:
+        log.warning("%s alone gives away the label, so the recipe ignores it", column)
+    left_out = features.left_out | dict.fromkeys(
+        giveaways, "gives away the label, unless it is known at prediction time"
+    )
     roles = {
-        "dates" if role == "date" else role: columns
+        "dates" if role == "date" else role: kept
         for role, columns in features.roles.items()
-        if columns and not has_events
+        if (kept := [column for column in columns if column not in left_out]) and not has_events
     }
     section |= {"task": features.target.task, **roles}
-    if ignored := [*section.get("ignore", []), *features.left_out]:
+    if ignored := [*section.get("ignore", []), *left_out]:
         section["ignore"] = ignored
     notes = {
         "train": "files, folders or globs, relative to this recipe",
         "task": "binary, multiclass or regression",
-        "ignore": "; ".join(f"{column} {reason}" for column, reason in features.left_out.items()),
+        "ignore": "; ".join(f"{column} {reason}" for column, reason in left_out.items()),
     }
     lines = [
         _line("name", recipe.name, "the MLflow experiment, the model and the Prefect deployments"),
@@ -68,10 +77,6 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
             f"  # {_line('time', roles.get('dates', ['COLUMN'])[0], 'hold out the newest rows, not a random share')}"
         )
     lines += [f"  {_line(key, value, notes.get(key))}" for key, value in section.items()]
-    lines += [
-        f"  # {json.dumps(column)} alone gives away the label: ignore it unless it is known at prediction time"
-        for column in giveaways
-    ]
     lines += ["model:", f"  {_line('family', recipe.model.family, ', '.join(TABULAR))}"]
     lines += [f"  {_line(key, value)}" for key, value in settings["model"].items()]
     lines += [_line(key, value) for key, value in settings.items() if key not in ("name", "data", "model")]

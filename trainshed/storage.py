@@ -127,7 +127,8 @@ class Document(Record):
 
     def write(self, folder: Path) -> None:
         with publishing(folder / self.FILE) as draft:
-            draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+            current = self.model_copy(update={"format": type(self).model_fields["format"].default})
+            draft.write_text(current.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Self:

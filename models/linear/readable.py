@@ -43,7 +43,7 @@ def _lines(names: pa.Array, weights: NDArray[np.float32]) -> memoryview:
 def write_readable(weights: NDArray[np.float32], encoder: Encoder, folder: Path) -> None:
     features, vocabulary, target = encoder.features, encoder.vocabulary, encoder.features.target
     first_bin, first_id = layout(len(features.numeric))
-    head: dict[str, Any] = {"format": 1, "label": target.column, "task": target.task}
+    head: dict[str, Any] = {"format": 2, "label": target.column, "task": target.task}
     head |= {"classes": target.classes} if target.classes else {"mean": target.mean, "scale": target.scale}
     head |= {"buckets": features.buckets, "bias": _plain(weights[:1])[0], "numeric": {}}
     for index, feature in enumerate(features.numeric):
@@ -51,11 +51,12 @@ def write_readable(weights: NDArray[np.float32], encoder: Encoder, folder: Path)
         head["numeric"][feature.column] = {
             "weight": _plain(weights[1 + index : 2 + index])[0],
             "floor": feature.floor if math.isfinite(feature.floor) else None,
+            "ceiling": feature.ceiling if math.isfinite(feature.ceiling) else None,
             "log": feature.is_logged,
             "mean": feature.mean,
             "scale": feature.scale,
             "missing": missing,
-            "edges": feature.edges[1:],
+            "edges": feature.bin_starts.tolist(),
             "bins": bins,
         }
 

@@ -11,7 +11,9 @@ import pyarrow as pa
 import torch
 
 from trainshed.data.cells import Cells, Coded
+from trainshed.data.empty_rows import as_records
 from trainshed.data.events import KNOWN, Catalogue, Events, Numbering, Numbers
+from trainshed.data.frames import from_records, refuse_misnamed
 from trainshed.data.notation import Floats, matches
 from trainshed.data.rows import Rows
 from trainshed.errors import InputError
@@ -75,7 +77,8 @@ class RecommenderPredictor(TabularPredictor):
 
     def _asking(self, cells: Cells) -> Users:
         """The user of each row. One that the model has no attributes for is taken as the row describes."""
-        users, entities = self._known(self._numbering.find("users", cells.coded(self._user))), self._catalogue.users
+        users, entities = self._known(self._numbering.read("users", cells)), self._catalogue.users
+        cells.check()
         given = [column for column in entities.encoder.features.columns if cells.has(column)]
         if given and not users.is_described.all():
             is_given = np.any([cells.is_filled(column) for column in given], axis=0) & ~users.is_described
@@ -89,7 +92,7 @@ class RecommenderPredictor(TabularPredictor):
         return (rate_pairs(self._engine, self._known, users, items)[:, None] - self._target.mean) / self._target.scale
 
     def scores(self, table: pa.Table) -> Floats:
-        cells = Cells(table)
+        cells = Cells(table, self.encoder.features.notation)
         numbers, items = self._numbering.numbers[self.encoded(table).ids].T
         is_stored = self._catalogue.users.is_described[numbers] > 0
         if not any(map(cells.has, self._catalogue.users.encoder.features.columns)):
@@ -110,7 +113,7 @@ class RecommenderPredictor(TabularPredictor):
         """Rows of `user`, `rank`, `item` and `score`. A user who has seen nearly all gets fewer."""
         if not (isinstance(top, int) and 1 <= top <= MOST_TOP):
             raise InputError(f"top: should be a whole number from 1 to {MOST_TOP:,}")
-        cells = Cells(table)
+        cells = Cells(table, self.encoder.features.notation)
         items, scores = self._engine.top(self._asking(cells), top)
         owners, ranks = np.nonzero(items)
         texts = self._numbering.texts("items", items[owners, ranks])
@@ -136,16 +139,19 @@ class RecommenderPredictor(TabularPredictor):
     def predict(self, rows: pd.DataFrame | pa.Table, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Rows with items are scored, and rows without get recommendations."""
         table = rows if isinstance(rows, pa.Table) else self.table_of(rows)
-        cells = Cells(table)
-        if cells.has(self._item) and (not len(cells) or cells.is_filled(self._item).any()):
-            return self._target.predictions(self.scores(table), None if isinstance(rows, pa.Table) else rows.index)
+        cells = Cells(table, self.encoder.features.notation)
+        if cells.has(self._item) and (cells.is_filled(self._item).any() or cells.is_blank().all()):
+            answers = self._answers(table)
+            return answers if isinstance(rows, pa.Table) else answers.set_axis(rows.index)
+        refuse_misnamed(cells, [self._item], needs_any=False)
         return pd.DataFrame(self.recommend(table, (params or {}).get("top", USUAL_TOP)).to_pandas())
 
     def predict_records(
         self, rows: list[dict[str, Any]], params: Mapping[str, Any] | None = None
     ) -> list[dict[str, Any]]:
-        frame = pd.DataFrame(rows or {self._user: []}, dtype=object)
-        return self.predict(frame, params).to_dict("records")  # type: ignore[return-value]
+        described = self._catalogue.users.encoder.features
+        wanted, trained = self.columns + described.columns, self.encoder.features.notation | described.notation
+        return as_records(self.predict(from_records(rows, wanted, trained), params))
 
 
 def _load_pyfunc(path: str) -> RecommenderPredictor:

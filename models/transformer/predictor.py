@@ -1,7 +1,6 @@
 """Text in, text out: a line for each line, however long or empty."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,7 +12,8 @@ import pyarrow as pa
 import torch
 
 from trainshed.data.arrays import map_arrays
-from trainshed.data.cells import Cells, from_frame, texts_of
+from trainshed.data.cells import Cells, texts_of
+from trainshed.data.frames import as_unicode, from_frame
 from trainshed.data.notation import Floats
 from trainshed.data.pieces import Sentence, Tokenizer
 from trainshed.data.settings import plain_name
@@ -108,7 +108,7 @@ class TransformerPredictor:
 
     def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """From a table with `source`, or plain texts. With `top`, each row's best few, by its place from 0."""
-        with _refusing_surrogates():
+        with as_unicode("source"):
             if not isinstance(rows, pa.Table | pd.DataFrame):
                 columns = rows if isinstance(rows, dict) else {"source": np.atleast_1d(np.array(rows, object))}
                 rows = pd.DataFrame(columns)
@@ -136,14 +136,6 @@ class TransformerPredictor:
         return self.predict(pd.DataFrame({"source": pd.Series(sources, dtype=object)}), params).to_dict("records")  # type: ignore[return-value]
 
 
-@contextmanager
-def _refusing_surrogates() -> Iterator[None]:
-    try:
-        yield
-    except UnicodeEncodeError as error:
-        raise InputError(f"source: {error.object[error.start]!a} is half of a character, and not text") from None
-
-
 def _source_in(record: dict[str, Any], place: int) -> Any:
     """A record without any key is an empty line. One with other keys alone may be a slip."""
     found = [value for key, value in record.items() if key == "source"]
@@ -151,7 +143,7 @@ def _source_in(record: dict[str, Any], place: int) -> Any:
     if record and not found:
         raise CellError(place, f"there is no key 'source', only {listing(map(ascii, record))}")
     if found and isinstance(found[0], str):
-        with _refusing_surrogates():
+        with as_unicode("source"):
             found[0].encode()
     return found[0] if found else ""
 

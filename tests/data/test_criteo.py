@@ -78,7 +78,7 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, monkeypatch, content, message)
     with pytest.raises(InputError, match=message):
         as_criteo(tmp_path, content)
     if "\t" in content:
-        assert as_criteo(tmp_path, bad_rows="skip").contents.bad_rows == 1
+        assert as_criteo(tmp_path, bad_rows="skip").contents.passed_over == {"bad rows": 1}
 
 
 @given(st.lists(st.tuples(st.integers(0, 2_000), st.binary(max_size=3)), max_size=4))

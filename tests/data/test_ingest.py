@@ -99,7 +99,7 @@ def test_a_fault_is_named_with_its_line_and_nothing_is_left_half_written(tmp_pat
 def test_bad_rows_can_be_skipped_and_are_counted(tmp_path):
     content = with_line(3, "z,2024-01-01,s1,0,1,", with_line(4, "1,2", with_line(5, "1,never,s1,0,1,")))
     data = prepared(tmp_path, with_line(6, ",2024-01-01,s1,0,1,", content), bad_rows="skip", time="at")
-    assert (data.contents.bad_rows, data.contents.unlabelled_rows) == (3, 1)
+    assert data.contents.passed_over == {"bad rows": 3, "rows without a label": 1}
     assert sum(map(len, data.contents.sides.values())) == 396
 
 

@@ -66,7 +66,7 @@ def test_faults_name_their_files_and_lines(tmp_path):
     tsv = str(saved(tmp_path, "a\tb\nno tab\n" + ROWS.to_csv(sep="\t", index=False, header=False), "c.tsv"))
     with pytest.raises(InputError, match=r"c\.tsv, line 2: .*no target"):
         prepared(tmp_path, **TEXT, train=tsv)
-    assert prepared(tmp_path, **TEXT, train=tsv, bad_rows="skip").contents.bad_rows == 1
+    assert prepared(tmp_path, **TEXT, train=tsv, bad_rows="skip").contents.passed_over == {"bad rows": 1}
     tsv = str(saved(tmp_path, "a\tb\tand more\n" + ROWS.to_csv(sep="\t", index=False, header=False), "d.tsv"))
     with pytest.raises(InputError, match=r"d\.tsv, line 1: column 'alignment' holds 'and more'"):
         prepared(tmp_path, **TEXT, train=tsv)

@@ -26,7 +26,8 @@ def model(shared_home, tmp_path_factory):
 @pytest.mark.parametrize("form", SAME_CELLS | OTHER_CELLS)
 def test_the_answers_are_the_clean_files(model, form, tmp_path):
     (SAME_CELLS | OTHER_CELLS)[form](tmp_path)
-    pd.testing.assert_frame_equal(trainshed.predict(model, tmp_path), trainshed.predict(model, CLEAN))
+    found = trainshed.predict(model, tmp_path).dropna(ignore_index=True).astype({"prediction": int})
+    pd.testing.assert_frame_equal(found, trainshed.predict(model, CLEAN))
 
 
 @pytest.mark.parametrize("form", NEEDS_A_SETTING)

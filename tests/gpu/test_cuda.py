@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support import learner_for, planted, predictor_of, prepared, trained
-from trainshed.data.cells import from_frame
+from trainshed.data.frames import from_frame
 from trainshed.models.registry import FAMILIES, TABULAR
 from trainshed.training.settings import GradientSettings
 

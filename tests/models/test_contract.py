@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, example_for, learner_for, planted, predictor_of, prepared, trained
-from trainshed.data.cells import from_frame
+from trainshed.data.frames import from_frame
 from trainshed.models.registry import FAMILIES, TABULAR
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit

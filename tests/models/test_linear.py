@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, saved, trained
 from trainshed import parallel
-from trainshed.data.cells import from_frame
+from trainshed.data.frames import from_frame
 from trainshed.errors import InputError
 from trainshed.models.linear import learner as learner_module
 from trainshed.models.linear.explanation import Explainer

@@ -102,13 +102,13 @@ def test_lazy_penalties_equal_shrinking_every_weight_at_every_step(rows):
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0.01), (0.01, 0.01)])
 def test_a_converged_logistic_model_is_that_of_scikit_learn(tmp_path, l1, l2):
     random = np.random.default_rng(0)
-    values = random.normal(size=(2000, 6)).round(3)
-    labels = 1 * (values @ [1.5, -1, 0.5, 0, 0, 0.2] + 0.3 + random.logistic(size=2000) > 0)
+    values = random.normal(size=(2500, 6)).round(3)
+    labels = 1 * (values @ [1.5, -1, 0.5, 0, 0, 0.2] + 0.3 + random.logistic(size=2500) > 0)
     lines = [
         f"{y} | {' '.join(f'x{at}:{x}' for at, x in enumerate(row))}" for y, row in zip(labels, values, strict=True)
     ]
     for side in ("train", "valid", "test"):
-        (tmp_path / f"{side}.vw").write_text("\n".join(lines))
+        (tmp_path / f"{side}.vw").write_text("\n".join(lines[:2000] if side == "train" else lines[2000:]))
     data = prepared(
         tmp_path, label="label", **{side: str(tmp_path / f"{side}.vw") for side in ("train", "valid", "test")}
     )
@@ -118,5 +118,5 @@ def test_a_converged_logistic_model_is_that_of_scikit_learn(tmp_path, l1, l2):
         learner.step(learner.batch(0, *divmod(update, learner.steps_per_epoch)), 0)
     theirs = LogisticRegression(C=1 / (2000 * (l1 + l2)), l1_ratio=l1 / (l1 + l2), solver="saga", tol=1e-8)
     np.testing.assert_allclose(
-        learner.scores("test"), theirs.fit(values, labels).predict_proba(values)[:, 1], atol=5e-3
+        learner.scores("test"), theirs.fit(values[:2000], labels[:2000]).predict_proba(values[2000:])[:, 1], atol=5e-3
     )

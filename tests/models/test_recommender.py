@@ -19,8 +19,8 @@ from tests.support import (
     saved,
     trained,
 )
-from trainshed.data.cells import from_frame
 from trainshed.data.events import Events, attribute_ids
+from trainshed.data.frames import from_frame
 from trainshed.errors import InputError
 from trainshed.models.recommender import neighbours, search
 from trainshed.models.recommender.evaluation import Trial

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.support import TEXT, learner_for, planted_text, predictor_of, prepared, trained
-from trainshed.data.cells import from_frame
+from trainshed.data.frames import from_frame
 from trainshed.data.sentences import rows_of
 from trainshed.errors import InputError
 from trainshed.models.transformer import beam, loss

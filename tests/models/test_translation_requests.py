@@ -31,5 +31,5 @@ def test_a_lone_surrogate_is_refused(predictor, text):
         with pytest.raises(InputError, match="source"):
             predictor.predict(rows)
     for params in (None, {"top": 2}):
-        with pytest.raises(InputError, match="half of a character"):
+        with pytest.raises(InputError, match="'source' holds text that is not valid Unicode"):
             predictor.predict_records([{"source": text}], params)

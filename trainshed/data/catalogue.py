@@ -24,37 +24,48 @@ from trainshed.data.events import (
 )
 from trainshed.data.files import Side
 from trainshed.data.lineage import UNUSED
+from trainshed.data.names import ColumnNames, all_columns, as_named
 from trainshed.data.roles import fit_attributes
 from trainshed.data.rows import Rows
 from trainshed.data.sample import Piece, Sample
 from trainshed.data.selection import Selection
-from trainshed.data.settings import DataSettings, TableSettings, plain_name
+from trainshed.data.settings import DataSettings, TableSettings
 from trainshed.data.source import Part
+from trainshed.data.spelling_scan import Scanned, scan_spellings
 from trainshed.data.tally import BlockIds, Tally, renumber
+from trainshed.data.target import Target
 from trainshed.data.vocabulary import Vocabulary
-from trainshed.errors import FileError
+from trainshed.errors import FileError, listing
 
 
 def _table_parts(selection: Selection, kind: Kind) -> list[Part]:
     return [part for source in selection.tables if source.side == kind for part in source.parts()]
 
 
-def _tallied(tally: Tally, features: Features, cells: Cells) -> Rows:
-    ids = BlockIds(len(features.fields))
-    rows = Encoder(features, ids).encode(cells)
+def _tallied(tally: Tally, encoder: Encoder, cells: Cells) -> Rows:
+    ids = BlockIds(len(encoder.features.fields))
+    rows = replace(encoder, vocabulary=ids).encode(cells)
     ids.count(rows, ~cells.bad)
     tally.add(ids, rows)
     return rows
 
 
-def tally_listed(tally: Tally, features: Features, selection: Selection, settings: DataSettings) -> None:
+def listed_ids(features: Features, selection: Selection, settings: DataSettings) -> list[Scanned]:
+    """The parts of the tables, each with its column of users or of items."""
+    return [
+        (part, dict.fromkeys(features.categorical) | {column: getattr(settings, kind).id or column})
+        for kind, column in zip(KINDS, features.categorical, strict=True)
+        for part in _table_parts(selection, kind)
+    ]
+
+
+def tally_listed(tally: Tally, encoder: Encoder, selection: Selection, settings: DataSettings) -> None:
     """Those in the tables get a number too, though they may have no event yet."""
-    for kind, column in zip(KINDS, features.categorical, strict=True):
-        for part in _table_parts(selection, kind):
-            with part.cells() as cells:
-                ids = cells.coded(getattr(settings, kind).id or column)
-            listed = with_columns(pa.table({column: ids.texts.take(ids.codes)}), features.categorical)
-            _tallied(tally, features, Cells(listed))
+    for part, names in listed_ids(encoder.features, selection, settings):
+        with part.cells() as cells:
+            ids = {column: cells.coded(name) for column, name in names.items() if name}
+        listed = pa.table({column: own.texts.take(own.codes) for column, own in ids.items()})
+        _tallied(tally, encoder, Cells(with_columns(listed, encoder.features.categorical)))
 
 
 def build_catalogue(
@@ -88,9 +99,7 @@ def _descriptions(
         rows = np.arange(part.size) if table.path else np.flatnonzero(selection.sides(part) != UNUSED)
         if len(rows):
             with part.cells(rows) as cells:
-                numbers, last = np.unique(
-                    numbering.find(kind, cells.coded(table.id or column))[::-1], return_index=True
-                )
+                numbers, last = np.unique(numbering.read(kind, cells, table.id or column)[::-1], return_index=True)
             chosen = np.flatnonzero(~is_described[numbers])
             chosen = chosen[np.argsort(-last[chosen])]
             is_described[numbers] = True
@@ -98,19 +107,21 @@ def _descriptions(
     return found
 
 
-def _attribute_features(pieces: list[Piece], column: str, table: TableSettings, events: Features) -> Features:
+def _attribute_features(
+    pieces: list[Piece], column: str, table: TableSettings, target: Target, settings: DataSettings
+) -> Features:
     if not pieces:
-        return Features(target=events.target)
-    columns = list(dict.fromkeys(name for part, _ in pieces for name in part.manifest.columns))
+        return Features(target=target)
+    present = all_columns(part.manifest.columns for part, _ in pieces)
     for name in [*table.declared, *table.ignore]:
-        if plain_name(name) not in map(plain_name, columns):
-            raise FileError(pieces[0][0].source.path, f"no column {name!r}; there are: {', '.join(columns[:12])}")
-    taken = set(map(plain_name, [table.id or column, *table.ignore]))
-    columns = [name for name in columns if plain_name(name) not in taken] if table.path else list(table.declared)
-    if not columns:
-        return Features(target=events.target)
-    sample = Sample(pieces, sum(len(rows) for _, rows in pieces), columns)
-    return fit_attributes(sample, columns, table.declared, events)
+        if not ColumnNames(present).find(name):
+            raise FileError(pieces[0][0].source.path, f"no column {name!r}; there are: {listing(present)}")
+    present = as_named(present, [*table.declared, *table.ignore, table.id or column])
+    taken = {table.id or column, *table.ignore}
+    columns = [name for name in present if name not in taken] if table.path else list(table.declared)
+    features = fit_attributes(Sample(pieces, present), columns, table.declared, target, settings)
+    features.left_out |= dict.fromkeys(table.ignore, "is under ignore")
+    return features
 
 
 def _entities(
@@ -123,20 +134,23 @@ def _entities(
 ) -> Entities:
     table, column = getattr(settings, kind) or TableSettings(), events.categorical[KINDS.index(kind)]
     found = _descriptions(kind, numbering, column, selection, table)
-    features = (
-        parent.encoder.features if parent else _attribute_features([piece for piece, _ in found], column, table, events)
-    )
-    tally = Tally(parent.encoder.vocabulary if parent else Vocabulary(len(features.fields)))
+    pieces, earlier = [piece for piece, _ in found], parent.encoder if parent else None
+    features = earlier.features if earlier else _attribute_features(pieces, column, table, events.target, settings)
+    spellings = scan_spellings(features, [(part, {}) for part, _ in pieces], earlier)
+    encoder = Encoder(features, earlier.vocabulary if earlier else Vocabulary(len(features.fields)), spellings)
+    tally = Tally(encoder.vocabulary)
     blank = Cells(with_columns(pa.table({"": [None]}), features.columns))
-    blocks, places = [_tallied(tally, features, blank)], np.zeros(numbering.count(kind), np.int64)
+    blocks, places = [_tallied(tally, encoder, blank)], np.zeros(numbering.count(kind), np.int64)
     if parent:
         places[: len(parent)] = np.where(parent.is_described, 1 + np.arange(len(parent)), 0)
         blocks.append(parent.rows)
     for (part, rows), numbers in found:
         with part.cells(rows) as cells:
-            blocks.append(_tallied(tally, features, cells))
+            blocks.append(_tallied(tally, encoder, cells))
         places[numbers[~cells.bad]] = sum(map(len, blocks[:-1])) + np.flatnonzero(~cells.bad)
     vocabulary, indices = tally.settle(settings.min_count)
     described = Rows.joined(blocks)[places]
     renumber(described, indices)
-    return Entities(Encoder(features, vocabulary), described, (places > 0).astype(np.uint8))
+    return Entities(
+        Encoder(features, vocabulary, spellings.of_known_ids(vocabulary)), described, (places > 0).astype(np.uint8)
+    )

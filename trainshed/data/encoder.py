@@ -1,7 +1,7 @@
 """Raw rows to arrays. Training and the exported model both use this one encoder."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from math import inf
@@ -11,12 +11,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import model_validator
 
 from trainshed.data.bags import CROSS_MARK, cross, lay_out
-from trainshed.data.cells import Bag, Cells, Coded, as_text, is_plain_text
-from trainshed.data.notation import Floats
+from trainshed.data.cells import Bag, Cells, Coded, as_text, is_plain_text, places_of
+from trainshed.data.frames import column_of
+from trainshed.data.notation import Floats, Notation
+from trainshed.data.outliers import usual_bounds, without_outliers
 from trainshed.data.rows import Rows
 from trainshed.data.settings import Goal, ReadSettings
+from trainshed.data.spellings import Spellings, may_mean_another
 from trainshed.data.target import Target
 from trainshed.data.vocabulary import Vocabulary
 from trainshed.storage import Document, Record
@@ -24,6 +28,7 @@ from trainshed.storage import Document, Record
 QUANTILES = 16
 BIN_SLOTS = QUANTILES + 2  # missing, each quantile, and the maximum or above
 _LIMIT = 20  # standard deviations: one absurd cell must not throw a model off
+_DOUBTFUL = "which could be more than one known id, as 9 could be 09 or 009; read the column as text"
 
 CalendarPart = Literal["hour", "weekday", "day", "month"]
 _CALENDAR_TEXTS = pa.array([*map(str, range(32)), None], pa.string())
@@ -33,18 +38,29 @@ def _signed_log(values: Floats) -> Floats:
     return np.asarray(np.copysign(np.log1p(np.abs(values)), values))
 
 
-def scaled(values: Floats, mean: Any, scale: Any, is_logged: Any, floor: Any) -> Floats:
+def scaled(values: Floats, mean: Any, scale: Any, is_logged: Any, floor: Any, ceiling: Any) -> Floats:
     """The parameters are one column's, or arrays with those of each. A gap stays NaN."""
-    values = np.maximum(values, floor)
+    values = np.minimum(np.maximum(values, floor), ceiling)
     if np.any(is_logged):
         values = np.where(is_logged, _signed_log(values), values)
     return np.asarray(((values - mean) / scale).clip(-_LIMIT, _LIMIT))
+
+
+def _is_skewed(values: Floats) -> bool:
+    """As a whole, and not only through its last few values."""
+
+    def skew(own: Floats) -> float:
+        with np.errstate(all="ignore"):
+            return float(abs(np.mean(((own - own.mean()) / own.std()) ** 3)))
+
+    return not (skew(values) < 2 or skew(values.clip(*np.quantile(values, [0.005, 0.995]))) < 1)
 
 
 class Numeric(Record):
     column: str
     is_logged: bool = False
     floor: float = -inf
+    ceiling: float = inf
     mean: float = 0.0
     scale: float = 1.0
     edges: list[float] = [0.0]  # distinct quantiles, from the minimum to the maximum
@@ -57,20 +73,36 @@ class Numeric(Record):
         edges = np.unique(np.quantile(values, np.linspace(0, 1, QUANTILES + 1), method="nearest")).tolist()
         if scaling == "log":
             return cls(column=column, is_logged=True, floor=0, edges=edges)
-        with np.errstate(all="ignore"):
-            is_logged = len(edges) > 2 and not abs(np.mean(((values - values.mean()) / values.std()) ** 3)) < 2
-        values = _signed_log(values) if is_logged else values
-        return cls(column=column, is_logged=is_logged, mean=values.mean(), scale=values.std() or 1.0, edges=edges)
+        is_logged = len(edges) > 2 and _is_skewed(without_outliers(values))
+        spread = _signed_log(values) if is_logged else values
+        low, high = usual_bounds(spread)
+        is_usual = (spread >= low) & (spread <= high)
+        return cls(
+            column=column,
+            is_logged=is_logged,
+            floor=values[is_usual].min() if low > -inf else low,
+            ceiling=values[is_usual].max() if high < inf else high,
+            mean=spread[is_usual].mean(),
+            scale=spread[is_usual].std() or 1.0,
+            edges=edges,
+        )
 
     @property
-    def parameters(self) -> tuple[float, float, bool, float]:
-        return self.mean, self.scale, self.is_logged, self.floor
+    def parameters(self) -> tuple[float, float, bool, float, float]:
+        return self.mean, self.scale, self.is_logged, self.floor, self.ceiling
+
+    @cached_property
+    def bin_starts(self) -> Floats:
+        """A little below each edge, so that 0.1 is in one bin as a float32, with ten digits, or as 10%."""
+        edges = np.array(self.edges)
+        slack = np.minimum(2e-7 * np.abs(edges[1:]) + 1e-10, np.diff(edges) / 100)
+        return np.asarray(edges[1:] - slack * (edges[1:] != np.round(edges[1:])))
 
     def scaled(self, values: Floats) -> Floats:
         return scaled(values, *self.parameters)
 
     def bins(self, values: Floats) -> NDArray[np.uint8]:
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.edges[1:], values, "right")).astype(np.uint8)
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.bin_starts, values, "right")).astype(np.uint8)
 
     @property
     def bin_names(self) -> list[str]:
@@ -107,8 +139,10 @@ class Features(Document):
     """Each column's role and scaling. A warm start keeps its parent's."""
 
     FILE: ClassVar[str] = "features.json"
+    format: int = 2
     target: Target
     numeric: list[Numeric] = []
+    vectors: dict[str, int] = {}  # columns of lists of numbers, with their lengths; each place is under `numeric`
     categorical: list[str] = []
     calendar: list[Calendar] = []
     multi_valued: list[str] = []
@@ -122,8 +156,21 @@ class Features(Document):
     weight: str | None = None
     value_separator: str = "|"
     buckets: int | None = None
-    day_first: bool | None = None
+    notation: dict[str, Notation] = {}  # of every column of the training files, used or not
+    has_exact_ids: bool = False  # then no id is taken for another spelling of a known one
     reading: ReadSettings = ReadSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and fields.get("format") == 1 and "notation" not in fields):
+            return fields
+        order = Notation(day_first=fields["day_first"])
+        others = [own["column"] for own in fields["numeric"]] + [*fields["categorical"], *fields["left_out"]]
+        notation = dict.fromkeys(others, Notation()) | {own["column"]: order for own in fields["calendar"]}
+        # Hashed ids were stored without all their spellings.
+        is_exact = bool(fields["buckets"]) or fields["reading"]["format"] in ("criteo", "mlperf")
+        return fields | {"notation": notation, "has_exact_ids": is_exact}
 
     @property
     def goal(self) -> Goal:
@@ -131,6 +178,11 @@ class Features(Document):
         if self.translates:
             return "translation"
         return ("ratings" if self.target.column else "events") if self.has_events else self.target.task
+
+    @property
+    def reading_of_requests(self) -> ReadSettings:
+        """`notation` has the decimal mark of training, and lets a file's own values contradict it."""
+        return self.reading if self.format == 1 else self.reading.model_copy(update={"decimal": None})
 
     @property
     def single_fields(self) -> list[str]:
@@ -150,9 +202,25 @@ class Features(Document):
         return self.single_fields + self.bag_fields
 
     @property
+    def respelt_fields(self) -> list[int]:
+        """Those whose ids are cells of a column, in whatever way a program wrote them."""
+        first_list = len(self.single_fields)
+        fields = [*range(len(self.categorical)), *range(first_list, first_list + len(self.multi_valued))]
+        return [] if self.has_exact_ids else fields
+
+    def has_gaps(self, field: int) -> bool:
+        """Whether a word such as NA may stand for a gap there. No user is a gap, nor any value in a list."""
+        return field < len(self.categorical) and not self.has_events
+
+    @property
+    def vector_of(self) -> dict[str, str]:
+        return {place: column for column, size in self.vectors.items() for place in places_of(column, size)}
+
+    @property
     def roles(self) -> dict[str, list[str]]:
+        vector_of = self.vector_of
         return {
-            "numeric": [feature.column for feature in self.numeric],
+            "numeric": list(dict.fromkeys(vector_of.get(feature.column, feature.column) for feature in self.numeric)),
             "categorical": self.categorical,
             "date": list(dict.fromkeys(feature.column for feature in self.calendar)),
             "multi_valued": self.multi_valued,
@@ -168,37 +236,13 @@ class Features(Document):
         """The columns that a feature is made from."""
         sources = {feature.name: [feature.column] for feature in self.calendar}
         sources |= {f"{column}.exact": [column] for column in self.exact}
+        sources |= {place: [column] for place, column in self.vector_of.items()}
         for members in self.crosses:
             sources[CROSS_MARK.join(members)] = [found for member in members for found in sources.get(member, [member])]
         return sources.get(name, [name])
 
-    def coded_fields(self, cells: Cells, first: int = 0) -> tuple[list[Coded], list[Bag]]:
-        """The single-valued fields from the `first` on, and the others."""
-        times = {column: cells.times(column) for column in {feature.column: 0 for feature in self.calendar}}
-        singles = [cells.coded(column) for column in self.categorical[first:]]
-        singles += [feature.coded(times[feature.column]) for feature in self.calendar]
-        singles += [
-            Coded.of(pa.array(cells.numbers(column).clip(-3e38, 3e38).astype(np.float32) + 0, from_pandas=True))
-            for column in self.exact
-        ]
-        bags = [cells.lists(column, self.value_separator) for column in self.multi_valued]
-        if self.reading.format == "vw":  # a namespace that no row has is simply not written
-            cells.add_absent(self.sparse)
-        bags += [cells.named_values(column) for column in self.sparse]
-        bags += [cells.words(column) for column in self.text]
-
-        def member(name: str) -> Bag:
-            if name in self.bag_fields:
-                return bags[self.bag_fields.index(name)]
-            if name in self.single_fields:
-                place = self.single_fields.index(name) - first
-                return Bag.of(singles[place] if place >= 0 else cells.coded(name))
-            feature = next(feature for feature in self.numeric if feature.column == name)
-            return Bag.of(feature.coded(cells.numbers(name)))
-
-        return singles, bags + [reduce(cross, map(member, members)) for members in self.crosses]
-
     def labels_and_weights(self, cells: Cells) -> tuple[Floats, Floats]:
+        cells.trained = self.notation
         labels = self.target.read(cells)
         for column in self.categorical if self.has_events else []:
             cells.reject(
@@ -215,9 +259,13 @@ class Features(Document):
 class Encoder:
     features: Features
     vocabulary: Vocabulary
+    spellings: Spellings = field(default_factory=Spellings)
 
     def encode(self, cells: Cells) -> Rows:
         """The rows' features; labels are left at 0 and weights at 1."""
+        cells.trained = self.features.notation
+        for column, size in self.features.vectors.items():
+            cells.spread(column, size, self.features.value_separator)
         numbers = np.empty((len(self.features.numeric), len(cells)), np.float32)
         bins = np.empty(numbers.shape, np.uint8)
         for index, feature in enumerate(self.features.numeric):
@@ -237,24 +285,28 @@ class Encoder:
         try:
             numeric = [columns[feature.column] for feature in features.numeric]
             texts = [_plain_text(cell) for column in features.categorical for cell in columns[column]]
-            others = {name: pa.array(columns[name], from_pandas=True) for name in self._parsed_columns}
+            others = {name: column_of(columns[name]) for name in self._parsed_columns}
             if not {type(cell) for column in numeric for cell in column} <= {int, float, bool, type(None)}:
                 return None
             count = len(columns[features.columns[0]])
             values = np.array(numeric, np.float64).reshape(len(numeric), count).T
-        except (KeyError, TypeError, OverflowError, pa.ArrowException):
+            spelt = pa.array(texts, pa.large_string())
+        except (KeyError, TypeError, OverflowError, UnicodeError, pa.ArrowException):
             return None
         is_missing = ~np.isfinite(values)
         *parameters, edges = self._numeric_parameters
         numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
         bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
         fields = np.repeat(np.arange(len(features.categorical), dtype=np.int32), count)
-        spelt = pa.array(texts, pa.large_string())
-        ids = self.vocabulary.indices(spelt if all(map(is_plain_text, texts)) else as_text(spelt), fields).reshape(
-            len(features.categorical), count
-        )
-        cells = Cells(pa.table(others), features.day_first) if others else None
-        rows = self._rows(numbers, bins, list(ids), cells)
+        if not all(map(is_plain_text, texts)):
+            texts = (spelt := as_text(spelt)).to_pylist()
+        ids = self.vocabulary.indices(spelt, fields)
+        # An id that is found as it is written has the model's spelling, unless ids are hashed.
+        for at in np.flatnonzero(ids < (inf if features.buckets else self.vocabulary.reserved)).tolist():
+            if not features.has_exact_ids and (at // count in self.spellings.fields or may_mean_another(texts[at])):
+                return None
+        cells = Cells(pa.table(others), features.notation) if others else None
+        rows = self._rows(numbers, bins, list(ids.reshape(len(features.categorical), count)), cells)
         return None if cells and cells.bad.any() else rows
 
     @cached_property
@@ -267,15 +319,77 @@ class Encoder:
         numeric = self.features.numeric
         edges = np.full((len(numeric), QUANTILES), inf)
         for index, feature in enumerate(numeric):
-            edges[index, : len(feature.edges) - 1] = feature.edges[1:]
-        return [*np.array([feature.parameters for feature in numeric], np.float64).reshape(-1, 4).T, edges]
+            edges[index, : len(feature.edges) - 1] = feature.bin_starts
+        return [*np.array([feature.parameters for feature in numeric], np.float64).reshape(-1, 5).T, edges]
+
+    def ids(self, cells: Cells, field: int, column: str | None = None) -> Coded:
+        """A single-valued field's cells in the model's spelling. A table of users may have its own name for them."""
+        name = column or self.features.categorical[field]
+        ids, trained = cells.coded(name), self.features.notation.get(self.features.categorical[field])
+        if self.features.has_exact_ids:
+            return ids
+        if trained and not trained.has_rounded_ids and (is_rounded := cells.is_rounded(name)) is not None:
+            cells.reject(is_rounded, name, "a long id that has lost digits in a float; read the column as text")
+        ids, is_doubtful = self.spellings.respell(ids, field, self.features.has_gaps(field))
+        if is_doubtful is not None:
+            cells.reject(is_doubtful, name, _DOUBTFUL)
+        return ids
+
+    def _lists(self, cells: Cells, field: int, column: str) -> Bag:
+        bag = cells.lists(column, self.features.value_separator)
+        if not self.features.has_exact_ids:
+            bag.ids, is_doubtful = self.spellings.respell(bag.ids, field, has_gaps=False)
+            if is_doubtful is not None:
+                owners = np.repeat(np.arange(len(cells)), bag.sizes)[is_doubtful]
+                cells.reject(np.isin(np.arange(len(cells)), owners), column, _DOUBTFUL)
+        return bag
+
+    def _coded_fields(self, cells: Cells, first: int) -> tuple[list[Coded], list[Bag]]:
+        """The single-valued fields from the `first` on, and the others."""
+        features = self.features
+        times = {column: cells.times(column) for column in {feature.column: 0 for feature in features.calendar}}
+        singles = [self.ids(cells, field) for field in range(first, len(features.categorical))]
+        singles += [feature.coded(times[feature.column]) for feature in features.calendar]
+        singles += [
+            Coded.of(pa.array(cells.numbers(column).clip(-3e38, 3e38).astype(np.float32) + 0, from_pandas=True))
+            for column in features.exact
+        ]
+        bags = [self._lists(cells, *own) for own in enumerate(features.multi_valued, first + len(singles))]
+        if features.reading.format == "vw":  # a namespace that no row has is simply not written
+            cells.add_absent(features.sparse)
+        bags += [cells.named_values(column) for column in features.sparse]
+        bags += [cells.words(column) for column in features.text]
+
+        def member(name: str) -> Bag:
+            if name in features.bag_fields:
+                return bags[features.bag_fields.index(name)]
+            if name in features.single_fields:
+                field = features.single_fields.index(name)
+                return Bag.of(singles[field - first] if field >= first else self.ids(cells, field))
+            feature = next(feature for feature in features.numeric if feature.column == name)
+            return Bag.of(feature.coded(cells.numbers(name)))
+
+        return singles, bags + [reduce(cross, map(member, members)) for members in features.crosses]
+
+    def gap_words(self) -> dict[str, str]:
+        """By column, a word such as NA that training wrote for a gap, and that an empty cell is therefore read as."""
+        fields = sorted(filter(self.features.has_gaps, self.spellings.fields))
+        words = (self.spellings.respell(Coded.of(pa.nulls(1)), own, True)[0].texts[0].as_py() for own in fields)
+        return {self.features.categorical[own]: word for own, word in zip(fields, words, strict=True) if word}
+
+    def gap_ids(self) -> NDArray[np.int32]:
+        """Each field's index for an empty cell."""
+        words, names = self.gap_words(), self.features.fields
+        return self.vocabulary.indices(
+            pa.array(map(words.get, names), pa.string()), np.arange(len(names), dtype=np.int32)
+        )
 
     def _rows(
         self, numbers: NDArray[np.float32], bins: NDArray[np.uint8], ids: list[NDArray[np.int32]], cells: Cells | None
     ) -> Rows:
         """`ids` has the leading fields' indices, and `cells` the other fields' values."""
         count = len(numbers)
-        singles, bags = self.features.coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
+        singles, bags = self._coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
         indices = ids + self.vocabulary.lookup(singles + [bag.ids for bag in bags], first_field=len(ids))
         single = len(indices) - len(bags)
         bag_sizes, bag_ids, bag_values = lay_out(bags, indices[single:], count, single, bool(self.features.sparse))
@@ -302,11 +416,17 @@ class Encoder:
     def write(self, folder: Path) -> None:
         self.features.write(folder)
         self.vocabulary.write(folder)
+        self.spellings.write(folder)
 
     @classmethod
     def read(cls, folder: Path) -> "Encoder":
         features = Features.read(folder)
-        return cls(features, Vocabulary.read(folder, len(features.fields), features.buckets))
+        vocabulary = Vocabulary.read(folder, len(features.fields), features.buckets)
+        if features.format == 1:
+            return cls(
+                features, vocabulary, Spellings.of_vocabulary(vocabulary, features.respelt_fields, features.has_gaps)
+            )
+        return cls(features, vocabulary, Spellings.read(folder))
 
 
 def _plain_text(cell: Any) -> str | None:

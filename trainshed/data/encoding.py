@@ -1,5 +1,6 @@
 """Encoding the selected rows of each part, on all cores."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -9,17 +10,20 @@ from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells
 from trainshed.data.encoder import Encoder, Features
+from trainshed.data.frames import refuse_misnamed
 from trainshed.data.lineage import TRAIN, UNUSED
 from trainshed.data.rows import Rows
-from trainshed.data.selection import Selection
+from trainshed.data.selection import BAD_ROWS, Selection
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part
+from trainshed.data.spellings import Spellings
 from trainshed.data.tally import BlockIds, Tally
 from trainshed.data.target import Target
 from trainshed.parallel import ordered_map
 
 Value = TypeVar("Value")
 
+UNLABELLED = "rows without a label"
 _ROWS_WORTH_THREADS = 2_000  # on smaller parts, they only wait for each other's turn in Python
 
 
@@ -30,8 +34,7 @@ class EncodedPart:
     rows: Rows
     origins: NDArray[np.int64]  # each row's place in the part
     sides: NDArray[np.int8]
-    bad_rows: int
-    unlabelled_rows: int
+    passed_over: Counter[str]
 
     def on(self, side: int) -> Rows:
         chosen = np.flatnonzero(self.sides == side)
@@ -52,13 +55,13 @@ def encoded_parts(selection: Selection, encoder: Encoder, settings: DataSettings
 
 
 def tallied_parts(
-    selection: Selection, features: Features, tally: Tally, settings: DataSettings
+    selection: Selection, features: Features, spellings: Spellings, tally: Tally, settings: DataSettings
 ) -> Iterator[EncodedPart]:
     """The same, with the tally's provisional indices. It counts the ids of the training rows."""
 
     def encode(number: int, part: Part) -> tuple[EncodedPart, BlockIds] | None:
         ids = BlockIds(len(features.fields), features.buckets)
-        if not (block := _encode(selection, number, part, Encoder(features, ids), settings)):
+        if not (block := _encode(selection, number, part, Encoder(features, ids, spellings), settings)):
             return None
         ids.count(block.rows, block.sides == TRAIN)
         return block, ids
@@ -71,23 +74,34 @@ def tallied_parts(
 def _encode(
     selection: Selection, number: int, part: Part, encoder: Encoder, settings: DataSettings
 ) -> EncodedPart | None:
-    sides = _sides(selection, part, encoder.features.target, settings)
-    if not len(used := np.flatnonzero(sides != UNUSED)):
+    sides, features = selection.sides(part), encoder.features
+    if not (sides != UNUSED).any():
         return None
-    with part.cells(used) as cells:
+    dropped = _sub_sample(sides, part, features.target, settings.sub_sample_rate)
+    with part.cells(used := np.flatnonzero(sides != UNUSED)) as cells:
         rows, usable = encoder.encode_labelled(cells)
-    origins, bad_rows = used[usable], int(cells.bad.sum())
+        if part.manifest.has_optional_columns and settings.format not in ("vw", "slots"):
+            refuse_misnamed(cells, features.columns)
+            rows, usable = rows[np.flatnonzero(~cells.bad[usable])], usable[~cells.bad[usable]]
+    origins, bad = used[usable], int(cells.bad.sum())
+    unlabelled = int((np.isnan(features.target.read(cells)) & ~cells.bad).sum()) if len(usable) + bad < len(used) else 0
+    passed_over = {
+        BAD_ROWS: bad,
+        UNLABELLED: unlabelled,
+        "rows of weight zero": len(used) - len(usable) - bad - unlabelled,
+        "negative rows that data.sub_sample_rate drops": dropped,
+    }
     if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
         rows.weights[(sides[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
-    return EncodedPart(number, part, rows, origins, sides[origins], bad_rows, len(used) - len(usable) - bad_rows)
+    return EncodedPart(number, part, rows, origins, sides[origins], Counter(passed_over))
 
 
-def _sides(selection: Selection, part: Part, target: Target, settings: DataSettings) -> NDArray[np.int8]:
-    """The selection's sides, less the negative training rows that sub-sampling drops."""
-    sides = selection.sides(part)
-    if settings.sub_sample_rate and (sides == TRAIN).any():
-        draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
-        with part.blamed():
-            is_negative = target.read(Cells(part.table())) == 0
-        sides[(sides == TRAIN) & is_negative & (draws < settings.sub_sample_rate)] = UNUSED
-    return sides
+def _sub_sample(sides: NDArray[np.int8], part: Part, target: Target, rate: float) -> int:
+    """Take a share of the negative training rows off their side, and return how many."""
+    if not (rate and (sides == TRAIN).any()):
+        return 0
+    draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
+    with part.blamed():
+        is_dropped = (sides == TRAIN) & (target.read(Cells(part.table())) == 0) & (draws < rate)
+    sides[is_dropped] = UNUSED
+    return int(is_dropped.sum())

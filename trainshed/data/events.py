@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from trainshed.data.arrays import map_arrays, save_arrays
 from trainshed.data.bags import places_of_runs
-from trainshed.data.cells import Cells, Coded, with_columns
+from trainshed.data.cells import Cells, Coded
 from trainshed.data.encoder import BIN_SLOTS, Encoder
+from trainshed.data.frames import refuse_misnamed
 from trainshed.data.rows import Rows
 
 Kind = Literal["users", "items"]
@@ -95,7 +96,9 @@ class Entities:
 
     def encode(self, table: pa.Table) -> Rows:
         """An attribute that is not given is missing."""
-        cells = Cells(with_columns(table, self.encoder.features.columns), self.encoder.features.day_first)
+        cells = Cells(table, self.encoder.features.notation)
+        refuse_misnamed(cells, self.encoder.features.columns, needs_any=False)
+        cells.add_absent(self.encoder.features.columns)
         rows = self.encoder.encode(cells)
         cells.check()
         return rows
@@ -127,6 +130,7 @@ class Numbering:
     """From the events' vocabulary, in which users and items are mixed, to numbers for each. Both only grow."""
 
     def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
         self._vocabulary = vocabulary = encoder.vocabulary
         fields = np.asarray(vocabulary.entries["field"])
         self._entries = {kind: np.flatnonzero(fields == field) for field, kind in enumerate(KINDS)}
@@ -138,7 +142,13 @@ class Numbering:
         return len(self._entries[kind]) + 1
 
     def find(self, kind: Kind, ids: Coded) -> Numbers:
-        return self.numbers[self._vocabulary.lookup([ids], KINDS.index(kind))[0]]
+        """For ids that another model or stage hands on."""
+        field = KINDS.index(kind)
+        return self.numbers[self._vocabulary.lookup([self._encoder.spellings.respell(ids, field, False)[0]], field)[0]]
+
+    def read(self, kind: Kind, cells: Cells, column: str | None = None) -> Numbers:
+        field = KINDS.index(kind)
+        return self.numbers[self._vocabulary.lookup([self._encoder.ids(cells, field, column)], field)[0]]
 
     @cached_property
     def _texts(self) -> pa.Array:

@@ -19,6 +19,7 @@ from trainshed.data.delta import Partition
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
 from trainshed.data.json_lines import JsonLinesFile
 from trainshed.data.movielens import MovieLensFile
+from trainshed.data.names import ColumnNames
 from trainshed.data.notation import day_orders, decimal_marks
 from trainshed.data.readers import TableFile, members, open_table
 from trainshed.data.settings import DataSettings, ReadSettings, plain_name
@@ -163,9 +164,10 @@ class _Evidence:
         self._orders: dict[str, set[bool]] = defaultdict(set)
 
     def gather(self, block: pa.Table) -> None:
+        sparse = set(map(ColumnNames(block.column_names).find, self._reading.sparse))
         for field, column in zip(block.schema, block.columns, strict=True):
             name = field.name
-            if field.metadata == NAMED_VALUES or plain_name(name) in map(plain_name, self._reading.sparse):
+            if field.metadata == NAMED_VALUES or name in sparse:
                 self._kinds[name] = NAMED_VALUES
             elif field.metadata in (IDS, ID_LISTS) and self._kinds.get(name) != ID_LISTS:
                 self._kinds[name] = field.metadata
@@ -188,7 +190,9 @@ class _Evidence:
             marks = {reading.decimal} if reading.decimal else self._marks[name] or all_marks
             if len(marks) == 1:
                 notation[name]["decimal"] = next(iter(marks))
-            elif self.has_semicolons and not self._marks[name]:
+            elif self._marks[name]:
+                notation[name]["decimal"] = "."  # in a column with both marks, the commas are faults
+            elif self.has_semicolons:
                 notation[name]["decimal"] = "?"  # where semicolons are usual, so is 1.234 for a thousand
             orders = self._orders[name] or all_orders if reading.day_first is None else {reading.day_first}
             if len(orders) == 1:

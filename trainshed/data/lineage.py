@@ -21,7 +21,9 @@ class Split(Record):
     """Rows lie along one axis, time or a hash from 0 to 1, which is cut into train, valid and test."""
 
     time: str | None = None
+    day_first: bool | None = None  # for a file whose own times do not tell
     id: str | None = None
+    hashed: list[str] | None = None  # the columns that a row's hash is of, unless it is of all
     valid_from: float = inf
     test_from: float = inf
     oldest: float = -inf  # the rolling window's start
@@ -32,13 +34,13 @@ class Split(Record):
 
     def positions(self, source: Source, span: slice = slice(None)) -> NDArray[np.float64]:
         if self.time is not None:
-            return source.times(self.time)[span]
+            return source.times(self.time, self.day_first)[span]
         if self.day_starts:
             start, stop, _ = span.indices(source.manifest.rows)
             return np.arange(start, stop, dtype=np.float64) + self.first_rows[source.digest]
         if self.valid_from == inf:
             return np.zeros(source.manifest.rows)[span]
-        return unit_interval(source.row_keys(self.id)[span])
+        return unit_interval(source.row_keys(self.id, self.hashed)[span])
 
     def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
         sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
@@ -60,6 +62,7 @@ class SeenFile(Record):
 
 class Lineage(Document):
     FILE: ClassVar[str] = "lineage.json"
+    format: int = 2
     rule: str  # fingerprint of the settings behind the split
     split: Split
     files: list[SeenFile]

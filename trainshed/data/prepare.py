@@ -11,22 +11,25 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.catalogue import build_catalogue, tally_listed
-from trainshed.data.cells import Cells
+from trainshed.data.catalogue import build_catalogue, listed_ids, tally_listed
 from trainshed.data.encoder import Encoder, Features
 from trainshed.data.encoding import EncodedPart, tallied_parts
-from trainshed.data.events import Catalogue
+from trainshed.data.events import NEW, TESTED, VALIDATED, Catalogue
 from trainshed.data.files import SIDES, Side, identify
+from trainshed.data.giveaways import giveaways
+from trainshed.data.labels import choose_target, rows_that_count
 from trainshed.data.lineage import TEST, TRAIN, UNUSED
+from trainshed.data.names import ColumnNames, all_columns, as_named
 from trainshed.data.profile import Profile
-from trainshed.data.roles import fit_features, giveaways
+from trainshed.data.roles import fit_features, learn_notation
 from trainshed.data.rows import Rows, StoredRows
 from trainshed.data.sample import Piece, Sample
-from trainshed.data.selection import Selection
+from trainshed.data.selection import CHAMPION_HAD, HELD_OUT_TOO, Selection
 from trainshed.data.sentences import Corpus
 from trainshed.data.settings import COLUMN_USES, DataSettings, dense_columns, plain_name
+from trainshed.data.spelling_scan import Scanned, scan_spellings
 from trainshed.data.tally import Tally, renumber
-from trainshed.data.target import MAX_CLASSES, Target, infer_target
+from trainshed.data.target import Target
 from trainshed.data.vocabulary import Vocabulary
 from trainshed.errors import InputError, listing, suggestion
 from trainshed.parallel import ordered_map
@@ -35,14 +38,16 @@ from trainshed.source_code import code_digest
 from trainshed.storage import Document, fingerprint, flushing, publishing
 
 _TEST_ORIGINS = "test.origins"
+_TEXT_COLUMNS = ("source", "target", "alignment")
 _RUN_ROWS = 100_000
 
 
 class Contents(Document):
     FILE: ClassVar[str] = "prepared.json"
+    format: int = 2
     sides: dict[Side, StoredRows]
-    bad_rows: int = 0
-    unlabelled_rows: int = 0  # or of weight zero
+    passed_over: dict[str, int] = {}  # by a phrase such as "rows without a label"
+    unused_columns: dict[str, str] = {}  # with the reason
     giveaways: list[str] = []
     has_test_files: bool = False
     pieces: list[int] = []  # the sizes of text's two vocabularies
@@ -54,7 +59,7 @@ class Contents(Document):
 
     @property
     def drops(self) -> str:
-        return listing(f"{count:,} {reason}" for reason, count in self.dropped.items())
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
 
     @property
     def sizes(self) -> str:
@@ -111,7 +116,13 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
         [identify(Path(file), "train", cache.with_name("digests")).digest for file in settings.vocabulary.files],
         code_digest(__name__),
     )
-    folder = cache / key
+    folder, earlier = cache / key, selection.champions_target
+    if (
+        earlier
+        and earlier.classes
+        and not (folder.exists() and _follows(Features.read(folder).target, earlier, settings))
+    ):
+        folder = cache / fingerprint(key, earlier.classes)
     if folder.exists():
         os.utime(folder)
     else:
@@ -124,37 +135,47 @@ def prepare(selection: Selection, settings: DataSettings, cache: Path, parent: P
     return Prepared(folder)
 
 
+def _follows(target: Target, earlier: Target, settings: DataSettings) -> bool:
+    return target.following(earlier, settings.positive).classes == target.classes
+
+
 def _build(
     selection: Selection, settings: DataSettings, parent: Path | None, inherited: Encoder | None, folder: Path
 ) -> None:
     contents = Contents(sides={side: StoredRows(name=side) for side in SIDES}, has_test_files=bool(settings.test))
     if inherited:
-        features, vocabulary = inherited.features.model_copy(deep=True), inherited.vocabulary
-        features.reading, contents.earlier_rows = settings.reading, selection.parents_rows
+        features, vocabulary = _inherit_features(inherited.features, selection, settings), inherited.vocabulary
+        contents.earlier_rows = selection.parents_rows
     else:
         features, contents.giveaways = infer_features(selection, settings)
         vocabulary = Vocabulary(len(features.fields), features.buckets)
     if settings.sub_sample_rate and features.target.task != "binary":
         raise InputError("data.sub_sample_rate: only a binary task has negative rows to drop")
-    tally = Tally(vocabulary)
+    contents.unused_columns = _unused_columns(selection, settings, features)
+    scanned: list[Scanned] = [(part, {}) for part in selection.parts() if (selection.sides(part) != UNUSED).any()]
+    scanned += listed_ids(features, selection, settings) if features.has_events else []
+    spellings, tally = scan_spellings(features, scanned, inherited), Tally(vocabulary)
     with flushing(folder):
-        _store(tallied_parts(selection, features, tally, settings), selection, settings, contents, folder)
+        _store(tallied_parts(selection, features, spellings, tally, settings), selection, settings, contents, folder)
         if features.has_events:
-            tally_listed(tally, features, selection, settings)
+            tally_listed(tally, Encoder(features, vocabulary, spellings), selection, settings)
         # A held-out user has to be told from the others, though nothing was learnt about them.
         vocabulary, indices = tally.settle(0 if features.has_events else settings.min_count)
         for side, stored in contents.sides.items():
             if not len(stored):
-                raise InputError(_no_rows(side, settings))
+                raise InputError(_no_rows(side, settings, selection))
             deque(ordered_map(lambda rows: renumber(rows, indices), stored.open(folder, "r+").runs(_RUN_ROWS)), 0)
-    encoder = Encoder(features, vocabulary)
+    encoder = Encoder(features, vocabulary, spellings.of_known_ids(vocabulary))
     training = contents.sides["train"].open(folder)
     _describe_labels(features.target, training, keep_scaling=inherited is not None or not features.target.column)
     if features.has_events:
         _describe_ratings(features.target, training, settings, is_warm=inherited is not None)
         sides = {side: stored.open(folder) for side, stored in contents.sides.items()}
-        build_catalogue(sides, encoder, selection, settings, Catalogue.read(parent) if parent else None).write(folder)
-    Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, features).write(folder)
+        catalogue = build_catalogue(sides, encoder, selection, settings, Catalogue.read(parent) if parent else None)
+        catalogue.write(folder)
+        if repeats := sum(map(len, sides.values())) - len(catalogue.events.on([NEW, VALIDATED, TESTED]).items):
+            contents.passed_over["events of a user and item that another row has too"] = repeats
+    Profile.of(contents.sides["valid"].open(folder) if settings.sub_sample_rate else training, encoder).write(folder)
     encoder.write(folder)
     contents.write(folder)
 
@@ -168,6 +189,8 @@ def _build_text(selection: Selection, settings: DataSettings, parent: Path | Non
     )
     with flushing(folder):
         _store(corpus.encoded_parts(), selection, settings, contents, folder)
+    contents.passed_over.pop(CHAMPION_HAD, None)  # the corpus counts those, since it holds some out again
+    contents.unused_columns = _unused_text_columns(selection)
     contents.dropped, contents.earlier_rows = dict(+corpus.dropped), selection.parents_rows
     for side in (side for side, stored in contents.sides.items() if not len(stored)):
         advice = f"left out are {contents.drops}" if side == "train" else f"add sentences, or give data.{side}"
@@ -180,77 +203,97 @@ def _build_text(selection: Selection, settings: DataSettings, parent: Path | Non
 
 def infer_features(selection: Selection, settings: DataSettings) -> tuple[Features, list[str]]:
     """The features as the training rows suggest them, and any columns that give the label away."""
-    by_plain_name: dict[str, str] = {}
-    for source in selection.sources:
-        own = source.manifest.columns if source.side == "train" else []
-        for column in own:
-            if (twin := by_plain_name.setdefault(plain_name(column), column)) != column and twin in own:
-                by_plain_name[column + "\0"] = column  # 'a' and 'A' in one file are two columns
-    columns = list(by_plain_name.values())
-    _check_named_columns(settings, columns, selection.sources[0].path)
-    total = sum(len(rows) for _, rows in selection.pieces(TRAIN))
-    if not total:
-        raise InputError(_no_rows("train", settings))
+    columns = _columns(selection, settings)
+    if not any(selection.pieces(TRAIN)):
+        raise InputError(_no_rows("train", settings, selection))
     if settings.user and settings.item:
-        target = Target(column=settings.label or "", task="regression")
+        target = Target(column=settings.label or "", task="regression", no_label=settings.no_label)
         spelling = {"value_separator": settings.value_separator, "reading": settings.reading}
-        return Features(target=target, categorical=[settings.user, settings.item], has_events=True, **spelling), []
-    sample = Sample(selection.pieces(TRAIN), total, columns)
-    features = fit_features(sample, columns, infer_target(label_counts(selection, settings), settings), settings)
+        features = Features(target=target, categorical=[settings.user, settings.item], has_events=True, **spelling)
+        _learn_notation(features, Sample(list(selection.pieces(TRAIN)), columns), settings)
+        return features, []
+    target = choose_target(selection, settings)
+    if not (pieces := list(rows_that_count(selection, settings, target))):
+        raise InputError(_no_rows("train", settings, selection))
+    features = fit_features(sample := Sample(pieces, columns), columns, target, settings)
     return features, giveaways(sample, features)
 
 
-def _check_named_columns(settings: DataSettings, columns: list[str], path: str) -> None:
-    present = set(map(plain_name, columns))
+def _learn_notation(features: Features, sample: Sample, settings: DataSettings) -> None:
+    roles = {column: role for role, columns in features.roles.items() for column in columns}
+    features.notation |= learn_notation(sample, roles, features, settings)
+
+
+def _inherit_features(parent: Features, selection: Selection, settings: DataSettings) -> Features:
+    features = parent.model_copy(deep=True, update={"reading": settings.reading})
+    if not features.has_events:
+        choose_target(selection, settings, features.target)
+    if parent.format == 1:  # which kept little of how its columns were written
+        afresh = selection.model_copy(update={"parent": None})
+        columns = as_named(_training_columns(selection), [*features.columns, *_named_columns(settings)])
+        _learn_notation(features, Sample(list(afresh.pieces(TRAIN)), columns), settings)
+    return features
+
+
+def _training_columns(selection: Selection) -> list[str]:
+    return all_columns(source.manifest.columns for source in selection.sources if source.side == "train")
+
+
+def _named_columns(settings: DataSettings) -> dict[str, str]:
+    """With the setting that names each."""
+    return {column: key for key in COLUMN_USES for column in as_list(getattr(settings, key) or [])}
+
+
+def _columns(selection: Selection, settings: DataSettings) -> list[str]:
+    """Those of the training files, in the recipe's spelling where it names them."""
+    columns, path, named = _training_columns(selection), selection.sources[0].path, _named_columns(settings)
+    present, uses = ColumnNames(columns), dict[str, str]()
     for slot, size in settings.dense_slots.items():
-        if plain_name(dense_columns(slot, size)[0]) not in present:
+        if not present.find(dense_columns(slot, size)[0]):
             raise InputError(f"data.dense_slots: {slot!r} never occurs in {path}")
     for slot in settings.slots:
         if slot not in columns:
             raise InputError(f"data.slots: {slot!r} never occurs in {path}")
-    for key in (*COLUMN_USES, "id"):
-        for column in as_list(getattr(settings, key) or []):
-            if plain_name(column) not in present:
-                hint = suggestion(column, columns)
-                raise InputError(f"data.{key}: {path} has no column {column!r}{hint}; there are: {listing(columns)}")
+    for column, key in [*named.items(), *([(settings.id, "id")] if settings.id else [])]:
+        if (found := present.find(column)) is None:
+            hint = suggestion(column, columns)
+            raise InputError(f"data.{key}: {path} has no column {column!r}{hint}; there are: {listing(columns)}")
+        if key != "id" and found in uses:
+            raise InputError(f"data: column {found!r} of {path} is under both {uses[found]} and {key}")
+        uses[found] = key
+    return as_named(columns, named)
 
 
-def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
-    """Over all sides: a class that only held-out rows have is still a class."""
-    spellings: Counter[str] = Counter()
-    for part in selection.parts():
-        rows = np.flatnonzero(selection.sides(part) != UNUSED)
-        if len(rows) and len(spellings) <= MAX_CLASSES:
-            with part.blamed():
-                coded = Cells(part.table()).coded(str(settings.label))
-            counts = np.bincount(coded.codes[rows], minlength=len(coded.texts))
-            present = np.flatnonzero((counts > 0) & ~coded.is_null)[: MAX_CLASSES + 1]
-            for spelling, count in zip(coded.texts.take(present).to_pylist(), counts[present], strict=True):
-                spellings[spelling] += int(count)
-    return spellings
+def _unused_columns(selection: Selection, settings: DataSettings, features: Features) -> dict[str, str]:
+    """Each with the reason."""
+    attributes = [
+        name for table in (settings.users, settings.items) if table and not table.path for name in table.declared
+    ]
+    used = [*features.columns, *attributes, *filter(None, [settings.label, settings.weight])]
+    reasons = dict.fromkeys(filter(None, [settings.time, settings.id]), "only splits the rows")
+    reasons |= features.left_out | dict.fromkeys(settings.ignore, "is under data.ignore")
+    known, trained = [*used, *reasons], set(_training_columns(selection))
+    present = all_columns(source.manifest.columns for source in selection.sources)
+    unused = {}
+    for name, column in zip(present, as_named(present, known), strict=True):
+        if column not in set(used):
+            otherwise = "is new, and joins at the next rebuild" if name in trained else "is in no training file"
+            unused[name] = reasons.get(column, "is no part of an event" if features.has_events else otherwise)
+    return unused
 
 
-def new_classes(selection: Selection, settings: DataSettings, target: Target) -> list[str]:
-    """Classes that a multiclass model lacks. A stray value is no class, and stays a fault."""
-    if target.task != "multiclass":
-        return []
-    counts = label_counts(selection, settings)
-    counts.update(dict.fromkeys(target.classes, 1))
-    return target.lacks(infer_target(counts, settings.model_copy(update={"task": target.task})).classes)
+def _unused_text_columns(selection: Selection) -> dict[str, str]:
+    present = all_columns(source.manifest.columns for source in selection.sources)
+    return {name: "is no source, target or alignment" for name in present if plain_name(name) not in _TEXT_COLUMNS}
 
 
 def _store(
     blocks: Iterator[EncodedPart], selection: Selection, settings: DataSettings, contents: Contents, folder: Path
 ) -> None:
-    split = selection.split
-    for source in selection.sources:
-        contents.bad_rows += source.manifest.skipped
-        if split.time and source.side == "train":
-            contents.bad_rows += int(np.isnan(split.positions(source)).sum())
+    split, passed_over = selection.split, selection.passed_over()
     day_sizes: Counter[str | int] = Counter()
     for block in blocks:
-        contents.bad_rows += block.bad_rows
-        contents.unlabelled_rows += block.unlabelled_rows
+        passed_over += block.passed_over
         for code, side in enumerate(SIDES):
             if len(rows := block.on(code)):
                 contents.sides[side].append(folder, rows)
@@ -265,6 +308,7 @@ def _store(
             day_sizes.update(dict(enumerate(np.bincount(days).tolist())))
         else:
             day_sizes[block.part.source.path] += len(trained)
+    contents.passed_over = dict(passed_over)
     ends = np.unique(np.cumsum([0, *day_sizes.values()]))[1:].tolist()
     contents.shuffle_ends = {"total": ends[-1:], "day": ends, "none": []}[settings.randomize]
 
@@ -292,7 +336,9 @@ def _describe_ratings(target: Target, rows: Rows, settings: DataSettings, is_war
         target.relevant_from = target.mean if settings.relevant_from is None else settings.relevant_from
 
 
-def _no_rows(side: Side, settings: DataSettings) -> str:
+def _no_rows(side: Side, settings: DataSettings, selection: Selection) -> str:
+    if (not getattr(settings, side) or side == "train") and (copies := selection.passed_over()[HELD_OUT_TOO]):
+        return f"no {side} rows are left: {copies:,} rows of data.train are also in data.valid or data.test"
     if side != "train" and getattr(settings, side):
         return f"data.{side}: the files have no labelled rows"
     if settings.split.valid_from:

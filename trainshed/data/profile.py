@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import Features
+from trainshed.data.encoder import Encoder
 from trainshed.data.rows import Rows
 from trainshed.storage import Document, Record
 
@@ -34,19 +34,19 @@ class Profile(Document):
     shapes: dict[str, Shape]
 
     @classmethod
-    def of(cls, rows: Rows, features: Features) -> "Profile":
+    def of(cls, rows: Rows, encoder: Encoder) -> "Profile":
         rows = thinned(rows)
         shapes = {}
-        for name, (codes, is_missing) in _codes(rows, features).items():
+        for name, (codes, is_missing) in _codes(rows, encoder).items():
             values, counts = np.unique(codes, return_counts=True)
             common = np.argsort(-counts, kind="stable")[:_COMMON_VALUES]
             shares = counts[common] / len(codes)
             shapes[name] = Shape(codes=values[common].tolist(), shares=shares.tolist(), missing=is_missing.mean())
         return cls(label_mean=rows.labels.mean(), shapes=shapes)
 
-    def changes(self, rows: Rows, features: Features) -> dict[str, Change]:
+    def changes(self, rows: Rows, encoder: Encoder) -> dict[str, Change]:
         changes = {}
-        for name, (codes, is_missing) in _codes(thinned(rows), features).items():
+        for name, (codes, is_missing) in _codes(thinned(rows), encoder).items():
             shape = self.shapes[name]
             before, now = np.array(shape.shares), (codes[:, None] == shape.codes).mean(axis=0)
             before, now = (np.append(shares, 1 - shares.sum()).clip(1e-3) for shares in (before, now))
@@ -61,14 +61,14 @@ def thinned(rows: Rows, most: int = _MOST_ROWS) -> Rows:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
-def _codes(rows: Rows, features: Features) -> dict[str, tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+def _codes(rows: Rows, encoder: Encoder) -> dict[str, tuple[NDArray[np.int64], NDArray[np.bool_]]]:
     """Each feature's code in each row, and whether it is missing. A list counts as its first value."""
-    sizes = rows.bag_sizes
+    features, gaps, sizes = encoder.features, encoder.gap_ids(), rows.bag_sizes
     first_values = rows.bag_ids[np.cumsum(sizes) - sizes.ravel()].reshape(sizes.shape)
     ids = np.hstack([rows.ids, first_values]).T.astype(np.int64)
     bins = rows.bins.T.astype(np.int64)
     codes = {feature.column: (bins[index], bins[index] == 0) for index, feature in enumerate(features.numeric)}
-    codes |= {name: (ids[index], ids[index] == 2 * index) for index, name in enumerate(features.fields)}
+    codes |= {name: (ids[index], ids[index] == gaps[index]) for index, name in enumerate(features.fields)}
     if features.target.classes:
         codes[features.target.column] = (rows.labels.astype(np.int64), np.zeros(len(rows), bool))
     return codes

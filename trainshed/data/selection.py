@@ -1,23 +1,32 @@
 """Choosing the rows of one run: where to cut, and which training rows are new."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.conventions import pooled_notation
+from trainshed.data.copies import copies_of_held_out, reveals_copies, telling_columns, varying_columns
 from trainshed.data.files import SIDES, TABLES
 from trainshed.data.hashing import mix, unit_interval
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
+from trainshed.data.names import all_columns
 from trainshed.data.notation import EARLIEST_DATE, Floats
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
-from trainshed.errors import FileError, InputError
+from trainshed.data.target import Target
+from trainshed.data.totals import totals_rows
+from trainshed.errors import CellError, FileError, InputError
 from trainshed.storage import Record, fingerprint
 
+BAD_ROWS = "bad rows"
+HELD_OUT_TOO = "training rows that data.valid or data.test has too"
+CHAMPION_HAD = "rows that the champion has had"
 _CHUNK_ROWS = 4_000_000
 
 
@@ -33,8 +42,8 @@ class Fold(Record):
     id: str | None
     valid_share: float
 
-    def sides(self, part: Part) -> NDArray[np.int8]:
-        keys = part.source.row_keys(self.id)[part.span]
+    def sides(self, part: Part, hashed: list[str] | None) -> NDArray[np.int8]:
+        keys = part.source.row_keys(self.id, hashed)[part.span]
         is_tested = (unit_interval(keys) * self.count).astype(np.int64) == self.index
         is_validated = unit_interval(mix(keys + np.uint64(self.index + 1))) < self.valid_share
         return np.select([is_tested, is_validated], [TEST, VALID], TRAIN).astype(np.int8)
@@ -50,6 +59,9 @@ class Selection(Record):
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
     fold: Fold | None = None  # deals the rows that the split uses anew
+    champions_target: Target | None = None  # whose classes a rebuild keeps
+    compared: list[str] = []  # the columns in which a training row may be a copy of one in a held-out file
+    totals: dict[str, list[int]] = {}  # by path, the rows that sum a sheet up and are skipped
 
     @property
     def newest_date(self) -> float | None:
@@ -68,14 +80,42 @@ class Selection(Record):
     def parents_rows(self) -> int:
         return sum(int(np.count_nonzero(known)) for known in self._known.values())
 
+    @cached_property
+    def _copies(self) -> dict[str, NDArray[np.bool_]]:
+        return copies_of_held_out(self.sources, self.compared) if self.compared else {}
+
     def sides(self, part: Part) -> NDArray[np.int8]:
+        return self._sides(part, Counter())
+
+    def passed_over(self) -> Counter[str]:
+        """The rows that are on no side, by the reason."""
+        counts: Counter[str] = Counter()
+        for part in self.parts():
+            self._sides(part, counts)
+        for source in self.sources + self.tables:
+            counts.update({BAD_ROWS: source.manifest.skipped, **source.manifest.passed_over})
+        return +counts
+
+    def _sides(self, part: Part, passed_over: Counter[str]) -> NDArray[np.int8]:
+        def pass_over(rows: NDArray[np.bool_], reason: str) -> None:
+            passed_over[reason] += int(np.count_nonzero(rows & (sides != UNUSED)))
+            sides[rows] = UNUSED
+
         source = part.source
+        sides = np.full(part.size, SIDES.index(source.side), np.int8)
+        if totals := self.totals.get(source.path):
+            pass_over(np.isin(np.arange(part.span.start, part.span.stop), totals), BAD_ROWS)
         if source.side != "train":
-            return np.full(part.size, SIDES.index(source.side), np.int8)
+            return sides
         positions = self.split.positions(source, part.span)
-        sides = self.split.sides(positions)
-        if self.fold:
-            return np.where(sides == UNUSED, sides, self.fold.sides(part))
+        dealt = self.split.sides(positions)
+        if (is_unused := dealt == UNUSED).any():
+            pass_over(np.isnan(positions), BAD_ROWS)
+            pass_over(positions > self.split.newest, "rows younger than data.label_delay")
+            pass_over(is_unused, "rows older than data.window")
+        if source.path in self._copies:
+            pass_over(self._copies[source.path][part.span], HELD_OUT_TOO)
+        sides = np.where(sides == UNUSED, sides, self.fold.sides(part, self.split.hashed) if self.fold else dealt)
         if self.parent and (seen := self.parent.seen(source)):
             is_old = self._known[source.path][part.span]
             if self.split.time is not None:
@@ -84,7 +124,7 @@ class Selection(Record):
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
                 share = self.replay * self.new_rows / max(self.parents_rows, 1)
                 is_old = is_old & ~((sides == TRAIN) & (random.random(len(sides)) < share))
-            sides[is_old] = UNUSED
+            pass_over(is_old, CHAMPION_HAD)
         return sides
 
     def pieces(self, side: int) -> Iterator[tuple[Part, NDArray[np.int64]]]:
@@ -129,8 +169,28 @@ def select(
     training = [source for source in sources if source.side == "train"]
     if not any(source.manifest.rows for source in training):
         raise InputError(f"data.train: {training[0].path} has no rows")
+    is_text = settings.format == "parallel"
+    by_hash = settings.time is None and not settings.split.days
+    has_files = len(training) < len(sources)
+    varying = varying_columns(training, settings) if not is_text and (by_hash or has_files) else []
+    telling = telling_columns(training, varying, settings) if varying else []
+    chosen = partial(
+        Selection,
+        sources=sources,
+        tables=tables,
+        rule=rule,
+        compared=telling if has_files else [],
+        totals=_totals(sources, settings),
+    )
     if settings.time is None:
         split = Split(id=settings.id)
+        if champion and champion.rule == rule:  # a row keeps its side
+            split.hashed = champion.split.hashed
+        elif varying and (settings.id or varying != all_columns(source.manifest.columns for source in training)):
+            split.hashed = varying
+        is_dealt = by_hash and not settings.id and bool(valid_share or test_share)
+        if is_dealt and telling and split.hashed != telling and reveals_copies(training, split.hashed, telling):
+            split.hashed = telling
         if settings.split.days:
             split = _split_by_days(training, settings.split.days)
         elif valid_share or test_share:
@@ -138,10 +198,12 @@ def select(
             split.valid_from = 1 - test_share - valid_share
         known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
         new_rows = sum(source.manifest.rows for source in training) - known
-        return Selection(sources=sources, tables=tables, rule=rule, split=split, new_rows=new_rows)
+        return chosen(split=split, new_rows=new_rows)
 
-    line = _Timeline(training, settings, champion, now)
-    split = Split(time=settings.time, newest=line.newest)
+    pooled = pooled_notation((source.manifest.notation for source in training), [settings.time])[settings.time]
+    day_first = champion.split.day_first if champion and pooled.day_first is None else pooled.day_first
+    line = _Timeline(training, settings, champion, now, day_first)
+    split = Split(time=settings.time, day_first=day_first, newest=line.newest)
     if settings.window:
         split.oldest = line.newest - settings.window.total_seconds()
 
@@ -159,9 +221,17 @@ def select(
         split.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=split.test_from)
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
-    return Selection(
-        sources=sources, tables=tables, rule=rule, split=split, new_rows=line.new_rows, next_label_at=next_label_at
-    )
+    return chosen(split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+
+
+def _totals(sources: list[Source], settings: DataSettings) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for part, row in (own for source in sources if settings.label for own in totals_rows(source, settings.label)):
+        if settings.bad_rows == "fail":
+            with part.blamed():
+                raise CellError(row, "this row sums up the others; delete it, or set data.bad_rows: skip")
+        found.setdefault(part.source.path, []).append(int(part.span.start) + row)
+    return found
 
 
 def _split_by_days(sources: list[Source], days: int | str) -> Split:
@@ -184,7 +254,14 @@ def _seconds(moment: datetime) -> float:
 class _Timeline:
     """Counts over all training files' times, and the newest of them, in bounded memory."""
 
-    def __init__(self, sources: list[Source], settings: DataSettings, champion: Lineage | None, now: float) -> None:
+    def __init__(
+        self,
+        sources: list[Source],
+        settings: DataSettings,
+        champion: Lineage | None,
+        now: float,
+        day_first: bool | None,
+    ) -> None:
         assert settings.time is not None
         ready_until = now - settings.label_delay.total_seconds() if settings.label_delay else inf
         champions_newest = champion.split.newest if champion else -inf
@@ -194,7 +271,7 @@ class _Timeline:
         self._times, self._counts = np.zeros(0), np.zeros(0)
         counted, waiting, waiting_rows = None, [np.zeros(0)], 0
         for source in reversed(sources):  # usually newest first, so that `_note` can pass over the rest
-            all_times = source.times(settings.time)
+            all_times = source.times(settings.time, day_first)
             counted = source if 0 < np.nanmax(all_times[:100], initial=0) < 1e6 else counted
             known = champion.known_rows(source) if champion else np.broadcast_to(False, len(all_times))
             for start in range(0, len(all_times), _CHUNK_ROWS):

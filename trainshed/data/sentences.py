@@ -18,7 +18,7 @@ from trainshed.data.hashing import Keys, hash_texts, mix
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID
 from trainshed.data.pieces import Sentence, Tokenizer, flattened, learn_pieces
 from trainshed.data.rows import Rows
-from trainshed.data.selection import Selection
+from trainshed.data.selection import BAD_ROWS, Selection
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part
 from trainshed.errors import InputError
@@ -86,7 +86,7 @@ class Corpus:
             return loose_keys(texts_of(cells, column))
 
         return np.concatenate(
-            [part.source._derived(f"loose-{column}", np.uint64, keys)[part.span] for part in self._parts]
+            [part.source.derived(f"loose-{column}", np.uint64, keys)[part.span] for part in self._parts]
         )
 
     def _leave_out(self, sides: Sides, rows: NDArray[np.int64], reason: str) -> None:
@@ -200,4 +200,4 @@ class Corpus:
         is_long = (lengths.max(axis=1) >= self._settings.max_length) & (sides == TRAIN) & ~(is_empty | cells.bad)
         self.dropped.update({"with an empty side": int(is_empty.sum()), "over data.max_length": int(is_long.sum())})
         kept = np.flatnonzero(~(is_empty | is_long | cells.bad))
-        return EncodedPart(number, part, rows[kept], used[kept], sides[kept], int(cells.bad.sum()), 0)
+        return EncodedPart(number, part, rows[kept], used[kept], sides[kept], Counter({BAD_ROWS: int(cells.bad.sum())}))

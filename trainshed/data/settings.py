@@ -126,7 +126,7 @@ class TableSettings(Settings):
         if not self.path and (self.id or self.ignore):
             raise ValueError("id and ignore need a path")
         names = [*self.numeric, *self.categorical, *self.multi_valued, *self.text, *self.ignore]
-        if len(set(map(plain_name, names))) < len(names):
+        if len(set(names)) < len(names):
             raise ValueError("a column is listed twice")
         return self
 
@@ -181,11 +181,18 @@ class DataSettings(ReadSettings):
     items: TableSettings | None = None
     relevant_from: float | None = Field(None, description="An event with a lower label is no hit; by default the mean.")
     task: Task | None = Field(None, description="`binary`, `multiclass` or `regression`; inferred by default.")
-    positive: str | None = Field(None, description="The binary class that `probability` refers to.")
+    positive: str | None = Field(
+        None, description="The binary class that `probability` refers to; by default the champion's."
+    )
+    no_label: Names = Field(
+        [],
+        description="Values of the label that mean that a row has none, such as `unknown`.",
+        exclude_if=lambda words: not words,  # so that the keys of recipes without it stay what they were
+    )
     time: str | None = Field(None, description="Split by this column, holding out the newest rows.")
     id: str | None = Field(None, description="Split by a hash of this column; by default of the whole row.")
     weight: str | None = Field(None, description="Column of row weights, for training and metrics.")
-    numeric: Names = Field([], description="Columns read as numbers.")
+    numeric: Names = Field([], description="Columns read as numbers, or as lists of numbers.")
     categorical: Names = Field([], description="Columns read as ids.")
     multi_valued: Names = Field([], description="Columns that hold several ids.")
     dates: Names = Field([], description="Columns that give calendar features.")
@@ -282,7 +289,7 @@ class DataSettings(ReadSettings):
         uses: dict[str, str] = {}
         for key in COLUMN_USES:
             for column in as_list(getattr(self, key) or []):
-                if (other := uses.setdefault(plain_name(column), key)) != key:
+                if (other := uses.setdefault(column, key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")
         timed = {
             "label_delay": self.label_delay,
@@ -294,6 +301,8 @@ class DataSettings(ReadSettings):
                 raise ValueError(f"{key} needs data.time")
         if self.split.valid_from and (self.valid or self.test):
             raise ValueError("give either cut-off dates or valid and test files, not both")
+        if self.no_label and not self.label:
+            raise ValueError("no_label needs a label")
         if self.positive is not None and self.task not in (None, "binary"):
             raise ValueError("positive applies to a binary task only")
         return self

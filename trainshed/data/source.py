@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
@@ -12,17 +13,21 @@ from numpy.typing import NDArray
 
 from trainshed.data.arrow_files import read_arrow
 from trainshed.data.cells import Cells, with_blanks, with_columns
+from trainshed.data.conventions import of_times
 from trainshed.data.files import DataFile
 from trainshed.data.hashing import Keys, hash_texts
-from trainshed.data.notation import Floats
+from trainshed.data.notation import Floats, Notation
 from trainshed.data.readers import open_table
+from trainshed.data.row_keys import row_keys
 from trainshed.data.settings import ReadSettings
+from trainshed.data.spellings import meanings
 from trainshed.errors import CellError, FileError, InputError
 from trainshed.parallel import ordered_map
 from trainshed.storage import Document, Record, fingerprint, publishing
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 ROW = "__row__"
+_PARTS_LOOKED_AT = 3
 
 
 class PartInfo(Record):
@@ -63,29 +68,42 @@ class Source(DataFile):
         starts = np.cumsum([0] + [part.rows for part in manifest.parts])
         return [Part(self, manifest, index, slice(*starts[index : index + 2])) for index in range(len(starts) - 1)]
 
-    def row_keys(self, column: str | None = None) -> Keys:
-        """Each row's hash, or that of its id. A row without an id stands for itself."""
+    def row_keys(self, column: str | None = None, hashed: list[str] | None = None) -> Keys:
+        """The hash of each row's id, or else of the row: of what its `hashed` columns mean, or all that is written."""
 
         def keys(cells: Cells) -> Keys:
             if column is None:
-                return cells.keys()
+                return row_keys(cells, hashed)
             ids = cells.coded(column)
-            hashes, is_missing = hash_texts(ids.texts)[ids.codes], ids.is_null[ids.codes]
-            return np.where(is_missing, cells.keys(), hashes) if is_missing.any() else hashes
+            hashes = hash_texts(ids.texts if hashed is None else meanings(ids.texts, has_gaps=False))[ids.codes]
+            is_missing = ids.is_null[ids.codes]
+            return np.where(is_missing, row_keys(cells, hashed), hashes) if is_missing.any() else hashes
 
-        return self._derived(f"keys-{fingerprint(column)}", np.uint64, keys)
+        return self.derived(f"keys-{fingerprint(column, *hashed or [])}", np.uint64, keys)
 
-    def times(self, column: str) -> Floats:
-        """NaN for a bad row that is to be skipped."""
+    def times(self, column: str, day_first: bool | None = None) -> Floats:
+        """`day_first` is the other files' order, for one that does not tell its own. A skipped bad row has NaN."""
+
+        @cache
+        def notation() -> Notation:
+            parts = self.parts()
+            blocks = [Cells(part.table()) for part in parts[:: len(parts) // _PARTS_LOOKED_AT + 1]]
+            has_numbers = any(len(cells.time_numbers(column)) for cells in blocks)
+            # Here, small numbers count steps: they have to grow from file to file.
+            return (
+                of_times(blocks, column, day_first, may_be_days=False) if has_numbers else Notation(day_first=day_first)
+            )
 
         def times(cells: Cells) -> Floats:
+            cells.trained = {column: notation()}
             values = cells.times(column)
             cells.reject(np.isnan(values), column, "and a split by time needs one")
             return values
 
-        return self._derived(f"times-{fingerprint(column)}", np.float64, times)
+        is_told = any("day_first" in own for own in self.manifest.notation.values()) if day_first is not None else True
+        return self.derived(f"times-{fingerprint(column, None if is_told else day_first)}", np.float64, times)
 
-    def _derived(
+    def derived(
         self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]
     ) -> NDArray[_Scalar]:
         """One value a row, kept beside the parts so that old files cost a later run next to nothing."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import NO_VALUE, Cells
+from trainshed.data.cells import NO_VALUE, Cells, as_text
 from trainshed.data.notation import Floats
 from trainshed.data.settings import DataSettings, Task, plain_name
 from trainshed.errors import InputError, listing
@@ -20,6 +20,7 @@ from trainshed.storage import Record
 
 MAX_CLASSES = 10_000
 _MOST_INTEGER_CLASSES = 10
+_MOST_STRAYS = 3  # values that occur once, beside two classes
 _TRUTH = dict.fromkeys(["0", "-1", "false", "no", "n", "f"], False) | dict.fromkeys(
     ["1", "true", "yes", "y", "t"], True
 )
@@ -43,6 +44,7 @@ class Target(Record):
     prior: list[float] = []  # the classes' shares of the training rows, or their mean label
     bounds: tuple[float, float] = (-inf, inf)  # of a recommender's training labels
     relevant_from: float = -inf
+    no_label: list[str] = []  # besides an empty cell and, among numbers, words such as NA
 
     @property
     def outputs(self) -> int:
@@ -50,6 +52,8 @@ class Target(Record):
 
     def read(self, cells: Cells) -> Floats:
         """The class's index or the number itself; NaN for a row without a label."""
+        if self.no_label:
+            cells.blank_out(self.column, self.no_label)
         if self.task == "regression":
             return cells.numbers(self.column) if self.column else np.ones(len(cells))
         index = {_key(name): position for position, name in enumerate(self.classes)}
@@ -83,6 +87,18 @@ class Target(Record):
     def poses_same_question(self, other: "Target") -> bool:
         is_alike = plain_name(self.column) == plain_name(other.column) and self.task == other.task
         return is_alike and not (self.task == "binary" and self.lacks(other.classes))
+
+    def following(self, earlier: "Target | None", positive: str | None) -> "Target":
+        """With an earlier model's classes in its order and spelling, unless `positive` names the other."""
+        if not (earlier and self.classes and earlier.poses_same_question(self)):
+            return self
+        if len(new := earlier.lacks(self.classes)) == len(self.classes):
+            return self
+        is_turned = positive is not None and not earlier.has_same_positive(self)
+        return self.model_copy(update={"classes": earlier.classes[:: -1 if is_turned else 1] + new})
+
+    def has_same_positive(self, other: "Target") -> bool:
+        return self.task != "binary" or self.positions_of(other.classes)[1] == 1
 
     def aligned(self, scores: Floats, theirs: "Target") -> Floats:
         """Another model's scores in this one's order of classes. A class that it lacks gets zero."""
@@ -144,6 +160,7 @@ def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target
     column, task = str(settings.label), settings.task or ("binary" if settings.positive else None)
     counts: Counter[str] = Counter()
     names: dict[str, str] = {}
+    spellings = _labels_among(spellings, settings)
     for spelling, count in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):
         counts[_key(spelling)] += count
         names.setdefault(_key(spelling), _key(spelling) if _NUMBER.fullmatch(spelling) else spelling)
@@ -159,14 +176,17 @@ def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target
     if task in (None, "binary") and len(meanings) == 2 and truths.total() > given.total() * 0.99 and not is_ternary:
         keys, task = [meanings[False], meanings[True]], "binary"
     else:
-        keys = [key for key, _ in (numbers if is_numeric else counts).most_common()]
+        words = _may_be_classes(counts, "multiclass") if task == "multiclass" else []
+        keys = [key for key, _ in counts.most_common() if not is_numeric or key in numbers or key in words]
+    if task is None and 2 < len(keys) <= 2 + _MOST_STRAYS and counts[keys[2]] == 1 and counts[keys[1]] >= 10:
+        keys = keys[:2]
     if task is None:
         is_few = len(keys) <= _MOST_INTEGER_CLASSES and all(map(_INTEGER.fullmatch, keys))
         task = "binary" if len(keys) == 2 else "multiclass" if is_few or not is_numeric else "regression"
     if len(keys) < 2:
         raise InputError(f"data.label: column {column!r} holds only {listing(counts)}: there is nothing to learn")
     if task == "regression":
-        return Target(column=column, task=task)
+        return Target(column=column, task=task, no_label=settings.no_label)
     if len(keys) > MAX_CLASSES:
         raise InputError(f"data.label: column {column!r} has more than {MAX_CLASSES:,} classes")
     keys = keys[:2] if task == "binary" else keys  # the rarer of two words is the positive class
@@ -176,7 +196,35 @@ def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target
         keys.sort()
     if settings.positive is not None:
         keys = _with_positive_last(keys, settings.positive)
-    return Target(column=column, task=task, classes=[names[key] for key in keys])
+    return Target(column=column, task=task, classes=[names[key] for key in keys], no_label=settings.no_label)
+
+
+def _labels_among(spellings: Mapping[str, int], settings: DataSettings) -> Mapping[str, int]:
+    if not settings.no_label:
+        return spellings
+    words = set(as_text(pa.array(settings.no_label)).to_pylist())
+    return {spelling: count for spelling, count in spellings.items() if spelling not in words}
+
+
+def _may_be_classes(counts: Mapping[str, int], task: Task) -> list[str]:
+    """Words for a gap that are so common, or so often a level such as no damage, that they may be a label."""
+    total, levels = sum(counts.values()), ("none", "nil")
+    common = {"binary": ("n/a", "-"), "regression": ()}.get(task)
+    return [
+        word
+        for word, count in counts.items()
+        if re.match(NO_VALUE, word)
+        and count >= total * (0.01 if word.casefold() in levels else 0.2)
+        and (common is None or word.casefold() in (*levels, *common))
+    ]
+
+
+def doubtful_gaps(spellings: Mapping[str, int], target: Target, settings: DataSettings) -> list[str]:
+    """Those of such words that would be passed over, unless the recipe has said what the label is."""
+    words = (
+        [] if settings.task or settings.positive else _may_be_classes(_labels_among(spellings, settings), target.task)
+    )
+    return target.lacks(words) if words and target.classes else words
 
 
 def _with_positive_last(keys: list[str], positive: str) -> list[str]:

@@ -1,6 +1,9 @@
 """Named values as tokens: `name:1.5`, or a bare `name` for the value 1."""
 
+import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -16,16 +19,44 @@ LARGEST_VALUE = 1e15  # its square still fits 32 bits
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _MEANT_AS_NUMBER = r"(?i)^[-+]?([\d.,]*|[\d.,]+e[-+]?\d*|nan|inf|infinity)$"
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_IN_LIST = re.compile(rf"{_QUOTED}|[^\s,]++")
+_IN_OBJECT = re.compile(rf"({_QUOTED})\s*+:\s*+({_QUOTED}|[^\s,]++)")
+_WORDS = {
+    "None": None,
+    "null": None,
+    "nan": None,
+    "NaN": None,
+    "True": True,
+    "true": True,
+    "False": False,
+    "false": False,
+}
 
 
 class NumberText(str):
     """A JSON number, kept as it was written."""
 
 
+def _literal(text: str) -> Any:
+    if text[0] not in "'\"":
+        return _WORDS.get(text, NumberText(text))
+    with suppress(ValueError):
+        return json.loads(text)
+    return re.sub(r"\\(.)", r"\1", text[1:-1])
+
+
+def items_in(text: str) -> list[str | None]:
+    """Of a list as JSON, Python or NumPy writes it into a cell, such as `['a', 'b']` or `[0.5 1.5]`."""
+    return [None if item is None else str(item) for item in map(_literal, _IN_LIST.findall(text[1:-1]))]
+
+
 def tokens_of(cell: Any) -> list[str] | None:
     """From an object, a list or text. In an object, `color: red` is the name `color=red`."""
     if isinstance(cell, str):
-        return cell.split()
+        if cell[:1] + cell[-1:] == "{}":
+            return tokens_of({_literal(name): _literal(value) for name, value in _IN_OBJECT.findall(cell[1:-1])})
+        return tokens_of(items_in(cell)) if cell[:1] + cell[-1:] == "[]" else cell.split()
     if isinstance(cell, list | tuple | np.ndarray):
         is_map = len(cell) and isinstance(cell[0], tuple)  # as Arrow gives one
         return tokens_of(dict(cell)) if is_map else [str(token) for token in cell if token is not None]

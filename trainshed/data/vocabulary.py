@@ -45,9 +45,12 @@ class Vocabulary:
             hashes = mix(hashes % np.uint64(self.buckets))
         return mix(hashes + fields.astype(np.uint64))
 
+    def find(self, texts: pa.Array, fields: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Each one's place among the entries, or -1."""
+        return self._index.find(self.keys_of(texts, fields))
+
     def indices(self, texts: pa.Array, fields: NDArray[np.int32]) -> NDArray[np.int32]:
-        found = self._index.find(self.keys_of(texts, fields))
-        given = is_given(texts)
+        found, given = self.find(texts, fields), is_given(texts)
         return np.where(given & (found >= 0), found + self.reserved, 2 * fields + given).astype(np.int32)
 
     def lookup(self, columns: Sequence[Coded], first_field: int = 0) -> list[NDArray[np.int32]]:
@@ -62,9 +65,9 @@ class Vocabulary:
         """For each id from `index` on, its field's unknown entry: how a model without it scored it."""
         return 2 * np.asarray(self.entries["field"][index - self.reserved :], np.int64) + 1
 
-    def write(self, folder: Path) -> None:
-        write_arrow(self.entries, folder / _FILE)
+    def write(self, folder: Path, name: str = _FILE) -> None:
+        write_arrow(self.entries, folder / name)
 
     @classmethod
-    def read(cls, folder: Path, fields: int, buckets: int | None) -> "Vocabulary":
-        return cls(fields, buckets, read_arrow(folder / _FILE))
+    def read(cls, folder: Path, fields: int, buckets: int | None, name: str = _FILE) -> "Vocabulary":
+        return cls(fields, buckets, read_arrow(folder / name))

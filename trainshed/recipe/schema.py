@@ -23,7 +23,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$"
 _PATHS = {"credentials", "train", "valid", "test"}
 # What a warm start inherits from its parent, and so cannot change.
 _FEATURE_SETTINGS = (
-    *("label", "task", "positive", "time", "id", "weight", "split"),
+    *("label", "task", "positive", "no_label", "time", "id", "weight", "split"),
     *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
     *("sparse", "crosses", "user", "item", "users", "items", "relevant_from", "vocabulary"),
 )

@@ -10,21 +10,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from trainshed.data.delimited import check_width
+from trainshed.data.empty_rows import as_records
 from trainshed.data.settings import ReadSettings
 from trainshed.errors import FileError, InputError
 from trainshed.scoring import score_file
 from trainshed.servers.guard import Guard
 from trainshed.servers.sockets import address_of, is_loopback, listen
 from trainshed.tracking.downloads import fetch_version
+from trainshed.tracking.example import made_up_row
 from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.registry import read_standing
 
@@ -52,7 +53,7 @@ class Champion:
 
     def _load(self, version: int) -> Live:
         model = ExportedModel(fetch_version(self._name, version))
-        model.predict_records([dict.fromkeys(model.features.columns, "a" if model.features.translates else None)])
+        model.predict_records([made_up_row(model.features)])
         log.info("Serving version %d of %s", version, self._name)
         return Live(version, model)
 
@@ -96,12 +97,12 @@ def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
 
 def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
     if is_csv:  # through the reader that training used, so that the id 007 stays 007
-        trained = model.features.reading
+        trained = model.features.reading_of_requests
         reading = ReadSettings(format="csv", decimal=trained.decimal, day_first=trained.day_first)
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch) / "request.csv").write_bytes(body)
             try:
-                predictions = pd.concat(score_file(model, path, reading)).to_dict("records")
+                predictions = [own for block in score_file(model, path, reading) for own in as_records(block)]
             except FileError as fault:
                 raise InputError(fault.fault) from None
         return json.dumps({"predictions": predictions})
@@ -109,7 +110,10 @@ def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
 
 
 def _refusal(status: int, message: str) -> Response:
-    return JSONResponse({"error_code": "BAD_REQUEST", "message": message}, status)
+    """In ASCII, since the message may quote half of a character."""
+    return Response(
+        json.dumps({"error_code": "BAD_REQUEST", "message": message}), status, media_type="application/json"
+    )
 
 
 def application(champion: Champion) -> Starlette:

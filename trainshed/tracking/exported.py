@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import yaml
 
+from trainshed.data.empty_rows import emptied
 from trainshed.data.encoder import Features
 from trainshed.data.lineage import Lineage
 from trainshed.data.notation import Floats
@@ -90,7 +91,8 @@ class ExportedModel:
         self.check_explain(explain)
         if not (explain and self.explainer):
             return predictions
-        return pd.concat([predictions, self.explainer.explain(rows, explain).set_axis(predictions.index)], axis=1)
+        reasons = emptied(self.explainer.explain(rows, explain), predictions["prediction"].isna().to_numpy())
+        return pd.concat([predictions, reasons.set_axis(predictions.index)], axis=1)
 
     def predict_records(self, rows: list[dict[str, Any]], top: int | None = None) -> list[dict[str, Any]]:
         with _our_errors():
@@ -120,6 +122,8 @@ def _our_errors() -> Iterator[None]:
     """The model's code has copies of our error classes."""
     try:
         yield
+    except UnicodeError as error:
+        raise InputError(f"the rows hold text that is not valid Unicode ({error.args[-1]})") from None
     except ValueError as error:
         if type(error).__name__ == CellError.__name__:
             raise CellError(*error.args) from None

@@ -14,11 +14,11 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from trainshed.data.cells import Cells, is_list, texts_of
+from trainshed.data.cells import Cells, is_list, places_of, texts_of
 from trainshed.data.encoder import Encoder, Features
-from trainshed.data.notation import matches
 from trainshed.models.family import Family
 from trainshed.source_code import bundle
+from trainshed.tracking.example import made_up_row
 
 # Never `trainshed`: that name on a public index is not ours. The model carries its own code.
 _REQUIREMENTS = ("mlflow-skinny", "numpy", "pandas", "pyarrow", "pydantic", "safetensors")
@@ -29,10 +29,9 @@ class ExportMismatch(RuntimeError):
     pass
 
 
-def save_model(data: Path, family: Family, example: pa.Table, destination: Path) -> None:
+def save_model(data: Path, family: Family, destination: Path) -> None:
     """`data` holds what the learner exported, and is moved into the model."""
     encoder = Encoder.read(data)
-    rows = plain_frame(example, encoder.features)
     signature = _signature(encoder, data)
     # A local version such as 2.13.0+cpu is on no index.
     requirements = [
@@ -47,7 +46,7 @@ def save_model(data: Path, family: Family, example: pa.Table, destination: Path)
             data_path=str(stand_in),
             code_paths=[str(package)],
             signature=signature,
-            input_example=rows,
+            input_example=pd.DataFrame([made_up_row(encoder.features)]),
             pip_requirements=requirements,
         )
     data.replace(destination / "data" / data.name)
@@ -72,21 +71,26 @@ def _signature(encoder: Encoder, data: Path) -> ModelSignature:
 
 
 def _fragile_id_columns(encoder: Encoder) -> set[str]:
-    """Those with ids that would not survive being read as numbers, which alone are declared as text.
+    """Those with ids such as 7 and 007, which would be one if read as numbers, and which alone are declared as text.
 
     MLflow refuses an integer where it expects a double or a string, so for the others the encoder does the checking.
     """
-    entries, names = encoder.vocabulary.entries, encoder.features.categorical
-    fields = np.asarray(entries["field"])[matches(entries["text"], r"^(0\d+|\d+[eE]\d+)$")]
-    return {names[field] for field in np.unique(fields) if field < len(names)}
+    names = encoder.features.categorical
+    return {names[field] for field in encoder.spellings.with_twins() if field < len(names)}
 
 
 def plain_frame(rows: pa.Table, features: Features) -> pd.DataFrame:
     """The feature columns as a caller would send them, whatever the file's own notation."""
-    cells = Cells(rows)
+    cells = Cells(rows, features.notation)
     if features.translates:
         return pd.DataFrame({"source": texts_of(cells, "source")})
-    columns: dict[str, object] = {feature.column: cells.numbers(feature.column) for feature in features.numeric}
+    columns: dict[str, object] = {}
+    for column in features.roles["numeric"]:
+        if size := features.vectors.get(column):
+            cells.spread(column, size, features.value_separator)
+            columns[column] = np.column_stack(list(map(cells.numbers, places_of(column, size)))).tolist()
+        else:
+            columns[column] = cells.numbers(column)
     for column in features.categorical + features.multi_valued:
         if is_list(cells.field(column).type):
             columns[column] = rows[cells.field(column).name].to_pylist()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from trainshed.data.arrays import map_arrays
-from trainshed.data.cells import Cells, from_frame
+from trainshed.data.cells import Cells
+from trainshed.data.empty_rows import as_records, emptied, empty_rows
 from trainshed.data.encoder import Encoder
+from trainshed.data.frames import from_frame, from_records
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
@@ -49,39 +52,54 @@ class TabularPredictor(ABC):
         return score_in_chunks(self.margins, self.encoded(table), self.encoder.features.target)
 
     def encoded(self, table: pa.Table) -> Rows:
-        cells = Cells(table, self.encoder.features.day_first)
+        cells = Cells(table)
         rows = self.encoder.encode(cells)
         cells.check()
         return rows
 
     def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
-        target = self.encoder.features.target
         if isinstance(rows, pa.Table):
-            return target.predictions(self.scores(rows))
-        scores = None
+            return self._answers(rows)
         if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique:
             scores = self._score_few(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True)))
-        return target.predictions(self.scores(self.table_of(rows)) if scores is None else scores, rows.index)
+            if scores is not None:
+                return self.encoder.features.target.predictions(scores, rows.index)
+        return self._answers(self.table_of(rows)).set_axis(rows.index)
 
     def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """For single requests, where building a DataFrame would take longer than the model."""
         scores = None
         if 0 < len(rows) <= _FEW_ROWS:
-            scores = self._score_few({name: [row.get(name) for row in rows] for name in rows[0]})
+            with suppress(KeyError):  # a key is left out, or spelt otherwise
+                scores = self._score_few({name: [row[name] for row in rows] for name in self.columns})
         if scores is None:
-            scores = self.scores(self.table_of(pd.DataFrame(rows or {name: [] for name in self.columns}, dtype=object)))
+            return as_records(self._answers(self.table_of(rows)))
         answers = self.encoder.features.target.answers(scores)
         return [
             dict(zip(answers, row, strict=True))
             for row in zip(*(column.tolist() for column in answers.values()), strict=True)
         ]
 
-    def table_of(self, rows: pd.DataFrame) -> pa.Table:
-        table = from_frame(rows, self.encoder.features.sparse)
-        if not any(map((cells := Cells(table)).has, self.columns)):
+    def table_of(self, rows: pd.DataFrame | list[dict[str, Any]]) -> pa.Table:
+        features = self.encoder.features
+        if isinstance(rows, pd.DataFrame):
+            table = from_frame(rows, features.sparse)
+        else:
+            table = from_records(rows, self.columns, features.notation, features.sparse)
+        if not any(map((cells := Cells(table, features.notation)).has, self.columns)):
             cells.field(self.columns[0])  # raises: some namespaces may be left out, but not all
         return table
 
+    def _answers(self, table: pa.Table) -> pd.DataFrame:
+        features = self.encoder.features
+        return emptied(features.target.predictions(self.scores(table)), empty_rows(table, features))
+
     def _score_few(self, columns: dict[str, list[Any]]) -> Floats | None:
         rows = self.encoder.encode_few(columns)
-        return None if rows is None else self.encoder.features.target.scores(self.margins(rows))
+        if rows is None or not all(any(map(_is_plainly_given, row)) for row in zip(*columns.values(), strict=True)):
+            return None
+        return self.encoder.features.target.scores(self.margins(rows))
+
+
+def _is_plainly_given(cell: Any) -> bool:
+    return bool(cell.strip()) if type(cell) is str else isinstance(cell, int | float | list | dict) and cell == cell

@@ -44,7 +44,7 @@ def sample_arrival(
     """None where the file has no new row that is ready. The `blanked` columns are read as empty."""
     is_new = ~lineage.known_rows(source)
     if time := selection.split.time:
-        times = source.times(time)
+        times = selection.split.positions(source)
         has_waited = times > (lineage.split.newest if time == lineage.split.time else np.inf)
         is_new = (is_new | has_waited) & (times <= selection.split.newest)
     if not (count := np.count_nonzero(is_new)):
