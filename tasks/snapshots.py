@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 
 from trainshed.errors import InputError
-from trainshed.storage import publishing, remove
+from trainshed.storage import remove
 from trainshed.tasks.export import write_model
 from trainshed.tasks.job import Job
-from trainshed.tracking.exported import DATA_FOLDER, ExportedModel
+from trainshed.tracking.exported import ExportedModel
 from trainshed.training.checkpoints import Checkpoints, Position, read_state, write_checkpoint
 from trainshed.training.crew import current_crew
 from trainshed.training.learner import PipelineLearner
 from trainshed.training.loop import Milestone
 from trainshed.training.settings import Snapshots
+from trainshed.user_files import replacing
 
 SNAPSHOTS_CHECKPOINT = "checkpoint"
 
@@ -25,10 +26,6 @@ def milestones(job: Job, learner: PipelineLearner) -> list[Milestone]:
 def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Position) -> None:
     is_by_epoch = wanted.every.unit == "epoch" and wanted.every.amount % 1 == 0 and not job.recipe.train.epoch_size
     folder = Path(wanted.folder) / (str(position.pass_number) if is_by_epoch else Checkpoints.name(position.updates))
-    if folder.exists() and not (folder / DATA_FOLDER).is_dir():
-        raise InputError(
-            f"train.snapshots: {folder} is in the way, and is no model of Trainshed's; name another folder"
-        )
     crew, saved = current_crew(), job.folder / "snapshot"
     if wanted.with_optimizer or crew.size > 1:
         if crew.is_leader:
@@ -38,11 +35,10 @@ def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Posit
         return
     if crew.size > 1:  # its own export would need the others
         (learner := job.lone_learner()).restore(read_state(saved))
-    with publishing(folder) as draft:
+    with replacing(folder) as draft:
         write_model(job, learner, Checkpoints.name(position.updates), 0.0, draft)
         if wanted.with_optimizer:
             shutil.move(saved, draft / SNAPSHOTS_CHECKPOINT)
-        remove(folder)
 
 
 def open_snapshot(folder: str) -> ExportedModel:

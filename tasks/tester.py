@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -37,6 +36,7 @@ from trainshed.tracking.runs import Run, close_run, find_training_run, log_files
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import PipelineLearner
 from trainshed.training.metrics import defined, describe
+from trainshed.user_files import copy_into
 
 log = logging.getLogger(__name__)
 
@@ -196,5 +196,5 @@ def compare(session: Session, status: str) -> TestResult:
     close_run(run.id, status, {"mlflow.note.content": text})
     publish(f"test-{session.ticket.name}", f"{text}\n\n[MLflow run]({run.url})")
     if settings.output:
-        shutil.copytree(session.files, settings.output, dirs_exist_ok=True)
+        copy_into(session.files, Path(settings.output))
     return TestResult(tested=session.tested, run_id=run.id, run_url=run.url)

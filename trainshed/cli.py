@@ -123,7 +123,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added.add_argument("system", choices=["paddlerec", "marian"])
     added.add_argument("file", metavar="FILE", help="its config")
     added.add_argument("overrides", nargs="*", metavar="key=value", help="settings to change in the recipe")
-    added.add_argument("--model", choices=["recall", "rank", "both"], help="paddlerec: which to train (rank)")
+    added.add_argument("--model", choices=["recall", "rank", "both"], help="paddlerec: which to train (the config's)")
     added = command(commands.convert, recipe="a YAML file for Criteo's columns", overrides=settings)
     added.add_argument("-o", "--output", required=True, metavar="FOLDER", help="a new folder")
     return parser

@@ -142,10 +142,12 @@ def test_a_paddlerec_config_trains_saves_at_its_intervals_and_predicts(project, 
         "runner_infer",
     ):
         assert re.search(rf"^#.*{key}: \w", text, re.MULTILINE)
+    saved(project.folder, "Paddle's own", "increment/1/emb")
     result = project.train()
     assert (result.outcome, project.params(result)["train.batch_size"]) == ("promoted", "64")
+    assert (project.folder / "increment/before-trainshed/1/emb").read_text() == "Paddle's own"
     assert project.curve(result.run_id, "train_loss")[0][0] == 50
-    assert [sorted(path.name for path in (project.folder / name).iterdir()) for name in ("increment", "inference")] == [
+    assert [sorted(path.name for path in (project.folder / name).glob("?")) for name in ("increment", "inference")] == [
         ["1", "2"],
         ["0", "1", "2"],
     ]

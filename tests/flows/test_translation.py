@@ -32,6 +32,7 @@ def test_it_translates_everywhere_sets_slipped_lines_aside_and_fine_tunes(projec
     asked, out = saved(project.folder, f"{NEW.source[0]}\n\n{NEW.source[1]}", "asked.en"), project.folder / "out.txt"
     assert main(["predict", project.name, str(asked), "-o", str(out)]) == 0
     assert out.read_text() == f"{expected[0]}\n\n{expected[1]}\n"
+    assert main(["predict", project.name, str(asked), "--keep", "source", "-o", str(out)]) == 2
     assert main(["predict", project.name, str(asked), "--top", "2", "-o", str(out)]) == 0
     assert re.match(rf"0 \|\|\| {expected[0]} \|\|\| F0= -[\d.]+ \|\|\| -[\d.]+\n0 .*\n1 ", out.read_text())
     assert trainshed.predict(project.name, saved(project.folder, NEW, "asked.csv")).translation.equals(expected)

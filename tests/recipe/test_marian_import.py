@@ -115,6 +115,16 @@ def test_a_task_stands_for_marians_preset_and_the_configs_own_keys_beat_it():
     assert (base.cost_scaling.factor, base.cost_scaling.multiplier, base.shuffle) == (8, 1, "none")
 
 
+@pytest.mark.parametrize(("sizes", "wanted"), [("[8000, 32000]", [8_000, 32_000]), ("500", [500, 32_000])])
+def test_each_language_gets_its_own_size(sizes, wanted):
+    assert imported(f"type: transformer\ndim-vocabs: {sizes}\n").data.vocabulary.size == wanted
+
+
+def test_vocabularies_are_learnt_at_their_own_sizes(tmp_path):
+    data = prepared(tmp_path, ROWS, **TEXT, vocabulary={"size": [25, 30], "joint": False})
+    assert data.contents.pieces == [25, 30]
+
+
 def test_an_alignment_is_a_third_file_or_a_third_field():
     assert imported("type: transformer\nguided-alignment: a.links\n").data.train[0].alignment.endswith("a.links")
     tabbed = imported("type: transformer\ntsv: true\ntrain-sets: a.tsv\nguided-alignment: 2\n")

@@ -138,9 +138,12 @@ class TableSettings(Settings):
         }
 
 
+Pieces = Annotated[int, Field(ge=16, le=1_000_000)]
+
+
 class VocabularySettings(Settings):
-    size: int | None = Field(
-        None, ge=16, le=1_000_000, description="Pieces to learn, at most; by the corpus, up to 32,000."
+    size: Pieces | Annotated[list[Pieces], Field(min_length=2, max_length=2)] | None = Field(
+        None, description="The most pieces to learn, or a number for each language; by the corpus, up to 32,000."
     )
     joint: bool = Field(True, description="One vocabulary for both languages.")
     files: Names = Field([], max_length=2, description="SentencePiece models to use instead: one, or one for each.")
@@ -149,6 +152,8 @@ class VocabularySettings(Settings):
     def _is_learnt_or_given(self) -> Self:
         if self.files and (self.size or not self.joint):
             raise ValueError("files settle size and joint; leave those out")
+        if isinstance(self.size, list) and self.joint:
+            raise ValueError("a size for each language needs joint: false")
         return self
 
     @property

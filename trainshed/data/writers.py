@@ -15,6 +15,7 @@ import pyarrow.parquet
 from trainshed.data.compression import codec_of
 from trainshed.data.files import check_output_packing, format_of, is_table, output_format
 from trainshed.data.text_output import write_delimited, write_header, write_json_lines
+from trainshed.errors import InputError
 from trainshed.storage import PARTIAL, publishing, sweep_drafts
 
 
@@ -52,6 +53,8 @@ def _write(blocks: Iterable[pd.DataFrame], stream: IO[bytes], kind: str, closing
     for number, block in enumerate(blocks):
         rows += len(block)
         if kind == "lines":
+            if "rank" not in block and block.shape[1] > 1:
+                raise InputError("keep: plain lines have no columns; name an output such as out.tsv")
             ranked = block.drop(columns="rank").itertuples(index=False) if "rank" in block else None
             lines = block["translation"].fillna("") if ranked is None else (n_best_line(*row) for row in ranked)
             stream.write("".join(f"{line}\n" for line in lines).encode())
