@@ -61,7 +61,7 @@ def _by_reason(reasons: Mapping[str, str]) -> str:
 
 def _notations(encoder: Encoder) -> str:
     found = [f"{name} ({shown})" for name, own in encoder.features.notation.items() if (shown := str(own))]
-    return listing(found + [f"{name} ({word} for a gap)" for name, word in encoder.gap_words().items()], 40)
+    return listing(found + [f"{name} ({word} for a gap)" for name, word in encoder.gap_words.items()], 40)
 
 
 def log_facts(facts: Facts) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, decoded
+from trainshed.data.cells import NAMED_VALUES, Cells, decoded, is_list
 from trainshed.data.hashing import Keys
 from trainshed.data.key_index import KeyIndex
 from trainshed.data.names import ColumnNames, all_columns
@@ -32,6 +32,13 @@ def varying_columns(sources: Sequence[Source], settings: DataSettings) -> list[s
             constant = {name for name in constant if not cells.has(name) or cells.is_constant(name)}
     varying = [name for name in columns if name not in constant]
     return varying if set(varying) - _outcome(columns, settings) else columns
+
+
+def is_whole_row(sources: Sequence[Source], columns: list[str]) -> bool:
+    """Whether the hash of a row as it is written, which is the quickest, covers just these columns."""
+    fields = (field for source in sources for part in source.parts()[:1] for field in part.table().schema)
+    has_lists = any(is_list(field.type) and field.metadata != NAMED_VALUES for field in fields)
+    return not has_lists and columns == all_columns(source.manifest.columns for source in sources)
 
 
 def _outcome(columns: list[str], settings: DataSettings) -> set[str | None]:

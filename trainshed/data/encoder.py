@@ -208,9 +208,10 @@ class Features(Document):
         fields = [*range(len(self.categorical)), *range(first_list, first_list + len(self.multi_valued))]
         return [] if self.has_exact_ids else fields
 
-    def has_gaps(self, field: int) -> bool:
-        """Whether a word such as NA may stand for a gap there. No user is a gap, nor any value in a list."""
-        return field < len(self.categorical) and not self.has_events
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a word such as NA may stand for a gap among its ids. No user is a gap."""
+        return not self.has_events
 
     @property
     def vector_of(self) -> dict[str, str]:
@@ -330,19 +331,24 @@ class Encoder:
             return ids
         if trained and not trained.has_rounded_ids and (is_rounded := cells.is_rounded(name)) is not None:
             cells.reject(is_rounded, name, "a long id that has lost digits in a float; read the column as text")
-        ids, is_doubtful = self.spellings.respell(ids, field, self.features.has_gaps(field))
+        ids, is_doubtful = self.spellings.respell(ids, field, self.features.has_gaps)
         if is_doubtful is not None:
             cells.reject(is_doubtful, name, _DOUBTFUL)
         return ids
 
     def _lists(self, cells: Cells, field: int, column: str) -> Bag:
         bag = cells.lists(column, self.features.value_separator)
-        if not self.features.has_exact_ids:
-            bag.ids, is_doubtful = self.spellings.respell(bag.ids, field, has_gaps=False)
-            if is_doubtful is not None:
-                owners = np.repeat(np.arange(len(cells)), bag.sizes)[is_doubtful]
-                cells.reject(np.isin(np.arange(len(cells)), owners), column, _DOUBTFUL)
-        return bag
+        if self.features.has_exact_ids:
+            return bag
+        ids, sizes = bag.ids, bag.sizes
+        if column in self.gap_words:  # a missing id stands for each empty list, and becomes that word
+            ids = Coded(ids.texts, np.insert(ids.codes, np.cumsum(sizes)[sizes == 0], len(ids.texts) - 1))
+            sizes = sizes.clip(1)
+        ids, is_doubtful = self.spellings.respell(ids, field, has_gaps=True)
+        if is_doubtful is not None:
+            owners = np.repeat(np.arange(len(cells)), sizes)[is_doubtful]
+            cells.reject(np.isin(np.arange(len(cells)), owners), column, _DOUBTFUL)
+        return Bag.of(ids, sizes)
 
     def _coded_fields(self, cells: Cells, first: int) -> tuple[list[Coded], list[Bag]]:
         """The single-valued fields from the `first` on, and the others."""
@@ -371,15 +377,16 @@ class Encoder:
 
         return singles, bags + [reduce(cross, map(member, members)) for members in features.crosses]
 
+    @cached_property
     def gap_words(self) -> dict[str, str]:
         """By column, a word such as NA that training wrote for a gap, and that an empty cell is therefore read as."""
-        fields = sorted(filter(self.features.has_gaps, self.spellings.fields))
+        fields = sorted(self.spellings.fields) if self.features.has_gaps else []
         words = (self.spellings.respell(Coded.of(pa.nulls(1)), own, True)[0].texts[0].as_py() for own in fields)
-        return {self.features.categorical[own]: word for own, word in zip(fields, words, strict=True) if word}
+        return {self.features.fields[own]: word for own, word in zip(fields, words, strict=True) if word}
 
     def gap_ids(self) -> NDArray[np.int32]:
         """Each field's index for an empty cell."""
-        words, names = self.gap_words(), self.features.fields
+        words, names = self.gap_words, self.features.fields
         return self.vocabulary.indices(
             pa.array(map(words.get, names), pa.string()), np.arange(len(names), dtype=np.int32)
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from trainshed.data.cells import Cells
 from trainshed.data.encoder import Encoder, Features
 from trainshed.data.frames import refuse_misnamed
+from trainshed.data.labels import has_weight
 from trainshed.data.lineage import TRAIN, UNUSED
 from trainshed.data.rows import Rows
 from trainshed.data.selection import BAD_ROWS, Selection
@@ -23,7 +24,6 @@ from trainshed.parallel import ordered_map
 
 Value = TypeVar("Value")
 
-UNLABELLED = "rows without a label"
 _ROWS_WORTH_THREADS = 2_000  # on smaller parts, they only wait for each other's turn in Python
 
 
@@ -78,17 +78,19 @@ def _encode(
     if not (sides != UNUSED).any():
         return None
     dropped = _sub_sample(sides, part, features.target, settings.sub_sample_rate)
+    with part.blamed():
+        is_weightless = ~has_weight(Cells(part.table(), features.notation), features.weight) & (sides != UNUSED)
+    sides[is_weightless] = UNUSED
     with part.cells(used := np.flatnonzero(sides != UNUSED)) as cells:
         rows, usable = encoder.encode_labelled(cells)
         if part.manifest.has_optional_columns and settings.format not in ("vw", "slots"):
             refuse_misnamed(cells, features.columns)
             rows, usable = rows[np.flatnonzero(~cells.bad[usable])], usable[~cells.bad[usable]]
     origins, bad = used[usable], int(cells.bad.sum())
-    unlabelled = int((np.isnan(features.target.read(cells)) & ~cells.bad).sum()) if len(usable) + bad < len(used) else 0
     passed_over = {
         BAD_ROWS: bad,
-        UNLABELLED: unlabelled,
-        "rows of weight zero": len(used) - len(usable) - bad - unlabelled,
+        "rows without a label": len(used) - len(usable) - bad,
+        "rows of weight zero": int(is_weightless.sum()),
         "negative rows that data.sub_sample_rate drops": dropped,
     }
     if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated

@@ -14,9 +14,9 @@ from trainshed.data.target import MAX_CLASSES, Target, doubtful_gaps, infer_targ
 from trainshed.errors import CellError
 
 
-def _weighty(cells: Cells, settings: DataSettings) -> np.ndarray:
+def has_weight(cells: Cells, column: str | None) -> np.ndarray:
     """A weight that cannot be read is met again, and reported, when its row is encoded."""
-    return cells.numbers(settings.weight) != 0 if settings.weight else np.ones(len(cells), bool)
+    return cells.numbers(column) != 0 if column else np.ones(len(cells), bool)
 
 
 def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
@@ -27,7 +27,9 @@ def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
         if is_used.any() and len(spellings) <= MAX_CLASSES:
             with part.blamed():
                 coded = (cells := Cells(part.table())).coded(str(settings.label))
-                counts = np.bincount(coded.codes[is_used & _weighty(cells, settings)], minlength=len(coded.texts))
+                counts = np.bincount(
+                    coded.codes[is_used & has_weight(cells, settings.weight)], minlength=len(coded.texts)
+                )
             present = np.flatnonzero((counts > 0) & ~coded.is_null)[: MAX_CLASSES + 1]
             for spelling, count in zip(coded.texts.take(present).to_pylist(), counts[present], strict=True):
                 spellings[spelling] += int(count)
@@ -67,6 +69,6 @@ def rows_that_count(selection: Selection, settings: DataSettings, target: Target
     for part, rows in selection.pieces(TRAIN):
         with part.blamed():
             cells = Cells(part.table())
-            counts = (~np.isnan(target.read(cells)) | cells.bad) & _weighty(cells, settings)
+            counts = (~np.isnan(target.read(cells)) | cells.bad) & has_weight(cells, settings.weight)
         if len(rows := rows[counts[rows]]):
             yield part, rows

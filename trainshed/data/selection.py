@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.conventions import pooled_notation
-from trainshed.data.copies import copies_of_held_out, reveals_copies, telling_columns, varying_columns
+from trainshed.data.copies import copies_of_held_out, is_whole_row, reveals_copies, telling_columns, varying_columns
 from trainshed.data.files import SIDES, TABLES
 from trainshed.data.hashing import mix, unit_interval
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
-from trainshed.data.names import all_columns
 from trainshed.data.notation import EARLIEST_DATE, Floats
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
@@ -186,7 +185,7 @@ def select(
         split = Split(id=settings.id)
         if champion and champion.rule == rule:  # a row keeps its side
             split.hashed = champion.split.hashed
-        elif varying and (settings.id or varying != all_columns(source.manifest.columns for source in training)):
+        elif varying and (settings.id or not is_whole_row(training, varying)):
             split.hashed = varying
         is_dealt = by_hash and not settings.id and bool(valid_share or test_share)
         if is_dealt and telling and split.hashed != telling and reveals_copies(training, split.hashed, telling):

@@ -25,7 +25,8 @@ def _ids(features: Features, scanned: Scanned, fields: Sequence[int]) -> Iterato
             continue
         with part.blamed():
             if column in features.multi_valued:
-                yield field, cells.lists(name, features.value_separator).ids.texts[:-1]
+                bag = cells.lists(name, features.value_separator)
+                yield field, bag.ids.texts[:-1] if bag.sizes.all() else bag.ids.texts
             else:
                 coded = cells.coded(name)
                 yield field, coded.texts if cells.table[cells.field(name).name].null_count else coded.texts[:-1]
@@ -35,9 +36,7 @@ def scan_spellings(features: Features, parts: Sequence[Scanned], parent: Encoder
     spellings, fields = parent.spellings if parent else Spellings(), features.respelt_fields
 
     def odd_in(scanned: Scanned) -> list[tuple[int, pd.DataFrame]]:
-        found = (
-            (field, odd_spellings(ids, features.has_gaps(field))) for field, ids in _ids(features, scanned, fields)
-        )
+        found = ((field, odd_spellings(ids, features.has_gaps)) for field, ids in _ids(features, scanned, fields))
         return [(field, odd.assign(file=files[scanned[0].source.path])) for field, odd in found if len(odd)]
 
     files = {part.source.path: number for number, (part, _) in enumerate(parts)}

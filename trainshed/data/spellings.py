@@ -5,7 +5,7 @@ are different ids, and stay apart.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -164,15 +164,13 @@ class Spellings:
         return cls(Vocabulary.read(folder, 0, None, _FILE))
 
     @classmethod
-    def of_vocabulary(
-        cls, vocabulary: Vocabulary, fields: Iterable[int], has_gaps: Callable[[int], bool]
-    ) -> "Spellings":
+    def of_vocabulary(cls, vocabulary: Vocabulary, fields: Iterable[int], has_gaps: bool) -> "Spellings":
         """For a model of format 1, to which every spelling was an id of its own."""
         spellings, all_fields = cls(), np.asarray(vocabulary.entries["field"])
         texts = vocabulary.entries["text"].combine_chunks().cast(pa.string())
         for own in fields:
             known = pa.concat_arrays([texts.filter(all_fields == own), pa.nulls(1, pa.string())])
-            if len(odd := odd_spellings(known, has_gaps(own))):
+            if len(odd := odd_spellings(known, has_gaps)):
                 spellings = spellings.learn(own, odd.assign(file=0), [(0, known)], None)
         return spellings
 

@@ -1,0 +1,76 @@
+"""No model is judged on rows that it has as good as seen."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import planted, prepared, saved, selected
+from trainshed.data.lineage import TEST, TRAIN, VALID
+from trainshed.data.selection import HELD_OUT_TOO
+
+RANDOM = np.random.default_rng(0)
+CUSTOMERS = planted(2000).assign(y=RANDOM.integers(2, size=2000), customer=[f"c{n}" for n in range(2000)])
+
+
+def customers_on(selection, side):
+    return {name for part, rows in selection.pieces(side) for name in part.table(rows)["customer"].to_pylist()}
+
+
+def assert_apart(selection):
+    train, valid, test = (customers_on(selection, side) for side in (TRAIN, VALID, TEST))
+    assert valid and test and not train & (valid | test)
+
+
+@pytest.mark.parametrize("time", [None, "at"])
+def test_rows_of_the_test_files_are_left_out_of_training_and_counted(tmp_path, time):
+    saved(tmp_path, CUSTOMERS)
+    settings = {"test": str(saved(tmp_path, CUSTOMERS[::5], "held/test.csv")), "time": time}
+    assert_apart(selected(tmp_path, **settings)[0])
+    assert prepared(tmp_path, **settings).contents.passed_over == {HELD_OUT_TOO: 400}
+
+
+def test_they_are_known_in_another_format_and_order(tmp_path):
+    saved(tmp_path, CUSTOMERS.reset_index())
+    held_out = (
+        CUSTOMERS[::5].astype({"at": "datetime64[s]", "visits": float}).assign(tags=CUSTOMERS.tags.str.split("|"))
+    )
+    held_out.reset_index(drop=True).reset_index().iloc[:, ::-1].to_parquet(tmp_path / "valid.parquet")
+    assert prepared(tmp_path, valid=str(tmp_path / "valid.parquet")).contents.passed_over == {HELD_OUT_TOO: 400}
+
+
+@pytest.mark.parametrize("values", [2, 12])
+def test_rows_that_repeat_by_nature_all_train(tmp_path, values):
+    frame = pd.DataFrame(RANDOM.integers(values, size=(4000, 3)), columns=["a", "b", "c"])
+    frame["y"] = 1 * (frame.a + RANDOM.logistic(size=4000) > values / 2)
+    data = prepared(tmp_path, frame[:3000], test=str(saved(tmp_path, frame[3000:], "held/test.csv")))
+    assert (data.contents.passed_over, len(data.rows("train")) + len(data.rows("valid"))) == ({}, 3000)
+
+
+SNAPSHOTS = [CUSTOMERS.assign(exported=f"2024-03-0{day}") for day in range(1, 5)]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        SNAPSHOTS,
+        [pd.concat(SNAPSHOTS)],
+        [
+            own.sample(frac=1, random_state=day).reset_index(drop=True).reset_index()
+            for day, own in enumerate(SNAPSHOTS)
+        ],
+        [own.assign(y=RANDOM.integers(2, size=2000)) for own in SNAPSHOTS],
+    ],
+    ids=["daily files", "in one file", "numbered anew", "with outcomes that change"],
+)
+def test_snapshots_of_one_customer_share_a_side(tmp_path, files):
+    for number, frame in enumerate(files):
+        saved(tmp_path, frame, f"{number}.csv")
+    assert_apart(selected(tmp_path)[0])
+
+
+@pytest.mark.parametrize("first", [SNAPSHOTS[0], CUSTOMERS])
+def test_also_when_they_come_one_by_one(tmp_path, first):
+    saved(tmp_path, first, "0.csv")
+    champion = selected(tmp_path)[0].lineage()
+    saved(tmp_path, SNAPSHOTS[1], "1.csv")
+    assert_apart(selected(tmp_path, champion)[0])
