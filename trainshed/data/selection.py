@@ -178,7 +178,7 @@ def select(
         sources=sources,
         tables=tables,
         rule=rule,
-        compared=telling if has_files else [],
+        compared=list(dict.fromkeys([*telling, *filter(None, [settings.label])])) if has_files and telling else [],
         totals=_totals(sources, settings),
     )
     if settings.time is None:
