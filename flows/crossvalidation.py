@@ -14,7 +14,7 @@ def run_crossvalidation(recipe_file: str, overrides: list[str], folds: int) -> F
     with attending(Path(recipe_file).stem) as ticket:
         recipe = load_recipe(recipe_file, overrides)
         with taking_turn(recipe.name, ticket):
-            plan = plan_folds(ingest(list_arrivals.with_options(retries=2)(recipe, "train")), folds)
+            plan = plan_folds(ingest(list_arrivals.with_options(retries=2)(recipe, recipe_file, "train")), folds)
             for fold in range(folds):
                 train_fold(plan, fold)
             return log_folds(plan, ticket)

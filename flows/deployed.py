@@ -17,6 +17,7 @@ from trainshed.tasks.attendance import attending
 from trainshed.tasks.controls import promote_by_hand, roll_back
 from trainshed.tasks.listing import Mode
 from trainshed.tasks.stage import announce
+from trainshed.tracking.text import storable
 
 # The form submits every default, so each default means "as the recipe says".
 RecipeFile = Annotated[str, Field(description="The recipe file, as the worker sees it.")]
@@ -27,9 +28,13 @@ Model = Annotated[str, Field(pattern=NAME_PATTERN, description="The recipe's nam
 Reason = Annotated[str, Field(description="Why; `trainshed status` shows it.")]
 
 
+def _with_reason(message: str, reason: str) -> str:
+    return f"{message} Reason: {reason}" if reason else message
+
+
 def _run(recipe: str, overrides: list[str], mode: Mode) -> State[Any]:
     result = run_pipeline(recipe, overrides, mode)
-    return Completed(name=result.outcome.capitalize(), message=result.reason, data=result)
+    return Completed(name=result.outcome.capitalize(), message=storable(result.reason), data=result)
 
 
 @flow(persist_result=False)
@@ -75,9 +80,8 @@ def tune(recipe: RecipeFile, overrides: Overrides = []) -> State[Any]:  # noqa: 
     from trainshed.flows.tuning import run_tuning
 
     result = run_tuning(recipe, overrides)
-    return Completed(
-        name=result.outcome.capitalize(), message=f"{' '.join(result.winner)}: {result.reason}", data=result
-    )
+    message = storable(f"{' '.join(result.winner)}: {result.reason}")
+    return Completed(name=result.outcome.capitalize(), message=message, data=result)
 
 
 @flow(persist_result=False)
@@ -110,7 +114,7 @@ def rollback(model: Model, reason: Reason = "") -> State[Any]:
     """Make the previous champion live again, and hold promotions until a person promotes."""
     with attending(model):
         message = roll_back(model, reason)
-    announce("model.rolled-back", model, message)
+    announce("model.rolled-back", model, _with_reason(message, reason))
     return Completed(message=message, data=message)
 
 
@@ -125,7 +129,7 @@ def promote(
     """Make a version the champion without the gate, and lift a rollback's hold."""
     with attending(model):
         message = promote_by_hand(model, version, reason)
-    announce("model.promoted", model, message)
+    announce("model.promoted", model, _with_reason(message, reason))
     return Completed(message=message, data=message)
 
 

@@ -8,6 +8,7 @@ from trainshed.result import Result
 from trainshed.tasks.attendance import attending, taking_turn
 from trainshed.tasks.conclude import Skip, skip
 from trainshed.tasks.listing import Mode, list_arrivals
+from trainshed.tasks.ownership import claim_name
 from trainshed.tasks.vitals import await_other_machines
 
 
@@ -18,9 +19,10 @@ def run_pipeline(recipe_file: str, overrides: list[str], mode: Mode) -> Result:
         with taking_turn(recipe.name, ticket):
             # A deployed run waits out an outage; a person at a terminal is soon told.
             list_files = list_arrivals if ticket.is_deployed else list_arrivals.with_options(retries=2)
-            listing = list_files(recipe, mode)
+            listing = list_files(recipe, recipe_file, mode)
             if not Home.current().uses_own_mlflow() and await_other_machines(recipe.name):
-                listing = list_files(recipe, mode)
+                listing = list_files(recipe, recipe_file, mode)
+            claim_name(listing)
             if (reason := listing.unchanged()) and not listing.job_folder.exists():
                 return skip(Skip(listing=listing, reason=reason, is_repeat=True))
             # Most scheduled runs end above, and are spared these imports.

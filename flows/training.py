@@ -9,7 +9,7 @@ from trainshed.tasks.check import check
 from trainshed.tasks.conclude import Skip, skip
 from trainshed.tasks.export import export
 from trainshed.tasks.ingest import ingest, share_parsing
-from trainshed.tasks.job import interrupted_job
+from trainshed.tasks.job import interrupted_job, refile_jobs
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.nodes import calling_nodes
 from trainshed.tasks.preprocess import preprocess
@@ -25,6 +25,7 @@ def run_training(listing: Listing, ticket: Ticket) -> Result:
     with calling_nodes(listing, ticket) as nodes:
         if nodes.wanted:
             share_parsing(listing, nodes.folder)
+        refile_jobs(listing)
         if not Home.current().uses_own_mlflow():
             take_over(listing)
         job = interrupted_job(listing, str(flow_run.id)) or preprocess(check(ingest(listing)))

@@ -10,6 +10,7 @@ from trainshed.tasks.attendance import attending, taking_turn
 from trainshed.tasks.check import check
 from trainshed.tasks.ingest import ingest
 from trainshed.tasks.listing import list_arrivals
+from trainshed.tasks.ownership import claim_name
 from trainshed.tasks.tune import check_space, choose_winner, open_search, plan_search, run_trial
 
 
@@ -18,7 +19,9 @@ def run_tuning(recipe_file: str, overrides: list[str]) -> TuneResult:
         recipe = load_recipe(recipe_file, overrides)
         check_space(recipe)
         with taking_turn(recipe.name, ticket):
-            search = plan_search(check(ingest(list_arrivals.with_options(retries=2)(recipe, "train"))))
+            listing = list_arrivals.with_options(retries=2)(recipe, recipe_file, "train")
+            claim_name(listing)
+            search = plan_search(check(ingest(listing)))
             run, started = open_search(search, ticket), time.monotonic()
             while search.goes_on(started):
                 run_trial(search, run)

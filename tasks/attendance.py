@@ -37,6 +37,7 @@ class Ticket(Document):
     run_count: int
     pid: int
     machine: str | None = None
+    home: str | None = None
     is_deployed: bool
     job: str | None = None  # set while an MLflow run may be open
     ending: Literal["COMPLETED", "FAILED", "CRASHED"] | None = None
@@ -53,6 +54,13 @@ class Ticket(Document):
     @property
     def is_here(self) -> bool:
         return self.machine in (None, machine_name())
+
+    @property
+    def is_the_originals(self) -> bool:
+        """It came with a copy of the home, and on a team's Prefect its flow may well be alive."""
+        home = Home.current()
+        is_teams = bool(os.environ.get("PREFECT_API_URL")) and not home.addresses().serves_prefect
+        return is_teams and self.home not in (None, home.id)
 
     def save(self) -> None:
         self.write(self.folder)
@@ -96,6 +104,7 @@ def attending(name: str) -> Iterator[Ticket]:
         run_count=run.run_count,
         pid=os.getpid(),
         machine=machine_name(),
+        home=home.id,
         is_deployed=bool(run.deployment_id),
     )
     with logging_to_prefect(), ticket.lock:
@@ -141,7 +150,7 @@ def close_dead_runs() -> None:
             with suppress(Outage, httpx.HTTPError):  # the ticket stays for the next round
                 if ticket.job not in resumed:
                     ticket.close_mlflow_run()
-                if _close_flow_run(ticket):
+                if ticket.is_the_originals or _close_flow_run(ticket):
                     remove(ticket.folder)
 
 

@@ -10,12 +10,10 @@ from trainshed.storage import Record
 from trainshed.tasks.listing import Listing
 from trainshed.tasks.markdown import escape, publish
 from trainshed.tasks.stage import announce, stage
-from trainshed.tracking.registry import write_notes
+from trainshed.tracking.registry import read_standing, write_notes
 from trainshed.tracking.standing import Attempt, SetAside, Standing
 
 log = logging.getLogger(__name__)
-
-_MOST_SET_ASIDE = 100  # a tag's size is limited; any others are found anew
 
 
 class Skip(Record):
@@ -30,10 +28,10 @@ def note_set_aside(listing: Listing, set_aside: dict[str, SetAside]) -> None:
     """A file that has changed or gone drops out here."""
     standing = listing.standing
     if set_aside != standing.set_aside:
-        write_notes(
-            standing.model_copy(update={"set_aside": dict(list(set_aside.items())[:_MOST_SET_ASIDE])}),
-            "set_aside",
-        )
+        now = read_standing(standing.name)
+        released_meanwhile = set(now.released) - set(standing.released)
+        now.set_aside = {digest: note for digest, note in set_aside.items() if digest not in released_meanwhile}
+        write_notes(now, "set_aside")
         for digest, note in set_aside.items():
             if digest not in standing.set_aside:
                 announce("file.set-aside", standing.name, f"{note.path}: {note.reason}", path=note.path)
@@ -56,6 +54,8 @@ def note_attempt(
         next_label_at=next_label_at,
     )
     write_notes(standing, "last_attempt")
+    if standing.recipe_file is None:
+        write_notes(standing.model_copy(update={"recipe_file": listing.recipe_file}), "recipe_file")
 
 
 def raise_alerts(listing: Listing, standing: Standing) -> None:

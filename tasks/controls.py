@@ -5,7 +5,7 @@ from pathlib import Path
 from trainshed.data.files import identify
 from trainshed.errors import InputError, listing
 from trainshed.home import Home
-from trainshed.tracking.registry import get_version, make_champion, read_standing, write_notes
+from trainshed.tracking.registry import add_to_history, get_version, make_champion, read_standing, write_notes
 from trainshed.tracking.standing import Standing
 
 
@@ -44,11 +44,12 @@ def promote_unless_held(standing: Standing, version: int, reason: str) -> str | 
 def promote_by_hand(name: str, version: int | None, reason: str) -> str:
     with Home.current().lock(f"alias-{name}"):
         standing = read_standing(name)
-        if version is None:
-            version = standing.require_champion()
-        elif version != standing.champion:
+        version = standing.require_champion() if version is None else version
+        if version != standing.champion:
             get_version(name, version)
             make_champion(standing, version, "promoted", reason or "by hand")
+        elif reason or standing.hold:
+            add_to_history(standing, version, "kept", reason or "the hold was lifted by hand")
         was_held, standing.hold = standing.hold is not None, None
         write_notes(standing, "hold")
     return f"Version {version} is the champion of {name}." + " The hold is lifted." * was_held
@@ -63,7 +64,9 @@ def release_file(name: str, file: str) -> str:
     if not digests:
         names = listing(Path(note.path).name for note in standing.set_aside.values()) or "none"
         raise InputError(f"{file} is not among the files set aside for {name}: {names}")
-    standing.released = [*standing.released, *digests][-1_000:]
+    standing.released = sorted({*standing.released, *digests})
     standing.set_aside = {digest: note for digest, note in standing.set_aside.items() if digest not in digests}
     write_notes(standing, "released", "set_aside")
+    if len(digests) > 1:
+        return f"The {len(digests)} files named {file} are released; the next run of {name} takes them in."
     return f"{file} is released; the next run of {name} takes it in."

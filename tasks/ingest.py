@@ -32,7 +32,7 @@ def ingest(listing: Listing) -> Intake:
     for file in listing.files:
         if (note := standing.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
             log.info("Leaving out %s, which is set aside: %s", file.path, note.reason)
-            intake.set_aside[file.digest] = note
+            intake.set_aside[file.digest] = note.model_copy(update={"path": file.path})
         elif (twin := files.setdefault((file.digest, file.side), file)) is not file:
             log.warning("Leaving out %s, a copy of %s", file.path, twin.path)
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from trainshed.data.profile import Change
 from trainshed.data.selection import Selection, select
 from trainshed.data.source import Source
 from trainshed.errors import FileError
+from trainshed.moves import moved, with_paths
 from trainshed.storage import Record
 from trainshed.tasks.listing import Listing
 from trainshed.tracking.exported import ExportedModel
@@ -24,6 +25,13 @@ Value = TypeVar("Value")
 _opened = lru_cache(1)(ExportedModel)  # a version's folder never changes, and every task asks for it
 
 
+@lru_cache(1)
+def _opened_after(folder: Path, *moves: tuple[str, str]) -> ExportedModel:
+    model, follow = ExportedModel(folder), partial(moved, moves=dict(moves))
+    model.origin, model.lineage = with_paths(model.origin, follow), with_paths(model.lineage, follow)
+    return model
+
+
 class Intake(Record):
     listing: Listing
     champion_folder: Path | None = None
@@ -34,7 +42,12 @@ class Intake(Record):
 
     @property
     def champion(self) -> ExportedModel | None:
-        return _opened(self.champion_folder) if self.champion_folder else None
+        """With its recipe's and its files' paths as they are now."""
+        if not self.champion_folder:
+            return None
+        model = _opened(self.champion_folder)
+        moves = self.listing.moves_since(model.origin.recipe)
+        return _opened_after(self.champion_folder, *moves.items()) if moves else model
 
     @property
     def has_training_files(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from trainshed.data.sample import Piece
 from trainshed.data.selection import Selection
 from trainshed.data.source import Source
 from trainshed.home import Home
+from trainshed.moves import moved, with_paths
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Document, remove
 from trainshed.tasks.attendance import Ticket
@@ -41,6 +42,15 @@ class Job(Document):
     flow_run_id: str | None = None
     has_failed: bool = False  # by a fault of its own, which the same inputs would repeat
     version: int | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """It may have been written before the home moved, or by another home."""
+        job, home = super().read(folder), Home.current()
+        moves = home.moves()
+        if (root := job.prepared.parents[2]) != home.root:
+            moves[str(root)] = str(home.root)
+        return with_paths(job, partial(moved, moves=moves)) if moves else job
 
     @property
     def recipe(self) -> Recipe:
@@ -152,6 +162,19 @@ def jobs_in(folder: Path) -> list[Job]:
     return found
 
 
+def refile_jobs(listing: Listing) -> None:
+    """A job's folder is named after its recipe, in which a move changes paths, and an upgrade may add settings."""
+    home, present = Home.current(), {(file.digest, file.side) for file in listing.files}
+    for file in list(home.jobs(listing.recipe.name).glob(f"[!.]*/{Job.FILE}")):
+        job = Job.read(file.parent)
+        moves = listing.moves_since(job.recipe)
+        if moves and (job.pinned & present or home.follow(job.intake.listing.recipe_file) == listing.recipe_file):
+            job = with_paths(job, partial(moved, moves=moves))
+            job.write(file.parent)
+        if not job.folder.exists():
+            file.parent.rename(job.folder)
+
+
 def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:
     if not (listing.job_folder / Job.FILE).exists():
         return None
@@ -161,5 +184,6 @@ def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:
         return None
     job.flow_run_id, job.has_failed = flow_run_id, False
     job.intake.listing.recipe = listing.recipe  # it may name another device, or keep more checkpoints
+    job.intake.listing.recipe_file = listing.recipe_file
     job.save()
     return job

@@ -1,6 +1,7 @@
 """The first stage: which files there are, and whether anything has changed. It parses none of them."""
 
 import logging
+import os
 import time
 from pathlib import Path
 from typing import Literal
@@ -8,6 +9,7 @@ from typing import Literal
 from trainshed.data.files import DataFile, identify, list_files, partners_of, still_being_written, unpaired
 from trainshed.data.remote.mirrors import fetch
 from trainshed.home import Home
+from trainshed.moves import moves_between
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
 from trainshed.tasks.credentials import read_secrets
@@ -22,6 +24,7 @@ Mode = Literal["train", "retrain"]
 
 class Listing(Record):
     recipe: Recipe
+    recipe_file: str = ""
     mode: Mode
     files: list[DataFile]
     unsettled: list[str]  # still being written
@@ -32,6 +35,12 @@ class Listing(Record):
     def job_folder(self) -> Path:
         recipe = self.recipe
         return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate, recipe.retrain)
+
+    def moves_since(self, earlier: Recipe) -> dict[str, str]:
+        """Where the files of an earlier run are now, if the recipe or the home has moved with them."""
+        home = Home.current()
+        anchors = [home.root, *([Path(self.recipe_file).parent] if self.recipe_file else [])]
+        return home.moves() | moves_between(earlier, self.recipe, anchors)
 
     def inputs(self, standing: Standing) -> str:
         """All that could make another run end differently."""
@@ -60,7 +69,7 @@ class Listing(Record):
 
 
 @stage
-def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
+def list_arrivals(recipe: Recipe, recipe_file: str, mode: Mode) -> Listing:
     if recipe.train.device.startswith("cuda"):
         from trainshed.training.devices import choose_device
 
@@ -81,6 +90,7 @@ def list_arrivals(recipe: Recipe, mode: Mode) -> Listing:
     memory = Home.current().cache("digests")
     return Listing(
         recipe=recipe,
+        recipe_file=os.path.normpath(Path(recipe_file).absolute()),
         mode=mode,
         files=[identify(path, side, memory, partners.get(path, ())) for path, side in sides.items()],
         unsettled=list(map(str, unsettled)),

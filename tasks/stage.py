@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 
 from trainshed.errors import Outage
 from trainshed.home import prefect_ui
+from trainshed.tracking.text import storable
 
 log = logging.getLogger(__name__)
 
@@ -60,4 +61,4 @@ def prefect_tags(command: str) -> dict[str, str]:
 def announce(event: str, name: str, message: str, **details: Any) -> None:
     """Emit `trainshed.<event>`, for a Prefect automation to turn into a notification."""
     resource = {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name}
-    emit_event(f"trainshed.{event}", resource, payload={"message": message, **details})
+    emit_event(f"trainshed.{event}", resource, payload={"message": storable(message), **details})

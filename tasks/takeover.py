@@ -35,7 +35,7 @@ def take_over(listing: Listing) -> None:
     job.has_failed, champion = other.status == "FAILED", listing.standing.champion
     if champion != job.intake.listing.standing.champion or not job.pinned <= set(files):
         return
-    job.intake.listing.recipe = listing.recipe
+    job.intake.listing.recipe, job.intake.listing.recipe_file = listing.recipe, listing.recipe_file
     job.intake.champion_folder = fetch_version(listing.recipe.name, champion) if champion else None
     job.rebuild_rows(lambda source: files[source.digest, source.side])
     if job.data.signature != job.signature:

@@ -17,6 +17,7 @@ from trainshed.data.source import Source
 from trainshed.errors import InputError, listing
 from trainshed.home import Home, is_held
 from trainshed.models.embeddings import embeddings_of
+from trainshed.moves import with_paths
 from trainshed.recipe.loading import load_reading
 from trainshed.recipe.tester import TesterSettings
 from trainshed.result import Tested, TestResult
@@ -163,7 +164,8 @@ def _unchanged(source: Source) -> DataFile:
 
 @stage
 def test_checkpoint(session: Session, checkpoint: Path) -> None:
-    job, position = session.job or Job.read(checkpoint.parent), Position.read(checkpoint)
+    job = session.job or with_paths(Job.read(checkpoint.parent), Home.current().follow)
+    position = Position.read(checkpoint)
     if not job.has_its_rows:  # the cache keeps those of each recipe's last run
         job.rebuild_rows(_unchanged)
     session.job = job

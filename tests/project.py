@@ -27,6 +27,10 @@ def until(condition, seconds=90):
     return value
 
 
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
 class Project:
     def __init__(self, folder):
         self.folder = folder

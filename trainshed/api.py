@@ -247,7 +247,7 @@ def _store_frame(frame: "pd.DataFrame", home: Home, recipe: Recipe) -> Path:
     from trainshed.data.frames import from_frame
 
     home.create()
-    path = home.root / "frames" / f"{recipe.name}.parquet"
+    path = home.frames / f"{recipe.name}.parquet"
     with publishing(path) as draft:
         pyarrow.parquet.write_table(from_frame(frame, recipe.data.sparse), draft)
     return path

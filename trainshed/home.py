@@ -1,17 +1,22 @@
 """Where Trainshed keeps its state, and which servers it talks to."""
 
 import fcntl
+import glob
 import os
+import re
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 from filelock import BaseFileLock, FileLock
 
-from trainshed.storage import Document, publishing
+from trainshed.errors import InputError
+from trainshed.moves import fixed_part, moved
+from trainshed.storage import Document, fingerprint, publishing
 
 PREFECT_PORT = 4200
 MLFLOW_PORT = 5000
@@ -26,6 +31,14 @@ class Addresses(Document):
     mlflow: str = f"http://127.0.0.1:{MLFLOW_PORT}"
     serves_prefect: bool = False
     serves_mlflow: bool = False
+    deployed_from: Path | None = None  # where the home was when its deployments were last checked
+
+
+class Places(Document):
+    """Every path that the home has had, with the present one last."""
+
+    FILE: ClassVar[str] = "places.json"
+    roots: list[Path]
 
 
 def is_held(lock: BaseFileLock) -> bool:
@@ -59,6 +72,10 @@ class Home:
     def jobs(self, name: str) -> Path:
         return self.root / "jobs" / name
 
+    @property
+    def frames(self) -> Path:
+        return self.root / "frames"
+
     def create(self) -> None:
         if not self.root.exists():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds copies of the data
@@ -66,12 +83,38 @@ class Home:
 
     @property
     def id(self) -> str:
-        """Tells its runs from those of other homes, which may well have the same path."""
-        with self.lock("id"):
-            if not (file := self.root / "id").exists():
-                with publishing(file) as draft:
-                    draft.write_text(uuid.uuid4().hex)
-            return file.read_text()
+        """Tells its runs from those of other homes, which may have the same path, or be copies of it."""
+        return _identity(self)
+
+    def places(self) -> list[Path]:
+        with suppress(FileNotFoundError):
+            return Places.read(self.root).roots
+        return []
+
+    def note_places(self, *formers: Path) -> None:
+        with self.lock("places"):
+            known = self.places()
+            roots = [*(root for root in dict.fromkeys([*known, *formers]) if root != self.root), self.root]
+            if roots != known:
+                Places(roots=roots).write(self.root)
+
+    def moves(self) -> dict[str, str]:
+        """From each of its places to the present one, which may lie inside another. None if it never moved."""
+        formers = [former for former in self.places() if former != self.root]
+        return dict.fromkeys(map(str, [*formers, self.root] if formers else []), str(self.root))
+
+    def follow(self, place: str) -> str:
+        """Where a stored path or glob is now: in the home, or among the files that came along with it."""
+        if Path(inside := moved(place, moves := self.moves())).is_relative_to(self.root):
+            return inside
+        for former in map(Path, reversed(moves)):
+            for old, new in zip(map(str, former.parents), map(str, self.root.parents), strict=False):
+                if (found := moved(place, {old: new})) != place and os.path.lexists(found):
+                    return found
+                pattern = moved(place, {glob.escape(old): glob.escape(new)})
+                if pattern != place and os.path.lexists(fixed_part(pattern)):
+                    return pattern
+        return place
 
     def lock(self, name: str) -> BaseFileLock:
         """The system frees it when its holder dies, however it dies."""
@@ -81,14 +124,22 @@ class Home:
     def addresses(self) -> Addresses:
         with suppress(FileNotFoundError):
             addresses = Addresses.read(self.root)
-            return (
-                addresses if is_held(self.lock("up")) else Addresses(prefect=addresses.prefect, mlflow=addresses.mlflow)
-            )
+            if not is_held(self.lock("up")):
+                addresses.serves_prefect = addresses.serves_mlflow = False
+            return addresses
         return Addresses()
 
     @property
+    def mlflow_file(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
     def mlflow_store(self) -> str:
-        return f"sqlite:///{self.root / 'mlflow.db'}"
+        return f"sqlite:///{_fit_for_a_url(self.mlflow_file)}"
+
+    @property
+    def prefect_folder(self) -> Path:
+        return _fit_for_a_url(self.root / "prefect")
 
     def tracking_uri(self) -> str:
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
@@ -110,6 +161,22 @@ class Home:
     def mlflow_ui(self) -> str:
         uri = os.environ.get("TRAINSHED_MLFLOW_UI") or os.environ.get("MLFLOW_TRACKING_URI", "")
         return without_login(uri).rstrip("/") if uri.startswith("http") else self.addresses().mlflow
+
+
+def _fit_for_a_url(store: Path) -> Path:
+    """Both libraries put the path into a database URL as it is, where these would lead to another file."""
+    if found := re.search(r"\?|%[0-9A-Fa-f]{2}", str(store)):
+        raise InputError(f"{store.parent}: a home's path cannot hold {found[0]!r}; rename the folder, or move the home")
+    return store
+
+
+@cache
+def _identity(home: Home) -> str:
+    with home.lock("id"):
+        if not (file := home.root / "id").exists():
+            with publishing(file) as draft:
+                draft.write_text(uuid.uuid4().hex)
+        return fingerprint(file.read_text(), str(home.root), file.stat().st_ino)
 
 
 def prefect_ui() -> str:

@@ -40,7 +40,7 @@ class Site(Project):
     @contextmanager
     def up(self, *options):
         (self.folder / "up.log").write_text("")
-        with self.started("up", self.recipe, "--prefect-port", 0, "--mlflow-port", 0, *options) as self.supervisor:
+        with self.started("up", "--prefect-port", 0, "--mlflow-port", 0, self.recipe, *options) as self.supervisor:
             until(lambda: "Ready" in (self.folder / "up.log").read_text() or self.supervisor.poll() is not None)
             assert self.supervisor.poll() is None, (self.folder / "up.log").read_text()
             yield Home.current().addresses()

@@ -1,5 +1,7 @@
 """A recipe's deployments and schedule."""
 
+import logging
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,7 +9,8 @@ from typing import Any
 
 from prefect import Flow, get_client
 from prefect.blocks.system import Secret
-from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Interval
@@ -16,8 +19,11 @@ from prefect.workers.process import ProcessWorker
 
 from trainshed.errors import InputError
 from trainshed.flows.deployed import crossvalidate, join, loadtest, promote, retrain, rollback, score, test, train, tune
-from trainshed.home import HEARTBEAT_SECONDS
+from trainshed.home import HEARTBEAT_SECONDS, Home
 from trainshed.recipe.schema import Recipe, Schedule
+from trainshed.tasks.ownership import require_free_deployments
+
+log = logging.getLogger(__name__)
 
 POOL = "trainshed"
 
@@ -31,6 +37,47 @@ def create_pool() -> None:
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_work_pool(WorkPoolCreate(name=POOL, type="process", base_job_template=template))
+
+
+def follow_home(redeployed: list[str]) -> None:
+    """After a move or a copy, point the home's own Prefect at the recipes that came along, and stop the others."""
+    home = Home.current()
+    if not home.moves():
+        return
+
+    def is_left_behind(file: str) -> bool:
+        return home.follow(file) == file and not Path(file).is_relative_to(home.root.parent)
+
+    with get_client(sync_client=True) as client:
+        for deployment in _all(lambda offset: client.read_deployments(offset=offset)):
+            if not (file := deployment.parameters.get("recipe")):
+                continue
+            if (found := home.follow(file)) != file:
+                parameters = deployment.parameters | {"recipe": found}
+                client.update_deployment(deployment.id, DeploymentUpdate(parameters=parameters))
+            elif is_left_behind(file) and deployment.name not in redeployed:
+                for schedule in (own for own in deployment.schedules if own.active):
+                    log.warning("%s did not move with the home; its schedule waits for `trainshed up %s`", file, file)
+                    if schedule.slug == "recipe":  # deploying brings it back, but would not lift a pause
+                        client.delete_deployment_schedule(deployment.id, schedule.id)
+                    else:
+                        client.update_deployment_schedule(deployment.id, schedule.id, active=False)
+        # After the deployments, from which the scheduler makes more. Retry runs those that have ended.
+        unfinished = FlowRunFilter.model_validate({"state": {"type": {"not_any_": ["COMPLETED"]}}})
+        for run in _all(lambda offset: client.read_flow_runs(flow_run_filter=unfinished, offset=offset)):
+            if not (file := run.parameters.get("recipe")):
+                continue
+            if (found := home.follow(file)) != file:
+                client.update_flow_run(run.id, parameters=run.parameters | {"recipe": found})
+            elif is_left_behind(file) and run.state and run.state.is_scheduled():
+                client.delete_flow_run(run.id)
+
+
+def _all(read_page: Callable[[int], list[Any]]) -> list[Any]:
+    found: list[Any] = []
+    while page := read_page(len(found)):
+        found += page
+    return found
 
 
 def _schedules(schedule: Schedule | None) -> list[Any]:
@@ -51,6 +98,9 @@ def deploy(recipe: Recipe, file: Path, pool: str = POOL) -> None:
             offered = client.read_work_pool(pool).base_job_template.get("variables", {}).get("properties", {})
         except ObjectNotFound:
             raise InputError(f"--pool: Prefect has no work pool named {pool!r}") from None
+        with suppress(ObjectNotFound):
+            deployed = client.read_deployment_by_name(f"retrain/{recipe.name}").parameters.get("recipe", str(file))
+            require_free_deployments(recipe, file, deployed)
         for queue in (training_queue, scoring_queue):
             with suppress(ObjectAlreadyExists):
                 client.create_work_queue(queue, concurrency_limit=1, work_pool_name=pool)

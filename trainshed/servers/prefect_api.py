@@ -27,9 +27,9 @@ def server_environment(login: str | None) -> dict[str, str]:
     home = Home.current()
     settings = {
         "TRAINSHED_HOME": str(home.root),
-        "PREFECT_HOME": str(home.root / "prefect"),
+        "PREFECT_HOME": str(home.prefect_folder),
         "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home.root / "prefect" / "ui"),
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home.prefect_folder / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",

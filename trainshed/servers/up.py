@@ -30,7 +30,9 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
     stopping = threading.Event()
     with ExitStack() as stack:
         addresses = Addresses(
-            serves_prefect=not os.environ.get("PREFECT_API_URL"), serves_mlflow=home.uses_own_mlflow()
+            serves_prefect=not os.environ.get("PREFECT_API_URL"),
+            serves_mlflow=home.uses_own_mlflow(),
+            deployed_from=home.addresses().deployed_from,
         )
         is_serving = addresses.serves_prefect or addresses.serves_mlflow  # otherwise each machine may have a worker
         try:
@@ -55,13 +57,19 @@ def up(files: list[Path], host: str, prefect_port: int, mlflow_port: int, on_rea
         ]
         for child in children:
             stack.callback(child.stop)
-        from trainshed.servers.deployments import create_pool, deploy, queues_of  # while the servers start
+        from trainshed.servers.deployments import create_pool, deploy, follow_home, queues_of  # while the servers start
+        from trainshed.tracking.relocation import settle
 
         for child in children:
             wait_until_serving(getattr(addresses, child.name), child)
         api = find_api()
         with connected(api):
             create_pool()
+            if addresses.serves_prefect and addresses.deployed_from != home.root:
+                settle(home)
+                follow_home([recipe.name for recipe in recipes.values()])
+                addresses.deployed_from = home.root
+                addresses.write(home.root)
             for file, recipe in recipes.items():
                 deploy(recipe, file)
         queues = (

@@ -17,6 +17,7 @@ from mlflow.utils.uri import is_local_uri
 from trainshed.errors import InputError, Outage
 from trainshed.home import Home, without_login
 from trainshed.storage import link_or_copy, sweep_drafts
+from trainshed.tracking.relocation import settle
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -26,7 +27,9 @@ _PASSING_FAULTS = ("database is locked", "error code 502", "error code 503", "er
 @cache
 def _client(uri: str, home: Home) -> MlflowClient:
     with home.lock("mlflow-schema"):  # two first uses must not both create the tables
-        return MlflowClient(uri, uri)
+        client = MlflowClient(uri, uri)
+    settle(home)
+    return client
 
 
 @contextmanager
@@ -34,6 +37,8 @@ def mlflow_client() -> Iterator[MlflowClient]:
     """A client for the current home. A fault that waiting may cure is raised as an Outage."""
     home = Home.current()
     uri = home.tracking_uri()
+    if home.places()[-1:] != [home.root]:  # it has been elsewhere since this process last used it
+        _client.cache_clear()
     try:
         yield _client(uri, home)
     except (MlflowException, requests.RequestException) as error:

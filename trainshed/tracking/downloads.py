@@ -8,7 +8,7 @@ from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.storage import fingerprint, publishing
 from trainshed.tracking.client import artifacts_at, local_path, mlflow_client
-from trainshed.tracking.registry import all_versions, logged_model_of, read_standing
+from trainshed.tracking.registry import all_versions, logged_model_of, read_champion
 from trainshed.tracking.standing import CHAMPION
 
 
@@ -29,7 +29,12 @@ def fetch(uri: str, inner: str = "") -> Path:
 def fetch_version(name: str, version: int | str) -> Path:
     with mlflow_client() as client:
         uri = client.get_model_version_download_uri(name, str(version))
-    return fetch(uri)
+    if not (folder := fetch(uri)).exists():
+        raise InputError(
+            f"the files of version {version} of {name} are missing from {folder}; "
+            f"restore that folder, or make another version live with `trainshed promote {name} VERSION`"
+        )
+    return folder
 
 
 def fetch_run_artifacts(run_id: str, inner: str) -> Path:
@@ -53,7 +58,7 @@ def fetch_model(reference: str) -> Path:
             if "@" in rest:
                 name, _, alias = rest.partition("@")
                 if alias == CHAMPION:
-                    return fetch_version(name, read_standing(name).require_champion())
+                    return fetch_version(name, read_champion(name))
                 return fetch_version(name, client.get_model_version_by_alias(name, alias).version)
             name, _, version = rest.partition("/")
             if not version:

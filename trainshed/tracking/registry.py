@@ -1,13 +1,8 @@
-"""A registered model: its versions, its champion, and what Trainshed notes on it.
+"""A registered model: its versions, its champion, and what Trainshed notes on it."""
 
-The notes are tags, so that every machine that shares the MLflow server sees them.
-"""
-
-import json
 import re
 import time
 from pathlib import Path
-from typing import Literal
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
@@ -19,7 +14,9 @@ from trainshed.errors import InputError
 from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.storage import publishing
 from trainshed.tracking.client import is_absent, mlflow_client, upload
-from trainshed.tracking.standing import CHAMPION, NOTES, Serving, Standing
+from trainshed.tracking.notes import PREFIX, changed_tags, read_notes
+from trainshed.tracking.standing import CHAMPION, Action, Serving, Standing
+from trainshed.tracking.text import storable
 
 _MOST_HISTORY = 200
 
@@ -32,8 +29,18 @@ def read_standing(name: str) -> Standing:
             if is_absent(error):
                 return Standing(name=name)
             raise
-    notes = {key: json.loads(model.tags[tag]) for key in NOTES if (tag := f"trainshed.{key}") in model.tags}
-    return Standing(name=name, exists=True, champion=model.aliases.get(CHAMPION), **notes)
+    return Standing(name=name, exists=True, champion=model.aliases.get(CHAMPION), **read_notes(model.tags))
+
+
+def read_champion(name: str) -> int:
+    """For those who ask often: it loads neither the notes nor the other versions."""
+    with mlflow_client() as client:
+        try:
+            return int(client.get_model_version_by_alias(name, CHAMPION).version)
+        except MlflowException as error:
+            if not (is_absent(error) or error.error_code == "INVALID_PARAMETER_VALUE"):
+                raise
+    return read_standing(name).require_champion()
 
 
 def _ensure_model(client: MlflowClient, name: str) -> None:
@@ -44,23 +51,30 @@ def _ensure_model(client: MlflowClient, name: str) -> None:
             raise
 
 
-def write_notes(standing: Standing, *keys: str) -> None:
-    notes = standing.model_dump(mode="json", include=set(keys))
+def write_notes(standing: Standing, *notes: str) -> None:
     with mlflow_client() as client:
         if not standing.exists:
             _ensure_model(client, standing.name)
-        for key in keys:
-            client.set_registered_model_tag(standing.name, f"trainshed.{key}", json.dumps(notes[key]))
+        tags = client.get_registered_model(standing.name).tags
+        for note in notes:
+            for tag, text in changed_tags(standing, note, tags).items():
+                if text is None:
+                    client.delete_registered_model_tag(standing.name, tag)
+                else:
+                    client.set_registered_model_tag(standing.name, tag, text)
 
 
-def make_champion(standing: Standing, version: int, action: Literal["promoted", "rolled back"], reason: str) -> None:
-    """The history comes first: a crash between the two leaves the old champion, and an entry that a repeat reuses."""
-    history = standing.true_history()
-    standing.history = [
-        *history,
-        Serving(version=version, since=time.time(), action=action, reason=reason[:300]),
-    ][-_MOST_HISTORY:]
+def add_to_history(standing: Standing, version: int, action: Action, reason: str) -> None:
+    entry = Serving(version=version, since=time.time(), action=action, reason=storable(reason))
+    history = [*standing.true_history(), entry]
+    standing.history = history[-_MOST_HISTORY:]
+    standing.history_start += len(history) - len(standing.history)
     write_notes(standing, "history")
+
+
+def make_champion(standing: Standing, version: int, action: Action, reason: str) -> None:
+    """The history comes first: a crash between the two leaves the old champion, and an entry that a repeat reuses."""
+    add_to_history(standing, version, action, reason)
     with mlflow_client() as client:
         client.set_registered_model_alias(standing.name, CHAMPION, str(version))
     standing.champion = version
@@ -97,7 +111,7 @@ def version_of(folder: Path) -> tuple[str, int] | None:
 def model_names() -> list[str]:
     with mlflow_client() as client:
         models = client.search_registered_models(max_results=1_000)
-    return [model.name for model in models if any(tag.startswith("trainshed.") for tag in model.tags)]
+    return [model.name for model in models if any(tag.startswith(PREFIX) for tag in model.tags)]
 
 
 def logged_model_of(client: MlflowClient, run_id: str) -> str | None:
@@ -128,4 +142,4 @@ def register(name: str, folder: Path, run_id: str, experiment_id: str, step: int
 def note_verdict(name: str, version: int, outcome: str, reason: str) -> None:
     with mlflow_client() as client:
         client.set_model_version_tag(name, str(version), "outcome", outcome)
-        client.update_model_version(name, str(version), reason)
+        client.update_model_version(name, str(version), storable(reason))

@@ -18,6 +18,8 @@ from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.storage import Record, fingerprint
 from trainshed.tracking.client import is_absent, mlflow_client
+from trainshed.tracking.relocation import artifacts_beside, sqlite_store
+from trainshed.tracking.text import MOST_KEY_CHARACTERS, storable
 
 JOB_TAG = "trainshed.job"  # a search's trials have its token as a prefix
 TRAINING_TAG = "trainshed.training"
@@ -39,10 +41,9 @@ class Run(Record):
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
-    home = Home.current()
     if (experiment := client.get_experiment_by_name(name)) is None:
-        is_local = home.uses_own_mlflow() or home.tracking_uri().startswith("sqlite:")
-        location = (home.root / "artifacts" / name).as_uri() if is_local else None
+        store = sqlite_store(Home.current())
+        location = (artifacts_beside(store) / name).as_uri() if store else None
         return str(client.create_experiment(name, location, _EXPERIMENT_TAGS))
     if experiment.lifecycle_stage != "active":
         raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or give the recipe a new name")
@@ -51,7 +52,7 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
 
 def open_run(name: str, job: str, title: str, tags: Mapping[str, str]) -> Run:
     """Start the job's run, or reopen the one that it had."""
-    tags = {**tags, HOME_TAG: Home.current().id}
+    tags = {**{key: storable(value) for key, value in tags.items()}, HOME_TAG: Home.current().id}
     with mlflow_client() as client:
         experiment = _experiment_id(client, name)
         if found := client.search_runs([experiment], f"tags.`{JOB_TAG}` = '{job}'", max_results=1):
@@ -59,6 +60,7 @@ def open_run(name: str, job: str, title: str, tags: Mapping[str, str]) -> Run:
             client.update_run(info.run_id, status="RUNNING")
             client.log_batch(info.run_id, tags=[RunTag(*tag) for tag in tags.items()])
         else:
+            title = storable(title, MOST_KEY_CHARACTERS)
             info = client.create_run(experiment, tags={**tags, JOB_TAG: job}, run_name=title).info
     return Run(id=info.run_id, experiment_id=experiment, artifact_uri=info.artifact_uri)
 
@@ -66,7 +68,7 @@ def open_run(name: str, job: str, title: str, tags: Mapping[str, str]) -> Run:
 def close_run(run_id: str, status: str, tags: Mapping[str, str] | None = None) -> None:
     with mlflow_client() as client:
         if tags:
-            client.log_batch(run_id, tags=[RunTag(key, value[:5_000]) for key, value in tags.items()])
+            client.log_batch(run_id, tags=[RunTag(key, storable(value)) for key, value in tags.items()])
         client.set_terminated(run_id, status)
 
 
@@ -78,7 +80,9 @@ def find_runs(name: str, query: str, most: int = 1_000) -> list[MlflowRun]:
 
 
 def is_ours(run: MlflowRun) -> bool:
-    return run.data.tags.get(HOME_TAG) in (None, Home.current().id)
+    """All runs in a home's own store are its own, whatever it was called when they began."""
+    home = Home.current()
+    return home.uses_own_mlflow() or run.data.tags.get(HOME_TAG) in (None, home.id)
 
 
 def require_ours(run: Run) -> None:
@@ -112,13 +116,17 @@ def find_training_run(reference: str, is_id: bool) -> tuple[str, str, str]:
         )
 
 
+def _is_key(key: str) -> bool:
+    """Some keys are the user's, such as a class, and MLflow allows few characters in one."""
+    return len(key) <= MOST_KEY_CHARACTERS and bool(re.fullmatch(r"[\w-]+(\.[\w-]+)*", key))
+
+
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
     for key, value in values.items():
-        # Some keys are the user's, such as a class, and MLflow allows few characters in one.
-        if isinstance(value, dict) and all(re.fullmatch(r"[\w-]{1,60}(\.\w{1,30}){0,3}", inner) for inner in value):
+        if isinstance(value, dict) and all(_is_key(f"{prefix}{key}.{inner}") for inner in value):
             yield from _flattened(value, f"{prefix}{key}.")
         elif value is not None and value != []:
-            yield Param(f"{prefix}{key}", (value if isinstance(value, str) else json.dumps(value))[:6_000])
+            yield Param(f"{prefix}{key}", storable(value if isinstance(value, str) else json.dumps(value)))
 
 
 def log_parameters(run: Run, values: Mapping[str, Any]) -> None:

@@ -6,13 +6,13 @@ from trainshed.errors import InputError
 from trainshed.storage import Record
 
 CHAMPION = "champion"
-NOTES = ("history", "hold", "set_aside", "released", "last_attempt")
+Action = Literal["promoted", "rolled back", "kept"]  # the last is a person's `promote` of the champion itself
 
 
 class Serving(Record):
     version: int
     since: float | None  # unknown where the alias was moved outside Trainshed
-    action: Literal["promoted", "rolled back"]
+    action: Action
     reason: str
 
 
@@ -39,10 +39,12 @@ class Standing(Record):
     exists: bool = False
     champion: int | None = None
     history: list[Serving] = []
+    history_start: int = 0  # how many earlier entries have been dropped
     hold: str | None = None  # why nothing is promoted until a person says so
     set_aside: dict[str, SetAside] = {}  # by the file's digest
     released: list[str] = []
     last_attempt: Attempt | None = None
+    recipe_file: str | None = None  # the one that the name belongs to
 
     def require_champion(self) -> int:
         if self.champion is None:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from trainshed.home import Home
 from trainshed.storage import Record
 from trainshed.tracking.registry import all_versions, read_standing
 from trainshed.tracking.standing import Attempt, Serving, SetAside
@@ -65,13 +66,16 @@ def read_status(name: str) -> Status:
         )
         for entry in all_versions(name)
     ]
+    target = standing.rollback_target()  # after a rollback, retention may have deleted the next
+    follow = Home.current().follow
+    set_aside = [note.model_copy(update={"path": follow(note.path)}) for note in standing.set_aside.values()]
     return Status(
         name=name,
         champion=standing.champion,
-        rollback_target=standing.rollback_target(),
+        rollback_target=target if target in {own.version for own in versions} else None,
         hold=standing.hold,
         last_run=standing.last_attempt,
         history=standing.true_history(),
         versions=versions,
-        set_aside=list(standing.set_aside.values()),
+        set_aside=sorted(set_aside, key=lambda note: note.path),
     )
