@@ -60,7 +60,7 @@ def _require_same_recipe(listing: Listing, version: int, owner: str | None) -> N
         if owner is None or _is_mapping(listing.recipe_file):  # nothing tells one DataFrame from the next
             shares_data |= any(map(_is_frame, paths | their_paths))
     else:
-        is_in_place = _still_has(owner, recipe.name)
+        is_in_place = Path(owner).exists()  # under whatever name, since an override may have given this one
     is_same_question = _asks_alike(recipe, theirs)
     is_laid_out_alike = any(old in listing.moves_since(theirs) for old in map(str, theirs.data.train))
     if shares_data and is_same_question:

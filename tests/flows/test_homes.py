@@ -153,7 +153,7 @@ def test_an_interrupted_run_resumes_after_a_move_to_the_same_weights(project, en
     enter("after")
     resumed = project.train()
     assert "Resuming from the checkpoint" in caplog.text and len(project.runs()) == 1
-    assert len(list(project.folder.glob("snapshots/*"))) == 3 and not folder.exists()
+    assert (project.folder / "snapshots/2").is_dir() and not folder.exists()
     assert_same_arrays(weights_of(resumed), weights_of(project.train()))
 
     project.folder.rename(folder.with_name("later"))

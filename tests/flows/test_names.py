@@ -48,6 +48,15 @@ def test_another_recipe_is_refused_until_a_person_hands_the_name_over(live):
     assert f"belongs to {other.resolve()}," in refusal(trainshed.retrain, live.recipe)
 
 
+def test_a_name_that_an_override_gave_is_taken_too(project):
+    name = f"name={project.name}-b"
+    project.add_day(0)
+    project.train(name)
+    saved(project.folder, planted(day=1, seed=5), "second/data/day-00.csv")
+    other = variant(project, "second/recipe.yaml")
+    assert f"belongs to {project.recipe}," in refusal(lambda recipe: trainshed.retrain(recipe, [name]), other)
+
+
 def test_a_recipe_keeps_its_name_when_it_is_renamed_moved_or_edited(live):
     twin = shutil.copy(live.recipe, live.folder / "twin.yaml")
     assert trainshed.retrain(twin).outcome == "skipped"
