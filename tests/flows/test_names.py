@@ -57,6 +57,17 @@ def test_a_name_that_an_override_gave_is_taken_too(project):
     assert f"belongs to {project.recipe}," in refusal(lambda recipe: trainshed.retrain(recipe, [name]), other)
 
 
+@pytest.mark.slow
+def test_a_frame_is_refused_under_a_files_name_until_it_is_handed_over(live):
+    def retrain(recipe):
+        return trainshed.retrain(recipe, data=planted(day=1))
+
+    mapping = yaml.safe_load(live.recipe.read_text())
+    trainshed.release(*shlex.split(refusal(retrain, mapping).partition("trainshed release ")[2]))
+    trainshed.promote(live.name, retrain(mapping).version)
+    assert trainshed.retrain(mapping, {"train.epochs": 2}, data=planted(day=2)).version == 3
+
+
 def test_a_recipe_keeps_its_name_when_it_is_renamed_moved_or_edited(live):
     twin = shutil.copy(live.recipe, live.folder / "twin.yaml")
     assert trainshed.retrain(twin).outcome == "skipped"
