@@ -62,10 +62,18 @@ SNAPSHOTS = [CUSTOMERS.assign(exported=f"2024-03-0{day}") for day in range(1, 5)
     ],
     ids=["daily files", "in one file", "numbered anew", "with outcomes that change"],
 )
-def test_snapshots_of_one_customer_share_a_side(tmp_path, files):
+@pytest.mark.parametrize("time", [None, "exported"])
+def test_snapshots_of_one_customer_share_a_side(tmp_path, files, time):
     for number, frame in enumerate(files):
         saved(tmp_path, frame, f"{number}.csv")
-    assert_apart(selected(tmp_path)[0])
+    assert_apart(selected(tmp_path, time=time)[0])
+
+
+def test_days_whose_rows_repeat_by_nature_are_no_snapshots(tmp_path):
+    for day in range(1, 7):
+        frame = pd.DataFrame(RANDOM.integers(12, size=(1000, 3)), columns=["a", "b", "y"])
+        saved(tmp_path, frame.assign(c=RANDOM.integers(20, size=1000), day=f"2024-03-0{day}"), f"{day}.csv")
+    assert prepared(tmp_path, time="day").contents.passed_over == {}
 
 
 @pytest.mark.parametrize("first", [SNAPSHOTS[0], CUSTOMERS])

@@ -57,7 +57,7 @@ def telling_columns(sources: Sequence[Source], varying: list[str], settings: Dat
     telling = [name for name in varying if name not in incidental and first.has(name) and not _counts_rows(first, name)]
     if (count := distinct(telling)) < max(len(first) / _MOST_REPEATS, _LEAST_DISTINCT):
         return varying
-    for name in telling if len(telling) > 3 else []:  # snapshots in one file
+    for name in telling if len(telling) > 2 else []:  # snapshots in one file
         rest = [other for other in telling if other != name]
         if _is_one_of_few_dates(first, name) and _LEAST_DISTINCT <= distinct(rest) <= 0.75 * count:
             return rest
@@ -79,14 +79,29 @@ def _is_one_of_few_dates(cells: Cells, name: str) -> bool:
     return bool(texts and (texts[0].as_py() or " ")[0].isalnum() and looks_like_date(texts).all())
 
 
+def _distinct_shares(sources: Sequence[Source], *choices: list[str] | None) -> list[float]:
+    """Of the leading rows of the first and last files, by each choice of columns."""
+    ends = {*range(len(sources))[:_FILES_LOOKED_AT], *range(len(sources))[-_FILES_LOOKED_AT:]}
+    parts = [part for at in ends for part in sources[at].parts()[:1]]
+    blocks = [Cells(decoded(part.table()[:_ROWS_COMPARED])) for part in parts]
+    keys = (np.concatenate([row_keys(cells, columns) for cells in blocks]) for columns in choices)
+    return [len(np.unique(own)) / len(own) for own in keys]
+
+
 def reveals_copies(sources: Sequence[Source], hashed: list[str] | None, telling: list[str]) -> bool:
     """Whether many rows that differ in the `hashed` columns are the same in the `telling` ones."""
-    ends = {*range(len(sources))[:_FILES_LOOKED_AT], *range(len(sources))[-_FILES_LOOKED_AT:]}
-    blocks = [Cells(decoded(part.table()[:_ROWS_COMPARED])) for at in ends for part in sources[at].parts()[:1]]
-    before, now = (
-        len(np.unique(np.concatenate([row_keys(cells, own) for cells in blocks]))) for own in (hashed, telling)
-    )
+    before, now = _distinct_shares(sources, hashed, telling)
     return now < 0.9 * before
+
+
+def snapshot_columns(sources: Sequence[Source], settings: DataSettings) -> list[str] | None:
+    """Where `data.time` dates snapshots, each of which has a row once, the columns that stay the same between them."""
+    time = str(settings.time)
+    telling = telling_columns(sources, varying_columns(sources, settings), settings)
+    if ColumnNames(telling).find(time):
+        return None
+    within, across = _distinct_shares(sources, [*telling, time], telling)
+    return telling if within >= 0.98 and across < 0.75 else None
 
 
 def copies_of_held_out(sources: Sequence[Source], columns: list[str]) -> dict[str, NDArray[np.bool_]]:

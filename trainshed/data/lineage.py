@@ -15,6 +15,7 @@ from trainshed.errors import FileError
 from trainshed.storage import Document, Record
 
 UNUSED, TRAIN, VALID, TEST = -1, 0, 1, 2
+_COPIES_HELD_OUT = 0.15
 
 
 class Split(Record):
@@ -41,6 +42,13 @@ class Split(Record):
         if self.valid_from == inf:
             return np.zeros(source.manifest.rows)[span]
         return unit_interval(source.row_keys(self.id, self.hashed)[span])
+
+    def side_of_copies(self, source: Source, span: slice) -> NDArray[np.int8]:
+        """In a split of snapshots by time, the one side on which each row and its copies may be."""
+        places = unit_interval(source.row_keys(None, self.hashed)[span])
+        is_tested = (places >= 1 - _COPIES_HELD_OUT) & (self.test_from < inf)
+        is_validated = (places < _COPIES_HELD_OUT) & (self.valid_from < self.test_from)
+        return np.select([is_tested, is_validated], [TEST, VALID], TRAIN).astype(np.int8)
 
     def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
         sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)

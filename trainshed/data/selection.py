@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.conventions import pooled_notation
-from trainshed.data.copies import copies_of_held_out, is_whole_row, reveals_copies, telling_columns, varying_columns
+from trainshed.data.copies import (
+    copies_of_held_out,
+    is_whole_row,
+    reveals_copies,
+    snapshot_columns,
+    telling_columns,
+    varying_columns,
+)
 from trainshed.data.files import SIDES, TABLES
 from trainshed.data.hashing import mix, unit_interval
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
@@ -112,6 +119,8 @@ class Selection(Record):
             pass_over(np.isnan(positions), BAD_ROWS)
             pass_over(positions > self.split.newest, "rows younger than data.label_delay")
             pass_over(is_unused, "rows older than data.window")
+        if self.split.time and self.split.hashed and not self.fold:
+            pass_over(dealt != self.split.side_of_copies(source, part.span), "copies of a row on another side")
         if source.path in self._copies:
             pass_over(self._copies[source.path][part.span], HELD_OUT_TOO)
         sides = np.where(sides == UNUSED, sides, self.fold.sides(part, self.split.hashed) if self.fold else dealt)
@@ -203,6 +212,10 @@ def select(
     day_first = champion.split.day_first if champion and pooled.day_first is None else pooled.day_first
     line = _Timeline(training, settings, champion, now, day_first)
     split = Split(time=settings.time, day_first=day_first, newest=line.newest)
+    if champion and champion.rule == rule:
+        split.hashed = champion.split.hashed
+    if not (split.hashed or is_text or settings.user) and (valid_share or test_share):
+        split.hashed = snapshot_columns(training, settings)
     if settings.window:
         split.oldest = line.newest - settings.window.total_seconds()
 
