@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainshed.data.encoder import QUANTILES, Features
+from trainshed.data.features import QUANTILES, Features
 
 
 class Mlp(nn.ModuleList):

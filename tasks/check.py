@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import Features
 from trainshed.data.labels import new_classes
 from trainshed.data.names import ColumnNames
 from trainshed.data.notation import Floats

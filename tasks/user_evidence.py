@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.cells import Coded
+from trainshed.data.coded import Coded
 from trainshed.data.events import KNOWN, TESTED, Catalogue, Numbering
 from trainshed.data.notation import Floats
 from trainshed.models.recommender.engine import Popularity

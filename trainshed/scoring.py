@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells, with_columns
 from trainshed.data.empty_rows import emptied, empty_rows
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.data.files import expand, format_of, without_digest
 from trainshed.data.frames import refuse_misnamed, refuse_strange_file
 from trainshed.data.ingest import ingest

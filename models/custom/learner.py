@@ -8,7 +8,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.data.files import Side
 from trainshed.data.notation import Floats
 from trainshed.data.prepare import Prepared

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.errors import InputError
 from trainshed.user_code import load_class
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from torch import nn
 
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.models.custom.network import CODE_FILE, Sequence, build_module

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.models.layers import ClickNetwork
 
 

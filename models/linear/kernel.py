@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined, kernel, lean_kernel, prefetch
-from trainshed.data.encoder import BIN_SLOTS
+from trainshed.data.features import BIN_SLOTS
 from trainshed.models.linear.rules import (
     ADAGRAD,
     DUAL_ADAGRAD,

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import BIN_SLOTS
+from trainshed.data.features import BIN_SLOTS
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.models.linear.layout import layout

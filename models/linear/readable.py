@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import BIN_SLOTS, Encoder
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import BIN_SLOTS
 from trainshed.data.notation import matches
 from trainshed.models.linear.layout import layout
 

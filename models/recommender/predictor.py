@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from trainshed.data.cells import Cells, Coded
+from trainshed.data.cells import Cells
+from trainshed.data.coded import Coded
 from trainshed.data.empty_rows import as_records
 from trainshed.data.events import KNOWN, Catalogue, Events, Numbering, Numbers
 from trainshed.data.frames import from_records, refuse_misnamed

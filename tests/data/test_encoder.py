@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.support import planted, prepared, saved
 from trainshed.data import prepare as prepare_module
 from trainshed.data.cells import Cells
-from trainshed.data.encoder import Encoder, Numeric
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import Numeric
 from trainshed.data.frames import from_frame
 from trainshed.data.hashing import hash_texts
 from trainshed.data.settings import DataSettings

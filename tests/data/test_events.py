@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import EVENTS, planted_events, prepared, saved, selected
-from trainshed.data.cells import Coded
+from trainshed.data.coded import Coded
 from trainshed.data.events import EARLIER, NEW, TESTED, WITHHELD, Catalogue, Events, Numbering
 from trainshed.errors import InputError
 

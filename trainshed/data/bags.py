@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Bag, Coded
+from trainshed.data.coded import Bag, Coded
 from trainshed.errors import InputError
 
 CROSS_MARK = " & "

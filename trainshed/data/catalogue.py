@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.cells import Cells, with_columns
-from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoder import Encoder
 from trainshed.data.events import (
     EARLIER,
     KINDS,
@@ -22,6 +22,7 @@ from trainshed.data.events import (
     Numbering,
     Numbers,
 )
+from trainshed.data.features import Features
 from trainshed.data.files import Side
 from trainshed.data.lineage import UNUSED
 from trainshed.data.names import ColumnNames, all_columns, as_named

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from trainshed.data.cells import Cells, is_text
+from trainshed.data.cells import Cells
+from trainshed.data.coded import is_text
 from trainshed.data.epochs import guess_unit, span_of
 from trainshed.data.notation import Notation, TimeUnit, has_any
 from trainshed.data.settings import plain_name

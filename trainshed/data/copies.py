@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.cells import NAMED_VALUES, Cells, decoded, is_list
+from trainshed.data.cells import NAMED_VALUES, Cells, decoded
+from trainshed.data.coded import is_list
 from trainshed.data.hashing import Keys
 from trainshed.data.key_index import KeyIndex
 from trainshed.data.names import ColumnNames, all_columns

@@ -6,7 +6,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 
 _WITH_GAPS = {"i": "Int64", "b": "boolean"}
 

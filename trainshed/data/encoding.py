@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.cells import Cells
-from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import Features
 from trainshed.data.frames import refuse_misnamed
 from trainshed.data.labels import has_weight
 from trainshed.data.lineage import TRAIN, UNUSED

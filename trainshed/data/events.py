@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from trainshed.data.arrays import map_arrays, save_arrays
 from trainshed.data.bags import places_of_runs
-from trainshed.data.cells import Cells, Coded
-from trainshed.data.encoder import BIN_SLOTS, Encoder
+from trainshed.data.cells import Cells
+from trainshed.data.coded import Coded
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import BIN_SLOTS
 from trainshed.data.frames import refuse_misnamed
 from trainshed.data.rows import Rows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.data.notation import Floats
 from trainshed.data.sample import Sample
 

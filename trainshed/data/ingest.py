@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.arrow_files import write_arrow
-from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES, is_text
+from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES
+from trainshed.data.coded import is_text
 from trainshed.data.delimited import DelimitedFile, LineError, check_width
 from trainshed.data.delta import Partition
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.catalogue import build_catalogue, listed_ids, tally_listed
-from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoder import Encoder
 from trainshed.data.encoding import EncodedPart, tallied_parts
 from trainshed.data.events import NEW, TESTED, VALIDATED, Catalogue
+from trainshed.data.features import Features
 from trainshed.data.files import SIDES, Side, identify
 from trainshed.data.giveaways import giveaways
 from trainshed.data.labels import choose_target, rows_that_count

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.cells import ID_LISTS, IDS, NAMED_VALUES, Coded, is_list, places_of
+from trainshed.data.cells import ID_LISTS, IDS, NAMED_VALUES, places_of
+from trainshed.data.coded import Coded, is_list
 from trainshed.data.conventions import of_ids, of_numbers, of_times
 from trainshed.data.delimited import check_width
-from trainshed.data.encoder import Calendar, CalendarPart, Features, Numeric
 from trainshed.data.epochs import YEAR, guess_unit, in_seconds
+from trainshed.data.features import Calendar, CalendarPart, Features, Numeric
 from trainshed.data.names import ColumnNames
 from trainshed.data.notation import EARLIEST_DATE, Floats, Notation, looks_like_date, looks_like_number, matches
 from trainshed.data.outliers import without_outliers

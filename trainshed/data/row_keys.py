@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.bags import places_of_runs
-from trainshed.data.cells import CLEAN_IDS, NAMED_VALUES, Bag, Cells, Coded, is_list
+from trainshed.data.cells import CLEAN_IDS, NAMED_VALUES, Cells
+from trainshed.data.coded import Bag, Coded, is_list
 from trainshed.data.hashing import Keys, hash_texts, is_given, mix
 from trainshed.data.settings import plain_name
 from trainshed.data.spellings import meanings

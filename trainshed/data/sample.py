@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import NAMED_VALUES, Cells, Coded, decoded, with_columns
+from trainshed.data.cells import NAMED_VALUES, Cells, decoded, with_columns
+from trainshed.data.coded import Coded
 from trainshed.data.conventions import pooled_notation
 from trainshed.data.notation import Floats
 from trainshed.data.source import Part

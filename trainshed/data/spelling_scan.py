@@ -6,7 +6,8 @@ import pandas as pd
 import pyarrow as pa
 
 from trainshed.data.cells import Cells
-from trainshed.data.encoder import Encoder, Features
+from trainshed.data.encoder import Encoder
+from trainshed.data.features import Features
 from trainshed.data.source import Part
 from trainshed.data.spellings import Spellings, odd_spellings
 from trainshed.parallel import ordered_map

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Coded, as_text
+from trainshed.data.coded import Coded, as_text
 from trainshed.data.hashing import hash_texts, is_given
 from trainshed.data.key_index import KeyIndex
 from trainshed.data.notation import matches, read_numbers

@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import NO_VALUE, Cells, as_text
+from trainshed.data.cells import Cells
+from trainshed.data.coded import NO_VALUE, as_text
 from trainshed.data.notation import Floats
 from trainshed.data.settings import DataSettings, Task, plain_name
 from trainshed.errors import InputError, listing

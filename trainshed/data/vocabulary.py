@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.arrow_files import read_arrow, write_arrow
-from trainshed.data.cells import Coded
+from trainshed.data.coded import Coded
 from trainshed.data.hashing import Keys, hash_texts, is_given, mix
 from trainshed.data.key_index import KeyIndex
 

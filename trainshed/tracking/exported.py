@@ -14,7 +14,7 @@ import pyarrow as pa
 import yaml
 
 from trainshed.data.empty_rows import emptied
-from trainshed.data.encoder import Features
+from trainshed.data.features import Features
 from trainshed.data.lineage import Lineage
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
