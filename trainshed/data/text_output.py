@@ -77,5 +77,9 @@ def write_header(names: list[str], stream: IO[bytes], delimiter: str) -> None:
 def write_delimited(table: pa.Table, stream: IO[bytes], delimiter: str) -> None:
     table = pa.table([_without_formulas(_plain(column)) for column in table.columns], table.column_names)
     if table.num_columns == 1 and table[0].null_count:  # an empty line would be no row to most readers
-        table = pa.table([table[0].cast(pa.string()).fill_null("")], table.column_names)
+        texts = table[0].cast(pa.string())
+        if _is_number(table[0].type):  # Arrow would quote them all
+            stream.write("".join(f"{text}\n" for text in texts.fill_null('""').to_pylist()).encode())
+            return
+        table = pa.table([texts.fill_null("")], table.column_names)
     pyarrow.csv.write_csv(table, stream, pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter))
