@@ -145,6 +145,7 @@ class RecommenderPredictor(TabularPredictor):
             answers = self._answers(table)
             return answers if isinstance(rows, pa.Table) else answers.set_axis(rows.index)
         refuse_misnamed(cells, [self._item], needs_any=False)
+        cells.check()
         return pd.DataFrame(self.recommend(table, (params or {}).get("top", USUAL_TOP)).to_pandas())
 
     def predict_records(

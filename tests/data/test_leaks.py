@@ -29,6 +29,22 @@ def test_rows_of_the_test_files_are_left_out_of_training_and_counted(tmp_path, t
     assert prepared(tmp_path, **settings).contents.passed_over == {HELD_OUT_TOO: 400}
 
 
+@pytest.mark.parametrize("numbered", [False, True])
+def test_rows_that_were_drawn_again_before_the_split_are_copies(tmp_path, numbered):
+    drawn = CUSTOMERS.sample(6000, replace=True, random_state=0)
+    drawn = drawn.assign(line=[f"r{n}" for n in range(6000)]) if numbered else drawn
+    saved(tmp_path, drawn[:5000])
+    selection = selected(tmp_path, test=str(saved(tmp_path, drawn[5000:], "held/test.csv")))[0]
+    assert not customers_on(selection, TRAIN) & customers_on(selection, TEST)
+
+
+def test_a_file_for_each_store_is_no_snapshot(tmp_path):
+    for store in range(4):
+        frame = pd.DataFrame(RANDOM.integers(2, size=(500, 4)), columns=["a", "b", "c", "y"])
+        saved(tmp_path, frame.assign(store=f"s{store}"), f"{store}.csv")
+    assert selected(tmp_path)[0].split.hashed is None
+
+
 def test_they_are_known_in_another_format_and_order(tmp_path):
     saved(tmp_path, CUSTOMERS.reset_index())
     held_out = (
@@ -58,9 +74,9 @@ SNAPSHOTS = [CUSTOMERS.assign(exported=f"2024-03-0{day}") for day in range(1, 5)
             own.sample(frac=1, random_state=day).reset_index(drop=True).reset_index()
             for day, own in enumerate(SNAPSHOTS)
         ],
-        [own.assign(y=RANDOM.integers(2, size=2000)) for own in SNAPSHOTS],
+        [own.assign(tenure=own.visits * 100 + day) for day, own in enumerate(SNAPSHOTS)],
     ],
-    ids=["daily files", "in one file", "numbered anew", "with outcomes that change"],
+    ids=["daily files", "in one file", "numbered anew", "with a column that moves on"],
 )
 @pytest.mark.parametrize("time", [None, "exported"])
 def test_snapshots_of_one_customer_share_a_side(tmp_path, files, time):
@@ -82,3 +98,24 @@ def test_also_when_they_come_one_by_one(tmp_path, first):
     champion = selected(tmp_path)[0].lineage()
     saved(tmp_path, SNAPSHOTS[1], "1.csv")
     assert_apart(selected(tmp_path, champion)[0])
+
+
+ROWS, PRICES = planted(), planted(task="regression")
+SOME = RANDOM.random(3000)
+
+
+@pytest.mark.parametrize(
+    ("rows", "column", "is_giveaway"),
+    [
+        (ROWS, np.where(ROWS.y & (SOME < 0.4), SOME, np.nan), True),
+        (ROWS, np.where(ROWS.y & (SOME < 0.8), SOME, 0), True),
+        (ROWS, np.where(ROWS.y, pd.to_datetime(SOME * 1e7 // 1, unit="s").astype(str), "9999-12-31"), True),
+        (PRICES, (PRICES.y * 0.2).round(2), True),
+        (PRICES.assign(y=PRICES.y * ROWS.y), np.where(ROWS.y, ROWS.shop, None), True),
+        (PRICES, PRICES.y + 10 * SOME, False),
+        (ROWS, np.where(np.where(ROWS.y, 0.6, 0.1) > SOME, SOME, np.nan), False),
+    ],
+    ids=["often filled", "zero by default", "a date by default", "a tax", "a claim", "a good gauge", "a good sign"],
+)
+def test_a_column_that_follows_from_the_outcome_is_told_from_a_good_one(tmp_path, rows, column, is_giveaway):
+    assert prepared(tmp_path, rows.assign(extra=column)).contents.giveaways == ["extra"] * is_giveaway

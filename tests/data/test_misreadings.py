@@ -1,7 +1,7 @@
 """What a column means is settled once, in training, and no cell or request settles it again."""
 
 import json
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,7 @@ def chances(model, values, column="code", **others):
         (["009", "010", "0011"], [[9, 10, 11], ["9", "10", "11"], [9.0, 10.0, 11.0]]),
         (["yes", "no", "unsure"], [[True, False, "unsure"], ["Yes", "NO", " unsure"]]),
         (["1.50", "2.25", "other"], [[1.5, 2.25, "other"], ["1,5", "2,25", "other"]]),
+        (["09:00", "-007", "14:30"], [["9:00", -7, "14:30:00"], [time(9), -7.0, time(14, 30)]]),
         (["EU", "NA", "AS"], [["EU", None, "AS"]]),
         (["a|b", "NA", "c|007"], [[["b", "a"], None, ["c", 7]], ["b|a", [], "['c', '7']"]]),
     ],
@@ -80,7 +81,7 @@ def test_a_recommenders_ids_survive_a_spreadsheet(tmp_path):
 def test_long_ids_are_exact_in_every_reader_or_refused(tmp_path, first):
     ids = [first + step for step in range(4)]
     lines = "\n".join(map(json.dumps, by_code([*ids, None]).to_dict("records")))
-    model, _ = fitted(tmp_path, train=str(saved(tmp_path, lines, "a.jsonl")), categorical="code")
+    model, _ = fitted(tmp_path, train=str(saved(tmp_path, lines, "a.jsonl")))
     expected = chances(model, list(map(str, ids)))
     assert (np.diff(expected) > 0.05).all() and chances(model, ids) == pytest.approx(expected)
     for rounded in (float(first), f"{first:.5E}"):
@@ -111,7 +112,7 @@ def test_a_column_of_times_has_one_unit(tmp_path):
     encoder = births(tmp_path, milliseconds)
     expected = calendar_of(encoder, NEAR_1970.astype(str))
     assert calendar_of(encoder, milliseconds(NEAR_1970)) == expected
-    assert [calendar_of(encoder, [time])[0] for time in milliseconds(NEAR_1970)] == expected
+    assert [calendar_of(encoder, [own])[0] for own in milliseconds(NEAR_1970)] == expected
 
 
 def test_times_in_another_form_are_read_by_those_of_training(tmp_path):
@@ -201,3 +202,47 @@ def test_a_totals_row_is_refused_by_its_line(tmp_path, task, word):
         prepared(tmp_path)
     data = prepared(tmp_path, bad_rows="skip")
     assert (data.encoder.features.target.task, data.contents.passed_over) == (task, {"bad rows": 1})
+
+
+@pytest.mark.parametrize("shop", ["Total", "Mean Girls"])
+def test_an_ordinary_last_row_is_no_totals_row(tmp_path, shop):
+    frame = planted(task="regression")
+    frame.loc[2999, "shop"] = shop
+    assert prepared(tmp_path, frame).contents.passed_over == {}
+
+
+def test_a_group_of_large_values_is_no_outlier(tmp_path):
+    x = np.where(RANDOM.random(3000) < 0.03, RANDOM.uniform(20, 40, 3000), RANDOM.uniform(0, 2, 3000)).round(3)
+    assert prepared(tmp_path, lines().assign(x=x, y=3 * x)).encoder.features.numeric[0].ceiling == np.inf
+
+
+def test_an_absurd_label_is_passed_over_and_counted(tmp_path):
+    frame = lines()
+    frame.loc[[6, 70], "y"] = 999_999
+    assert fitted(tmp_path, frame)[1]["rmse"] < 0.2
+    assert prepared(tmp_path).contents.passed_over == {"rows with a label far beyond all others": 2}
+
+
+@pytest.mark.parametrize("spell", [str, lambda row: str(tuple(row)), lambda row: str(list(np.array(row)))])
+def test_floats_that_happen_to_be_whole_are_numbers_too(tmp_path, spell):
+    frame = lines().assign(vector=list(map(spell, RANDOM.normal(0, 50, (3000, 3)).round().tolist())))
+    assert prepared(tmp_path, frame).encoder.features.vectors == {"vector": 3}
+
+
+def test_a_few_gaps_beside_two_words_are_no_third_class(tmp_path):
+    data = prepared(tmp_path, planted().assign(y=["NA"] * 10 + ["cat"] * 990 + ["dog"] * 2000))
+    assert (data.encoder.features.target.classes, data.contents.passed_over) == (
+        ["dog", "cat"],
+        {"rows without a label": 10},
+    )
+
+
+def test_a_misnamed_record_is_refused_in_a_frame_and_by_a_recommender(tmp_path):
+    model, _ = fitted(tmp_path / "table", lines().rename(columns={"x": "price"}))
+    with pytest.raises(
+        InputError, match="row 2: column 'price' is empty just where the unknown 'unit_price' is filled"
+    ):
+        model.predict(pd.DataFrame([{"price": 1, "z": 0}, {"unit_price": 1, "z": 0}]))
+    model, _ = fitted(tmp_path, planted_events(2000), "recommender", **EVENTS)
+    with pytest.raises(InputError, match="no column 'item', but the unknown 'item_id'"):
+        model.predict_records([{"user": "u1", "item_id": 5}])

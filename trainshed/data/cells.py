@@ -21,7 +21,7 @@ from trainshed.data.notation import (
     read_times,
     seconds,
 )
-from trainshed.data.tokens import items_in, split_tokens, tokens_of
+from trainshed.data.tokens import are_written_lists, items_in, split_tokens, tokens_of
 from trainshed.errors import CellError, InputError
 
 _TRUTHS = pa.array(["false", "true"])
@@ -38,10 +38,6 @@ NAMED_VALUES, IDS, ID_LISTS = ({b"kind": kind} for kind in (b"named values", b"i
 def _is_number(kind: pa.DataType) -> bool:
     checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(check(kind) for check in checks)
-
-
-def _in_brackets(texts: pa.Array, brackets: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.and_(pc.starts_with(texts, brackets[0]), pc.ends_with(texts, brackets[1])).fill_null(False))
 
 
 def _sizes(lists: pa.Array) -> NDArray[np.int64]:
@@ -116,14 +112,16 @@ class Cells:
     def holds_lists(self, name: str, separator: str = "|") -> bool:
         """Or may."""
         values = self.distinct(name)
-        return is_list(values.type) or (is_text(values.type) and has_any(values, pc.match_substring, separator, "["))
+        return is_list(values.type) or (
+            is_text(values.type) and has_any(values, pc.match_substring, separator, "[", "{", "(")
+        )
 
     def _as_lists(self, name: str, separator: str) -> pa.Array:
         if is_list((values := self._column(name)).type):
             return values
         coded = self.coded(name)
         lists = pc.split_pattern(coded.texts, separator)
-        if (is_written_out := _in_brackets(coded.texts, "[]")).any():
+        if (is_written_out := are_written_lists(coded.texts)).any():
             parsed = pa.array(map(items_in, coded.texts.filter(is_written_out).to_pylist()), lists.type)
             places = np.where(is_written_out, len(lists) + np.cumsum(is_written_out) - 1, np.arange(len(lists)))
             lists = pa.concat_arrays([lists, parsed]).take(places)

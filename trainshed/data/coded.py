@@ -35,6 +35,8 @@ def as_text(values: pa.Array) -> pa.Array:
         return pc.if_else(whole, integers, pc.if_else(np.isnan(floats), None, values.cast(pa.string())))
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp("s"), safe=False)
+    elif pa.types.is_time(values.type):
+        values = values.cast(pa.time32("s"), safe=False)
     if not is_text(values.type):
         return values.cast(pa.string())
     texts = pc.utf8_trim_whitespace(values.cast(pa.string()))

@@ -87,10 +87,13 @@ def _encode(
         if part.manifest.has_optional_columns and settings.format not in ("vw", "slots"):
             refuse_misnamed(cells, features.columns)
             rows, usable = rows[np.flatnonzero(~cells.bad[usable])], usable[~cells.bad[usable]]
-    origins, bad = used[usable], int(cells.bad.sum())
+    is_absurd = (rows.labels < features.target.limits[0]) | (rows.labels > features.target.limits[1])
+    origins, bad = used[usable[~is_absurd]], int(cells.bad.sum())
+    rows = rows[np.flatnonzero(~is_absurd)] if is_absurd.any() else rows
     passed_over = {
         BAD_ROWS: bad,
         "rows without a label": len(used) - len(usable) - bad,
+        "rows with a label far beyond all others": int(is_absurd.sum()),
         "rows of weight zero": int(is_weightless.sum()),
         "negative rows that data.sub_sample_rate drops": dropped,
     }

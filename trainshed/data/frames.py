@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,25 @@ def from_records(
     return block.table
 
 
+def _are_alike(name: str, other: str) -> bool:
+    """As `price` is to `prize` and `unit_price`."""
+    shorter, longer = sorted(map(plain_name, (name, other)), key=len)
+    return f"_{shorter}_" in f"_{longer}_" or SequenceMatcher(None, shorter, longer).ratio() >= _NEAR_MISS
+
+
+def refuse_split_columns(cells: Cells, wanted: list[str]) -> None:
+    """A DataFrame made of records has a misnamed one's value in a column of its own, just where the other has a gap."""
+    usual = {cells.find(name) for name in [*cells.trained, *wanted]}
+    unknown = [name for name in cells.table.column_names if name not in usual]
+    for name, other in product(wanted, unknown) if len(wanted) * len(unknown) <= _MOST_COMPARED else []:
+        if _are_alike(name, other) and cells.has(name):
+            has, has_other = cells.is_filled(name), cells.is_filled(other)
+            if has.any() and not (has & has_other).any():
+                cells.refuse(
+                    has_other, f"column {name!r} is empty just where the unknown {other!r} is filled; merge them"
+                )
+
+
 def refuse_strange_file(cells: Cells, wanted: list[str]) -> None:
     """A column that no row has, beside one that training never had, may be the same under quite another name."""
     usual = {cells.find(name) for name in [*cells.trained, *wanted]}
@@ -134,7 +154,7 @@ def refuse_misnamed(
     for other in unknown:
         has_other = given(other)
         for name in omitted:
-            is_near = is_costly or SequenceMatcher(None, plain_name(name), plain_name(other)).ratio() >= _NEAR_MISS
+            is_near = is_costly or _are_alike(name, other)
             if is_near and has_other.any() and not (has_other & has[name]).any():  # in one row, they are two columns
                 cells.refuse(has_other, f"no column {name!r}, but the unknown {other!r}; rename it, or give both")
                 break

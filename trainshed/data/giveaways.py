@@ -9,55 +9,78 @@ from trainshed.data.notation import Floats
 from trainshed.data.sample import Sample
 
 _ENOUGH_ROWS = 100
+_MOST_GROUPS = 256  # more are ids, whose copies would vouch for each other
 _NEARLY_ALL = 0.95
+_ALL_BUT_ROUNDING = 0.9995  # an honest measurement may well explain 99% of a number
 
 
 def giveaways(sample: Sample, features: Features) -> list[str]:
-    """Columns from which alone half of the sample predicts the other half's labels almost perfectly."""
+    """Columns that alone predict the label almost perfectly, or that are filled in for some outcomes only."""
     labels = sample.gather(features.target.read)
-    if (known := ~np.isnan(labels)).sum() < _ENOUGH_ROWS:
+    if (known := ~np.isnan(labels)).sum() < _ENOUGH_ROWS or len(features.columns) < 2:
         return []
-    labels, is_regression = labels[known], features.target.task == "regression"
-
-    def ranks(values: Floats) -> tuple[NDArray[np.integer], NDArray[np.bool_]]:
-        shares = pd.Series(values).rank(method="min", pct=True).fillna(2).to_numpy()
-        return (shares * min(len(labels) // 20, 256)).astype(np.int32), ~np.isnan(values)
-
+    labels, has_classes = labels[known], bool(features.target.classes)
+    outcomes = labels.astype(np.int64) if has_classes else 1 * (labels == _commonest(labels))
     found = []
     for role in ("categorical", "numeric", "date", "multi_valued"):
         for column in features.roles[role]:
-            if role == "multi_valued" or column in features.vectors:
-                sizes = sample.list_sizes(column, features.value_separator)
-                groups, is_filled = sizes.clip(max=256), sizes > 0
-            elif role == "categorical":
-                groups, is_filled = (coded := sample.coded(column)).codes, coded.is_given[coded.codes]
-            else:
-                groups, is_filled = ranks(sample.numbers(column) if role == "numeric" else sample.times(column))
+            values = _as_numbers(sample, features, role, column)[known]
+            is_given = ~np.isnan(values)
+            # A default such as 0 or 9999-12-31 stands for a gap.
+            is_set = is_given & (values != _commonest(values[is_given]))
+            if (
+                _follows_outcomes(is_given, outcomes, 0.3)
+                or _follows_outcomes(is_set, outcomes, 0.7)
                 # In a drifting history, a date orders the labels without being an outcome.
-                groups = is_filled.astype(np.int32) if role == "date" else groups
-            explained = max(_explained(own[known], labels, is_regression) for own in (groups, 1 * is_filled))
-            if explained > _NEARLY_ALL or (not is_regression and _follows_an_outcome(is_filled[known], labels)):
+                or (role != "date" and _tells_labels(values, labels, role == "categorical", has_classes))
+            ):
                 found.append(column)
     return found
 
 
-def _follows_an_outcome(is_filled: NDArray[np.bool_], labels: Floats) -> bool:
-    """Filled for most rows of one class, and all but never for another."""
-    if is_filled.sum() < _ENOUGH_ROWS / 5 or (~is_filled).sum() < _ENOUGH_ROWS / 5:
+def _as_numbers(sample: Sample, features: Features, role: str, column: str) -> Floats:
+    """An id's code, or a list's length. NaN for a gap."""
+    if role == "multi_valued" or column in features.vectors:
+        return np.where(sizes := sample.list_sizes(column, features.value_separator), sizes, np.nan)
+    if role == "categorical":
+        return np.where((coded := sample.coded(column)).is_given[coded.codes], coded.codes, np.nan)
+    return sample.numbers(column) if role == "numeric" else sample.times(column)
+
+
+def _commonest(values: Floats) -> float:
+    distinct, counts = np.unique(values, return_counts=True)
+    return float(distinct[counts.argmax()]) if len(distinct) else np.nan
+
+
+def _follows_outcomes(is_filled: NDArray[np.bool_], outcomes: NDArray[np.int64], least_share: float) -> bool:
+    """Filled for that share of some outcomes' rows, and all but never for the others."""
+    counts, filled = np.bincount(outcomes), np.bincount(outcomes, is_filled)
+    is_followed = filled >= least_share * counts.clip(1)
+    share, others = filled[is_followed].sum() / max(counts[is_followed].sum(), 1), counts[~is_followed].sum()
+    if min(filled[is_followed].sum(), share * others / 2) < _ENOUGH_ROWS / 10:
         return False
-    classes = labels.astype(np.int64)
-    counts, filled = np.bincount(classes), np.bincount(classes, is_filled)
-    own = int(filled.argmax())
-    elsewhere = (filled.sum() - filled[own]) / max(len(labels) - counts[own], 1)
-    is_pure = filled[own] >= 0.99 * filled.sum() and elsewhere <= 0.01
-    return bool(is_pure and filled[own] >= counts[own] / 2 and len(labels) - counts[own] >= _ENOUGH_ROWS / 5)
+    return bool(filled[~is_followed].sum() / others <= (0.025 if share >= 0.85 else share / 100))
 
 
-def _explained(groups: NDArray[np.integer], labels: Floats, is_regression: bool) -> float:
+def _tells_labels(values: Floats, labels: Floats, are_ids: bool, has_classes: bool) -> bool:
+    ranks = pd.Series(values).rank(pct=True)
+    if not (are_ids or has_classes):
+        return bool(
+            ranks.count() > len(labels) / 2
+            and ranks.nunique() > 1
+            and ranks.corr(pd.Series(labels).rank()) ** 2 > _ALL_BUT_ROUNDING
+        )
+    groups = pd.factorize(values if are_ids else (ranks * min(len(labels) // 20, _MOST_GROUPS - 2)) // 1)[0] + 1
+    if groups.max() > _MOST_GROUPS:
+        return False
+    return _explained(groups, labels, has_classes) > (_NEARLY_ALL if has_classes else _ALL_BUT_ROUNDING)
+
+
+def _explained(groups: NDArray[np.integer], labels: Floats, has_classes: bool) -> float:
     """The share of a constant's error that goes away when each group gets a prediction of its own."""
     seen_groups, seen, unseen = groups[::2], labels[::2], labels[1::2]
     size = groups.max() + 1
-    if is_regression:
+    if not has_classes:
         means = np.bincount(seen_groups, seen - seen.mean(), size) / np.bincount(seen_groups, minlength=size).clip(1)
         return float(1 - np.mean((unseen - seen.mean() - means[groups[1::2]]) ** 2) / (unseen.var() or np.nan))
     classes = int(labels.max()) + 1

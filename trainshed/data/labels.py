@@ -39,7 +39,13 @@ def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
 def choose_target(selection: Selection, settings: DataSettings, inherited: Target | None = None) -> Target:
     """A warm start has `inherited` it whole. A rebuild keeps what the champion's answers mean."""
     counts = label_counts(selection, settings)
-    target = inherited or infer_target(counts, settings).following(selection.champions_target, settings.positive)
+    target, earlier = inherited or infer_target(counts, settings), selection.champions_target
+    if earlier and not (inherited or settings.task or settings.positive):
+        has_lost_classes = (
+            earlier.task == "multiclass" and target.task == "binary" and not earlier.lacks(target.classes)
+        )
+        target = target.model_copy(update={"task": earlier.task}) if has_lost_classes else target
+    target = target if inherited else target.following(earlier, settings.positive)
     for word in doubtful_gaps(counts, target, settings):
         for part in selection.parts():
             coded = Cells(part.table()).coded(target.column)

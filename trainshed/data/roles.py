@@ -9,17 +9,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainshed.data.cells import ID_LISTS, IDS, NAMED_VALUES, places_of
-from trainshed.data.coded import Coded, is_list
+from trainshed.data.coded import Coded, is_list, is_text
 from trainshed.data.conventions import of_ids, of_numbers, of_times
 from trainshed.data.delimited import check_width
 from trainshed.data.epochs import YEAR, guess_unit, in_seconds
 from trainshed.data.features import Calendar, CalendarPart, Features, Numeric
 from trainshed.data.names import ColumnNames
 from trainshed.data.notation import EARLIEST_DATE, Floats, Notation, looks_like_date, looks_like_number, matches
-from trainshed.data.outliers import without_outliers
+from trainshed.data.outliers import label_limits, without_outliers
 from trainshed.data.sample import Sample
 from trainshed.data.settings import DataSettings, plain_name
 from trainshed.data.target import Target
+from trainshed.data.tokens import are_written_lists
 from trainshed.errors import InputError, listing, suggestion
 
 # A column this close to a type has that type, and its other cells are faults.
@@ -53,6 +54,9 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     if settings.bad_rows == "skip" and sample.drop_bad_rows():
         labels = sample.gather(target.read)
         features = _with_roles(sample, roles, target, settings, settings.weight)
+    if not target.classes:
+        target.limits = label_limits(labels)
+        labels[(labels < target.limits[0]) | (labels > target.limits[1])] = np.nan
     features.buckets, features.reading = settings.max_ind_range, settings.reading
     features.has_exact_ids = settings.format in ("criteo", "mlperf")  # their readers vouch for one spelling
     if not features.columns:
@@ -78,8 +82,10 @@ def fit_attributes(
             role = _infer_role(sample, column, None, False, settings.value_separator)
             if role in ("categorical", _ALWAYS_DIFFERENT):
                 coded = sample.coded(column)
-                is_text = np.count_nonzero(matches(coded.texts, r"\S\s+\S")) > len(coded.codes) / 4 >= _ENOUGH_ROWS / 4
-                role = "text" if is_text else role
+                has_phrases = (
+                    np.count_nonzero(matches(coded.texts, r"\S\s+\S")) > len(coded.codes) / 4 >= _ENOUGH_ROWS / 4
+                )
+                role = "text" if has_phrases else role
             roles[column] = role
     return _with_roles(sample, roles, target, settings)
 
@@ -151,14 +157,26 @@ def _vector_size(sample: Sample, column: str, separator: str) -> int:
 
 
 def _role_of_lists(sample: Sample, column: str, separator: str) -> str:
-    """Whole numbers in lists are taken for ids, unless the recipe says otherwise."""
+    """Integers in lists are taken for ids, unless the recipe says otherwise."""
     items = pa.concat_arrays([cells.lists(column, separator).ids.texts[:_ITEMS_LOOKED_AT] for cells in sample.blocks])
     is_number = looks_like_number(items := items.drop_null())
-    if not len(items) or is_number.mean() < _NEARLY_ALL or matches(items, r"^-?\d+$").mean() >= _NEARLY_ALL:
+    if not len(items) or is_number.mean() < _NEARLY_ALL:
         return "multi_valued"
     sizes = sample.list_sizes(column, separator)
     is_even = np.mean(sizes[sizes > 0] == _vector_size(sample, column, separator)) >= _NEARLY_ALL
+    if matches(items, r"^-?\d+$").mean() >= _NEARLY_ALL:
+        return (
+            "numeric"
+            if is_even and any(_has_floats(cells.distinct(column)) for cells in sample.blocks)
+            else "multi_valued"
+        )
     return "numeric" if is_even else "holds lists of numbers of different lengths"
+
+
+def _has_floats(lists: pa.Array) -> bool:
+    if is_list(lists.type):
+        return bool(pa.types.is_floating(lists.type.value_type))
+    return is_text(lists.type) and bool(matches(lists[:_ITEMS_LOOKED_AT], r"\d\.").any())
 
 
 def _member(name: str, features: Features) -> str:
@@ -262,6 +280,8 @@ def _role_of_numbers(sample: Sample, column: str, is_unique: bool, times: Floats
     values = numbers[given]
     if (values == np.round(values)).all():
         is_id = bool(_ID_NAME.search(re.sub(r"[\s.-]+", "_", column.strip())))
+        if np.median(np.abs(values)) >= 2**53:  # as numbers, they would lose digits
+            is_id |= all(cells.is_rounded(column) is None for cells in sample.blocks)
         is_counter = np.ptp(values) < 2 * sample.total and len(np.unique(values)) == len(values)
         if is_unique and (is_id or is_counter or (np.diff(values) > 0).all()):
             return "is a row id"
@@ -283,7 +303,7 @@ def _is_padded(coded: Coded, counts: NDArray[np.int64]) -> bool:
 
 def _holds_lists(coded: Coded, separator: str) -> bool:
     counts = coded.counts()
-    if counts[matches(coded.texts, r"(?s)^\[.*\]$")].sum() >= _NEARLY_ALL * max(counts[:-1].sum(), 1):
+    if counts[are_written_lists(coded.texts)].sum() >= _NEARLY_ALL * max(counts[:-1].sum(), 1):
         return True
     has_separator = np.asarray(pc.match_substring(coded.texts, separator).fill_null(False))
     return separator != " " and counts[has_separator].sum() > len(coded.codes) / 20

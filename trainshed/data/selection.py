@@ -11,17 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.conventions import pooled_notation
-from trainshed.data.copies import (
-    copies_of_held_out,
-    is_whole_row,
-    reveals_copies,
-    snapshot_columns,
-    telling_columns,
-    varying_columns,
-)
+from trainshed.data.copies import copies_of_held_out, identifying_columns, is_whole_row, varying_columns
 from trainshed.data.files import SIDES, TABLES
 from trainshed.data.hashing import mix, unit_interval
 from trainshed.data.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
+from trainshed.data.names import ColumnNames, all_columns
 from trainshed.data.notation import EARLIEST_DATE
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
@@ -66,7 +60,7 @@ class Selection(Record):
     replay: float = 0.0
     fold: Fold | None = None  # deals the rows that the split uses anew
     champions_target: Target | None = None  # whose classes a rebuild keeps
-    compared: list[str] = []  # the columns in which a training row may be a copy of one in a held-out file
+    compared: DataSettings | None = None  # set where a training row may be a copy of one in a held-out file
     totals: dict[str, list[int]] = {}  # by path, the rows that sum a sheet up and are skipped
 
     @property
@@ -177,28 +171,20 @@ def select(
     training = [source for source in sources if source.side == "train"]
     if not any(source.manifest.rows for source in training):
         raise InputError(f"data.train: {training[0].path} has no rows")
-    is_text = settings.format == "parallel"
-    by_hash = settings.time is None and not settings.split.days
-    has_files = len(training) < len(sources)
-    varying = varying_columns(training, settings) if not is_text and (by_hash or has_files) else []
-    telling = telling_columns(training, varying, settings) if varying else []
+    are_rows = settings.format != "parallel"  # text is compared sentence by sentence, as it is prepared
     chosen = partial(
         Selection,
         sources=sources,
         tables=tables,
         rule=rule,
-        compared=list(dict.fromkeys([*telling, *filter(None, [settings.label])])) if has_files and telling else [],
+        compared=settings if are_rows and len(training) < len(sources) else None,
         totals=_totals(sources, settings),
     )
+    is_dealt = are_rows and bool(valid_share or test_share) and not settings.split.days
+    earlier = champion.split if champion and champion.rule == rule else None
+    hashed = _hashed_columns(training, settings, earlier) if is_dealt else None
     if settings.time is None:
-        split = Split(id=settings.id)
-        if champion and champion.rule == rule:  # a row keeps its side
-            split.hashed = champion.split.hashed
-        elif varying and (settings.id or not is_whole_row(training, varying)):
-            split.hashed = varying
-        is_dealt = by_hash and not settings.id and bool(valid_share or test_share)
-        if is_dealt and telling and split.hashed != telling and reveals_copies(training, split.hashed, telling):
-            split.hashed = telling
+        split = Split(id=settings.id, hashed=hashed)
         if settings.split.days:
             split = _split_by_days(training, settings.split.days)
         elif valid_share or test_share:
@@ -211,18 +197,14 @@ def select(
     pooled = pooled_notation((source.manifest.notation for source in training), [settings.time])[settings.time]
     day_first = champion.split.day_first if champion and pooled.day_first is None else pooled.day_first
     line = Timeline(training, settings, champion, now, day_first)
-    split = Split(time=settings.time, day_first=day_first, newest=line.newest)
-    if champion and champion.rule == rule:
-        split.hashed = champion.split.hashed
-    if not (split.hashed or is_text or settings.user) and (valid_share or test_share):
-        split.hashed = snapshot_columns(training, settings)
+    split = Split(time=settings.time, day_first=day_first, hashed=hashed, newest=line.newest)
     if settings.window:
         split.oldest = line.newest - settings.window.total_seconds()
 
     def held_out(share: float, rows: int) -> int:
         return min(max(round(share * rows), 1), settings.split.max_rows) if share else 0
 
-    earlier = champion.split if champion and champion.rule == rule and line.covers(champion.split) else None
+    earlier = earlier if earlier and line.covers(earlier) else None
     if settings.split.valid_from and settings.split.test_from:
         split.valid_from, split.test_from = map(_seconds, (settings.split.valid_from, settings.split.test_from))
     elif earlier and line.fresh_rows < enough_new_rows:
@@ -234,6 +216,19 @@ def select(
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
     return chosen(split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+
+
+def _hashed_columns(training: list[Source], settings: DataSettings, earlier: Split | None) -> list[str] | None:
+    """A row keeps its side, unless its copies would then be on several."""
+    hashed = earlier.hashed if earlier else None
+    if not (earlier or settings.time):
+        varying = varying_columns(training)
+        hashed = None if is_whole_row(training, varying) and not settings.id else varying
+    if settings.user or (settings.id and not settings.time) or not (shared := identifying_columns(training, settings)):
+        return hashed
+    names = ColumnNames([*shared, str(settings.label)])
+    deciding = hashed or ([settings.time] if settings.time else all_columns(own.manifest.columns for own in training))
+    return hashed if all(map(names.find, deciding)) else shared
 
 
 def _totals(sources: list[Source], settings: DataSettings) -> dict[str, list[int]]:

@@ -27,7 +27,7 @@ _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 # What pandas reads as a gap, or writes for one.
 _GAP_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 _ODD = (
-    rf"^(0\d+|\+\d+|[-+$€£]*\d*[.,][\d.,]*\d%?|[$€£]\d+|\d+%|-?[\d.]+[eE][-+]?\d{{1,3}}|(?i:{'|'.join(_TRUTHS)})"
+    rf"^(-?0\d+|\+\d+|0\d:\d\d(:\d\d)?|\d?\d:\d\d:00|[-+$€£]*\d*[.,][\d.,]*\d%?|[$€£]\d+|\d+%|-?[\d.]+[eE][-+]?\d{{1,3}}|(?i:{'|'.join(_TRUTHS)})"
     rf"|{'|'.join(_GAP_WORDS)}|\d{{4}}-\d\d-\d\d(T.*| 00:00:00|.*[.Z+].*| \d\d:\d\d))$"
 )
 _IS_ODD = re.compile(_ODD, re.ASCII).match
@@ -36,6 +36,8 @@ _TIME_SPELLINGS = (
     (r"(\.0+)?(Z|\+00:?00)?$", ""),
     (r"^(.{10} \d\d:\d\d)$", r"\1:00"),
     (" 00:00:00$", ""),
+    (r"^(\d?\d:\d\d):00$", r"\1"),
+    (r"^0(\d:)", r"\1"),
 )
 _TWIN = "\0"  # marks the key of a spelling, as against that of a meaning
 _FEW = 100
@@ -67,7 +69,7 @@ def _other_meanings(texts: pa.Array, has_gaps: bool) -> pa.Array:
     truths = pa.array(_TRUTHS.values()).take(pc.index_in(pc.utf8_lower(texts), pa.array(_TRUTHS)))
     numbers = read_numbers(texts, ".")
     numbers = np.where(np.isnan(numbers), read_numbers(texts, ","), numbers)
-    times = pc.if_else(matches(texts, r"^\d{4}-"), texts, None)
+    times = pc.if_else(matches(texts, r"^(\d{4}-|\d?\d:)"), texts, None)
     for pattern, plain in _TIME_SPELLINGS if times.null_count < len(times) else ():
         times = pc.replace_substring_regex(times, pattern, plain, max_replacements=1)
     found = pc.coalesce(truths, as_text(pa.array(np.where(np.isinf(numbers), np.nan, numbers))), times, texts)

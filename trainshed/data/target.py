@@ -32,7 +32,7 @@ _NUMBER = re.compile(r"[$€£]?[-+]?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[$€£%]?
 def _key(label: str) -> str:
     """Spellings of one class share a key. Single letters keep their case: they may be the classes."""
     if _NUMBER.fullmatch(label):
-        return re.sub(r"^\+|[.,]0+$", "", label)
+        return re.sub(r"^\+|(?!,000$)[.,]0+$", "", label)
     return label.casefold() if len(label) > 1 else label
 
 
@@ -44,6 +44,7 @@ class Target(Record):
     scale: float = 1.0
     prior: list[float] = []  # the classes' shares of the training rows, or their mean label
     bounds: tuple[float, float] = (-inf, inf)  # of a recommender's training labels
+    limits: tuple[float, float] = (-inf, inf)  # a number beyond these is a slip or a code, and no label
     relevant_from: float = -inf
     no_label: list[str] = []  # besides an empty cell and, among numbers, words such as NA
 
@@ -179,13 +180,16 @@ def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target
     else:
         words = _may_be_classes(counts, "multiclass") if task == "multiclass" else []
         keys = [key for key, _ in counts.most_common() if not is_numeric or key in numbers or key in words]
+    if task is None and len(given) == 2 and not _may_be_classes(counts, "multiclass"):
+        keys = [key for key in keys if key in given]  # a few NA beside two classes
     if task is None and 2 < len(keys) <= 2 + _MOST_STRAYS and counts[keys[2]] == 1 and counts[keys[1]] >= 10:
         keys = keys[:2]
     if task is None:
         is_few = len(keys) <= _MOST_INTEGER_CLASSES and all(map(_INTEGER.fullmatch, keys))
         task = "binary" if len(keys) == 2 else "multiclass" if is_few or not is_numeric else "regression"
     if len(keys) < 2:
-        raise InputError(f"data.label: column {column!r} holds only {listing(counts)}: there is nothing to learn")
+        hint = "; if each is a class, set data.task: multiclass" * (len(counts) > 1)
+        raise InputError(f"data.label: column {column!r} holds only {listing(counts)}: there is nothing to learn{hint}")
     if task == "regression":
         return Target(column=column, task=task, no_label=settings.no_label)
     if len(keys) > MAX_CLASSES:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.notation import matches
+from trainshed.data.notation import has_any, matches
 from trainshed.errors import InputError
 
 LARGEST_VALUE = 1e15  # its square still fits 32 bits
@@ -21,6 +21,7 @@ _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _MEANT_AS_NUMBER = r"(?i)^[-+]?([\d.,]*|[\d.,]+e[-+]?\d*|nan|inf|infinity)$"
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _IN_LIST = re.compile(rf"{_QUOTED}|[^\s,]++")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 _IN_OBJECT = re.compile(rf"({_QUOTED})\s*+:\s*+({_QUOTED}|[^\s,]++)")
 _WORDS = {
     "None": None,
@@ -46,9 +47,19 @@ def _literal(text: str) -> Any:
     return re.sub(r"\\(.)", r"\1", text[1:-1])
 
 
+def are_written_lists(texts: pa.Array) -> NDArray[np.bool_]:
+    """In square brackets, or numbers as a tuple or as PostgreSQL's array."""
+    if not has_any(texts, pc.starts_with, "[", "(", "{"):
+        return np.zeros(len(texts), bool)
+    return matches(texts, r"(?s)^(\[.*\]|\{[-\d.,e]+\}|\([-\d.e]+(, [-\d.e]+)+\))$")
+
+
 def items_in(text: str) -> list[str | None]:
     """Of a list as JSON, Python or NumPy writes it into a cell, such as `['a', 'b']` or `[0.5 1.5]`."""
-    return [None if item is None else str(item) for item in map(_literal, _IN_LIST.findall(text[1:-1]))]
+    return [
+        None if item is None else str(item)
+        for item in map(_literal, _IN_LIST.findall(_NUMPY_SCALAR.sub(r"\1", text[1:-1])))
+    ]
 
 
 def tokens_of(cell: Any) -> list[str] | None:

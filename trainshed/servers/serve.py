@@ -82,6 +82,8 @@ def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
     rows = request[forms[0]]
     try:
         if forms[0] == "dataframe_split":
+            if len(set(rows["columns"])) < len(rows["columns"]):
+                raise KeyError
             rows = [dict(zip(rows["columns"], values, strict=True)) for values in rows["data"]]
         elif isinstance(rows, dict) and all(isinstance(values, list) for values in rows.values()):
             rows = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]

@@ -14,7 +14,7 @@ from trainshed.data.arrays import map_arrays
 from trainshed.data.cells import Cells
 from trainshed.data.empty_rows import as_records, emptied, empty_rows
 from trainshed.data.encoder import Encoder
-from trainshed.data.frames import from_frame, from_records
+from trainshed.data.frames import from_frame, from_records, refuse_split_columns
 from trainshed.data.notation import Floats
 from trainshed.data.rows import Rows
 from trainshed.data.target import Target
@@ -60,7 +60,8 @@ class TabularPredictor(ABC):
     def predict(self, rows: pd.DataFrame | pa.Table) -> pd.DataFrame:
         if isinstance(rows, pa.Table):
             return self._answers(rows)
-        if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique:
+        is_plain = len(rows) == 1 or self.encoder.features.notation.keys() >= set(rows.columns)
+        if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique and is_plain:
             scores = self._score_few(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True)))
             if scores is not None:
                 return self.encoder.features.target.predictions(scores, rows.index)
@@ -88,6 +89,9 @@ class TabularPredictor(ABC):
             table = from_records(rows, self.columns, features.notation, features.sparse)
         if not any(map((cells := Cells(table, features.notation)).has, self.columns)):
             cells.field(self.columns[0])  # raises: some namespaces may be left out, but not all
+        if isinstance(rows, pd.DataFrame):
+            refuse_split_columns(cells, self.columns)
+            cells.check()
         return table
 
     def _answers(self, table: pa.Table) -> pd.DataFrame:
