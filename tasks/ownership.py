@@ -54,6 +54,7 @@ def _require_same_recipe(listing: Listing, version: int, owner: str | None) -> N
         {file.digest for file in ours} & {file.digest for file in seen}
         or {path for path in their_paths & {*paths, *listing.unsettled} if not _is_frame(path)}
         or _sources(recipe) & _sources(theirs)
+        or (listing.mode == "train" and any(map(_is_frame, paths)))  # it may be a file's rows, and continues nothing
     )
     if owner is None or _is_mapping(owner):
         is_in_place = any(Path(path).exists() for path in their_paths)

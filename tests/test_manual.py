@@ -126,9 +126,7 @@ def test_its_commands_run(page, desk, tmp_path):
 @pytest.mark.slow
 @pytest.mark.xdist_group("manual")
 @pytest.mark.parametrize("page", ["data.md", "serving.md"])  # other tests run the other pages' classes and the webhook
-def test_its_calls_run(page, desk, tmp_path, monkeypatch):
-    if page == "data.md":  # it trains on a DataFrame, under a name that a file has here
-        monkeypatch.setenv("TRAINSHED_HOME", str(tmp_path))
+def test_its_calls_run(page, desk):
     script = "import mlflow, pandas, trainshed\nframe = pandas.read_csv('new.csv')\n"
     done = subprocess.run([sys.executable, "-c", script + "".join(blocks(ROOT / "docs" / page, "python"))], cwd=desk)
     assert done.returncode == 0
