@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from trainshed.storage import publishing
+from trainshed.runtime.storage import publishing
 
 FOLDER = Path(os.environ.get("TRAINSHED_BENCH_DATA", ".bench")).absolute()
 

@@ -5,8 +5,8 @@ from statistics import NormalDist
 import numpy as np
 
 from benchmarks.targets import note
-from trainshed.training.gate import Evidence, judge
-from trainshed.training.metrics import METRICS
+from trainshed.evaluation.gate import Evidence, judge
+from trainshed.evaluation.metrics import METRICS
 from trainshed.training.settings import GateSettings
 
 CHAMPIONS_AUC = 0.75

@@ -80,7 +80,7 @@ def teacher() -> None:
     """Marian's teacher on random pieces. Its work counts as six operations for each weight and piece."""
     from trainshed.models.transformer.learner import TransformerLearner  # needs sentencepiece
     from trainshed.models.transformer.shape import Layout
-    from trainshed.training.table import TablePlan
+    from trainshed.training.torch.table import TablePlan
 
     shape = _TEACHER if _HAS_GPU else {"embedding_dim": 64}
     learner, layout = object.__new__(TransformerLearner), Layout(**shape, tied="all")

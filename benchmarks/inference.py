@@ -17,8 +17,8 @@ from benchmarks.clicks import clicks, criteo_file
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.peers.pandas_criteo import IDS, read
 from benchmarks.targets import note
-from trainshed.data.encoder import Encoder
 from trainshed.models.dlrm.predictor import _load_pyfunc
+from trainshed.runtime.encoding.encoder import Encoder
 
 _ROWS = 500_000
 

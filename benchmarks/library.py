@@ -6,9 +6,9 @@ from itertools import count
 from pathlib import Path
 
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare import Prepared, prepare
-from trainshed.data.selection import select
+from trainshed.data.prepare.prepared import Prepared, prepare
 from trainshed.data.settings import DataSettings
+from trainshed.data.splits.selection import select
 
 
 def prepared(settings: DataSettings, cache: Path) -> Prepared:

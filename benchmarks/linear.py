@@ -16,10 +16,10 @@ from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
 from benchmarks.library import prepared
 from benchmarks.targets import note
 from benchmarks.vowpal_text import vowpal_file
+from trainshed.evaluation.metrics import evaluate
 from trainshed.recipe.loading import make_recipe
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
-from trainshed.training.metrics import evaluate
 
 _FILES = {"criteo": criteo_file, "vw": vowpal_file}
 _TEST = 200_000, 3

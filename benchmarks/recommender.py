@@ -16,7 +16,7 @@ from benchmarks.clicks import FOLDER, scratch_folder
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.movielens import source, write_split
 from benchmarks.targets import note
-from trainshed.storage import publishing
+from trainshed.runtime.storage import publishing
 
 _EVENTS, _USERS, _ITEMS, _TOPICS = 10_000_000, 500_000, 200_000, 500
 _PENALTIES = (100, 200, 500, 1_000, 2_000)

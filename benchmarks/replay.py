@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 import trainshed
 from benchmarks.commands import servers_up
 from benchmarks.targets import note
-from trainshed.demo import write_demo
+from trainshed.cli.demo import write_demo
 
 
 def replay(demo: Path, folder: Path, name: str) -> pd.DataFrame:

@@ -19,7 +19,7 @@ from benchmarks.clicks import scratch_folder
 from benchmarks.commands import TRAINSHED, press_run, seconds_of, servers_up, timed
 from tests.support import SMALL, WORDS, planted, planted_events, planted_text
 from trainshed.tracking.client import mlflow_client
-from trainshed.tracking.registry import logged_model_of
+from trainshed.tracking.registry.versions import logged_model_of
 
 
 def wide(rows: int, day: int) -> pd.DataFrame:

@@ -20,13 +20,13 @@ from benchmarks.clicks import FOLDER, scratch_folder
 from benchmarks.commands import TRAINSHED, peer_python, timed
 from benchmarks.library import prepared
 from benchmarks.targets import note
-from trainshed.data.pieces import Tokenizer
 from trainshed.models.transformer.beam import translate
 from trainshed.models.transformer.network import Dropouts, Transformer
 from trainshed.models.transformer.npz import marian_config, read_npz, write_npz
 from trainshed.models.transformer.pairs import surprises
 from trainshed.models.transformer.shape import Blueprint, Layout, Search
 from trainshed.recipe.loading import load_recipe
+from trainshed.runtime.encoding.tokenizer import Tokenizer
 
 _RECIPE = "translation-tiny.yaml"
 _TRAINED = FOLDER / "translation-tiny"  # `quality` leaves it for the other parts

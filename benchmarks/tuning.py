@@ -10,7 +10,7 @@ import trainshed
 from benchmarks.clicks import scratch_folder
 from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.targets import note
-from trainshed.demo import write_demo
+from trainshed.cli.demo import write_demo
 from trainshed.tracking.client import mlflow_client
 
 _SPACE = {

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from benchmarks.clicks import IDS, NUMBERS, criteo_file
-from trainshed.storage import publishing
+from trainshed.runtime.storage import publishing
 
 
 def vowpal_file(rows: int, seed: int = 0) -> Path:

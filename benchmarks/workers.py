@@ -18,10 +18,10 @@ from benchmarks.library import prepared, stepper
 from benchmarks.targets import note
 from benchmarks.translation import THREE_AND_THREE
 from trainshed.recipe.loading import load_recipe
-from trainshed.training.crew import current_crew
-from trainshed.training.launch import launched
+from trainshed.training.distributed.launch import launched
+from trainshed.training.distributed.process_group import current_crew
+from trainshed.training.distributed.torch_group import work_in_crew
 from trainshed.training.settings import TrainSettings
-from trainshed.training.torch_crew import work_in_crew
 
 _ROUNDS = 3
 _CLICKS = [f"data.train={FOLDER}/clicks-500000-0.tsv", "data.split.days=7"]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from trainshed.recipe.loading import load_recipe
 from trainshed.result import FoldsResult
-from trainshed.tasks.attendance import attending, taking_turn
+from trainshed.runs.locks import attending, taking_turn
 from trainshed.tasks.folds import log_folds, plan_folds, train_fold
 from trainshed.tasks.ingest import ingest
-from trainshed.tasks.listing import list_arrivals
+from trainshed.tasks.list_arrivals import list_arrivals
 
 
 def run_crossvalidation(recipe_file: str, overrides: list[str], folds: int) -> FoldsResult:

@@ -13,10 +13,10 @@ from trainshed.recipe.loading import apply_overrides
 from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.recipe.tester import load_tester
 from trainshed.result import MOST_FOLDS
-from trainshed.tasks.attendance import attending
-from trainshed.tasks.controls import promote_by_hand, roll_back
-from trainshed.tasks.listing import Mode
-from trainshed.tasks.stage import announce
+from trainshed.runs.controls import promote_by_hand, roll_back
+from trainshed.runs.listing import Mode
+from trainshed.runs.locks import attending
+from trainshed.runs.reports.prefect_links import announce
 from trainshed.tracking.text import storable
 
 # The form submits every default, so each default means "as the recipe says".

@@ -1,7 +1,7 @@
 """The steps of a further node."""
 
-from trainshed.tasks.attendance import attending
-from trainshed.tasks.join import find_leader, work_as_node
+from trainshed.cluster.join import find_leader, work_as_node
+from trainshed.runs.locks import attending
 
 
 def run_node(name: str, leaders_flow_run: str | None) -> bool:

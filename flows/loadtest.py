@@ -6,8 +6,8 @@ from pathlib import Path
 
 from trainshed.loadgen.settings import LoadSettings
 from trainshed.result import LoadResult
+from trainshed.runs.locks import attending
 from trainshed.scoring import require_registered
-from trainshed.tasks.attendance import attending
 from trainshed.tasks.loadtest import find_model, log_load_test, run_loadgen
 
 

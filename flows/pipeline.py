@@ -5,11 +5,13 @@ from pathlib import Path
 from trainshed.home import Home
 from trainshed.recipe.loading import load_recipe
 from trainshed.result import Result
-from trainshed.tasks.attendance import attending, taking_turn
-from trainshed.tasks.conclude import Skip, skip
-from trainshed.tasks.listing import Mode, list_arrivals
-from trainshed.tasks.ownership import claim_name
-from trainshed.tasks.vitals import await_other_machines
+from trainshed.runs.listing import Mode
+from trainshed.runs.locks import attending, taking_turn
+from trainshed.runs.outcomes import Skip
+from trainshed.tasks.await_machines import await_other_machines
+from trainshed.tasks.claim_name import claim_name
+from trainshed.tasks.list_arrivals import list_arrivals
+from trainshed.tasks.skip import skip
 
 
 def run_pipeline(recipe_file: str, overrides: list[str], mode: Mode) -> Result:

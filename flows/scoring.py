@@ -5,8 +5,8 @@ from pathlib import Path
 
 from trainshed.recipe.loading import load_recipe
 from trainshed.result import ScoreResult
+from trainshed.runs.locks import attending
 from trainshed.scoring import require_registered
-from trainshed.tasks.attendance import attending
 from trainshed.tasks.score import log_scoring, open_scoring, plan_scoring, score
 
 

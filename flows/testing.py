@@ -7,9 +7,9 @@ from pathlib import Path
 from trainshed.data.remote.mirrors import fetch
 from trainshed.recipe.tester import TesterSettings
 from trainshed.result import TestResult
+from trainshed.runs.credentials import read_secrets
+from trainshed.runs.locks import attending
 from trainshed.scoring import require_registered
-from trainshed.tasks.attendance import attending
-from trainshed.tasks.credentials import read_secrets
 from trainshed.tasks.tester import Session, checkpoints_of, compare, test_checkpoint, test_model
 
 

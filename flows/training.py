@@ -2,19 +2,20 @@
 
 from prefect.runtime import flow_run
 
+from trainshed.cluster.nodes import calling_nodes
 from trainshed.home import Home
 from trainshed.result import Result
-from trainshed.tasks.attendance import Ticket
+from trainshed.runs.job import interrupted_job, refile_jobs
+from trainshed.runs.listing import Listing
+from trainshed.runs.locks import Ticket
+from trainshed.runs.outcomes import Skip
 from trainshed.tasks.check import check
-from trainshed.tasks.conclude import Skip, skip
 from trainshed.tasks.export import export
 from trainshed.tasks.ingest import ingest, share_parsing
-from trainshed.tasks.job import interrupted_job, refile_jobs
-from trainshed.tasks.listing import Listing
-from trainshed.tasks.nodes import calling_nodes
 from trainshed.tasks.preprocess import preprocess
 from trainshed.tasks.promote import promote
 from trainshed.tasks.report import report
+from trainshed.tasks.skip import skip
 from trainshed.tasks.takeover import take_over
 from trainshed.tasks.tidy import tidy
 from trainshed.tasks.train import start_run, train

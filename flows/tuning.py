@@ -6,11 +6,11 @@ from pathlib import Path
 from trainshed.flows.pipeline import run_pipeline
 from trainshed.recipe.loading import load_recipe
 from trainshed.result import TuneResult
-from trainshed.tasks.attendance import attending, taking_turn
+from trainshed.runs.locks import attending, taking_turn
 from trainshed.tasks.check import check
+from trainshed.tasks.claim_name import claim_name
 from trainshed.tasks.ingest import ingest
-from trainshed.tasks.listing import list_arrivals
-from trainshed.tasks.ownership import claim_name
+from trainshed.tasks.list_arrivals import list_arrivals
 from trainshed.tasks.tune import check_space, choose_winner, open_search, plan_search, run_trial
 
 

@@ -22,7 +22,7 @@ class ClickSettings(GradientSettings, Family):
 
     def preload(self) -> None:
         super().preload()
-        import_module("trainshed.training.onnx_export")
+        import_module("trainshed.training.torch.onnx_export")
 
     def network_arguments(self) -> dict[str, object]:
         return self.model_dump(include={*self.SHAPE, "dropout"} - {"optimizer"})

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.arrays import map_arrays
-from trainshed.data.encoder import Encoder
-from trainshed.data.events import Catalogue, Numbering
-from trainshed.data.pieces import Tokenizer
-from trainshed.errors import InputError
-from trainshed.training.predictor import WEIGHTS_FILE
+from trainshed.runtime.arrays import map_arrays
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.events import Catalogue, Numbering
+from trainshed.runtime.encoding.tokenizer import Tokenizer
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.predictor import WEIGHTS_FILE
 
 
 def _table(fields: pa.Array | str, ids: pa.Array, vectors: np.ndarray) -> pa.Table:

@@ -4,12 +4,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from trainshed.data.settings import DataSettings, Task
-from trainshed.settings import Settings
+from trainshed.data.settings import DataSettings
+from trainshed.runtime.reading import Task
+from trainshed.runtime.settings import Settings
 from trainshed.training.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from trainshed.data.prepare import Prepared
+    from trainshed.data.prepare.prepared import Prepared
     from trainshed.models.linear.explanation import Explainer
     from trainshed.training.learner import PipelineLearner
 

@@ -2,7 +2,6 @@
 
 from importlib.metadata import entry_points
 
-from trainshed.errors import suggestion
 from trainshed.models.custom.settings import CustomSettings
 from trainshed.models.dcn.settings import DcnSettings
 from trainshed.models.dlrm.settings import DlrmSettings
@@ -10,6 +9,7 @@ from trainshed.models.family import Family
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.models.recommender.settings import RecommenderSettings
 from trainshed.models.transformer.settings import TransformerSettings
+from trainshed.runtime.errors import suggestion
 
 FAMILIES: dict[str, type[Family]] = {
     "linear": LinearSettings,

@@ -6,28 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.encoder import Encoder
-from trainshed.data.features import Features
-from trainshed.data.labels import new_classes
-from trainshed.data.names import ColumnNames
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import prepare
-from trainshed.data.profile import NOTABLE_DRIFT, Change, Profile
-from trainshed.data.rows import Rows
-from trainshed.data.selection import Selection, select
+from trainshed.data.prepare.labels import new_classes
+from trainshed.data.prepare.prepared import prepare
+from trainshed.data.prepare.profile import NOTABLE_DRIFT, Change, Profile
 from trainshed.data.settings import DataSettings, SplitSettings
 from trainshed.data.source import Source
-from trainshed.errors import FileError, listing
-from trainshed.recipe.schema import Recipe
-from trainshed.tasks.intake import Intake
-from trainshed.tasks.stage import stage
-from trainshed.tasks.text_evidence import misalignment, overlap_figures, sentence_pairs
-from trainshed.tracking.exported import ExportedModel
-from trainshed.training.checkpoints import Checkpoints
-from trainshed.training.comparison import skill
-from trainshed.training.loop import fit
-from trainshed.training.metrics import describe, evaluate
-from trainshed.training.screening import (
+from trainshed.data.splits.selection import Selection, select
+from trainshed.evaluation.comparison import skill
+from trainshed.evaluation.metrics import describe, evaluate
+from trainshed.evaluation.screening import (
     NOISE,
     Arrival,
     defeats_champion,
@@ -35,6 +22,19 @@ from trainshed.training.screening import (
     odd_labels,
     sample_arrival,
 )
+from trainshed.exported import ExportedModel
+from trainshed.kinds.text.evaluation import misalignment, overlap_figures, sentence_pairs
+from trainshed.recipe.schema import Recipe
+from trainshed.runs.inputs import Intake
+from trainshed.runtime.columns.names import ColumnNames
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import FileError, listing
+from trainshed.tasks.stage import stage
+from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.loop import fit
 
 log = logging.getLogger(__name__)
 

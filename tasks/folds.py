@@ -13,28 +13,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trainshed.data.arrow_files import read_arrow, write_arrow
-from trainshed.data.cells import Cells
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared, prepare
-from trainshed.data.selection import Fold, Selection, select
+from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.splits.selection import Fold, Selection, select
 from trainshed.data.writers import write_rows
-from trainshed.errors import InputError
+from trainshed.evaluation.metrics import describe, evaluate
 from trainshed.home import Home
-from trainshed.parallel import limited_to
 from trainshed.recipe.schema import Recipe
 from trainshed.result import FoldsResult
-from trainshed.storage import Document, Record, fingerprint, publishing, remove
-from trainshed.tasks.attendance import Ticket
-from trainshed.tasks.data_facts import data_facts, facts_section, log_facts
-from trainshed.tasks.intake import Intake
-from trainshed.tasks.markdown import publish, table
-from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.runs.inputs import Intake
+from trainshed.runs.locks import Ticket
+from trainshed.runs.reports.data_facts import data_facts, facts_section, log_facts
+from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runtime.arrow_files import read_arrow, write_arrow
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.parallel import limited_to
+from trainshed.runtime.storage import Document, Record, fingerprint, publishing, remove
+from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
 from trainshed.tracking.runs import close_run, log_files, log_setup, open_run
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
-from trainshed.training.metrics import describe, evaluate
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from filelock import FileLock, Timeout
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import cache_folder
 from trainshed.data.ingest import ingest as ingest_file
-from trainshed.errors import FileError
 from trainshed.home import Home, is_held
-from trainshed.parallel import cores, ordered_map
-from trainshed.tasks.intake import Intake
-from trainshed.tasks.listing import Listing
+from trainshed.runs.inputs import Intake
+from trainshed.runs.listing import Listing
+from trainshed.runtime.errors import FileError
+from trainshed.runtime.parallel import cores, ordered_map
 from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from trainshed.data.sample import Piece
-from trainshed.storage import Record
-from trainshed.tasks.job import Job
-from trainshed.tracking.exported import ExportedModel
+from trainshed.data.prepare.sample import Piece
+from trainshed.evaluation.gate import Evidence, Verdict, judge
+from trainshed.evaluation.metrics import Metric
+from trainshed.exported import ExportedModel
+from trainshed.runs.job import Job
+from trainshed.runtime.storage import Record
 from trainshed.tracking.packaging import plain_frame
-from trainshed.training.gate import Evidence, Verdict, judge
-from trainshed.training.metrics import Metric
 from trainshed.training.settings import LatencyBound
 
 CHECKED_THROUGH_MLFLOW = 100

@@ -5,26 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.encoder import Encoder
 from trainshed.data.files import SIDES, identify
 from trainshed.data.ingest import ingest, ingest_all
-from trainshed.data.rows import Rows
-from trainshed.errors import InputError
+from trainshed.evaluation.metrics import evaluate
+from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
+from trainshed.evaluation.plots import plot_latency
+from trainshed.exported import ExportedModel
 from trainshed.home import Home
 from trainshed.loadgen.harness import Harness, Measurement, Scorer, logged_answers
 from trainshed.loadgen.samples import sample_bounds, trace
 from trainshed.loadgen.settings import LoadSettings
 from trainshed.recipe.loading import load_reading
 from trainshed.result import LoadResult
+from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import InputError
 from trainshed.scoring import open_model
-from trainshed.tasks.markdown import publish, table
-from trainshed.tasks.stage import prefect_tags, stage
-from trainshed.tracking.exported import ExportedModel
+from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import log_figures
-from trainshed.tracking.plots import plot_latency
 from trainshed.tracking.runs import close_run, log_files, log_parameters, open_run
-from trainshed.training.metrics import evaluate
-from trainshed.training.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.user_files import copy_into, replacing
 
 _MOST_ROWS = 2_000_000

@@ -5,24 +5,24 @@ import uuid
 
 from prefect.runtime import flow_run
 
-from trainshed.data.cells import Cells
-from trainshed.data.labels import new_classes
-from trainshed.data.lineage import TEST
-from trainshed.data.prepare import Prepared, prepare
-from trainshed.data.selection import Selection
-from trainshed.errors import InputError, listing
+from trainshed.data.prepare.labels import new_classes
+from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.splits.lineage import TEST
+from trainshed.data.splits.selection import Selection
+from trainshed.evaluation.metrics import choose_metric
+from trainshed.exported import ExportedModel
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
-from trainshed.settings import spell_duration
-from trainshed.storage import remove
-from trainshed.tasks.conclude import Skip, note_set_aside
-from trainshed.tasks.data_facts import data_facts, log_facts
-from trainshed.tasks.intake import Intake
-from trainshed.tasks.job import Job
-from trainshed.tasks.snapshots import open_snapshot
+from trainshed.runs.inputs import Intake
+from trainshed.runs.job import Job
+from trainshed.runs.outcomes import Skip, note_set_aside
+from trainshed.runs.reports.data_facts import data_facts, log_facts
+from trainshed.runs.snapshots import open_snapshot
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.errors import InputError, listing
+from trainshed.runtime.settings import spell_duration
+from trainshed.runtime.storage import remove
 from trainshed.tasks.stage import stage
-from trainshed.tracking.exported import ExportedModel
-from trainshed.training.metrics import choose_metric
 
 
 @stage

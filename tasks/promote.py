@@ -1,15 +1,16 @@
 """Register the model and act on the verdict."""
 
+from trainshed.evaluation.metrics import defined
 from trainshed.home import Home
 from trainshed.result import Result
-from trainshed.tasks.controls import promote_unless_held
-from trainshed.tasks.job import Job
+from trainshed.runs.controls import promote_unless_held
+from trainshed.runs.job import Job
+from trainshed.runs.reports.prefect_links import announce
 from trainshed.tasks.judgement import Judgement
-from trainshed.tasks.stage import announce, stage
-from trainshed.tracking.registry import note_verdict, read_standing, register
+from trainshed.tasks.stage import stage
+from trainshed.tracking.registry.versions import note_verdict, read_standing, register
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Position
-from trainshed.training.metrics import defined
 
 
 @stage

@@ -8,23 +8,24 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from trainshed.data.profile import NOTABLE_DRIFT
-from trainshed.errors import listing
+from trainshed.data.prepare.profile import NOTABLE_DRIFT
+from trainshed.evaluation.gate import Verdict
+from trainshed.evaluation.metrics import describe
+from trainshed.evaluation.plots import plot_drift, plot_test, plot_weights
+from trainshed.exported import ExportedModel
 from trainshed.result import Result
-from trainshed.tasks.conclude import note_attempt, raise_alerts
-from trainshed.tasks.data_facts import data_facts, facts_section
-from trainshed.tasks.job import Job
+from trainshed.runs.job import Job
+from trainshed.runs.outcomes import note_attempt, raise_alerts
+from trainshed.runs.reports.data_facts import data_facts, facts_section
+from trainshed.runs.reports.markdown import escape, publish, table
+from trainshed.runs.reports.prefect_links import flow_run_url
+from trainshed.runtime.errors import listing
 from trainshed.tasks.judgement import Judgement
-from trainshed.tasks.markdown import escape, publish, table
-from trainshed.tasks.stage import flow_run_url, stage
-from trainshed.tracking.exported import ExportedModel
+from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
-from trainshed.tracking.plots import plot_drift, plot_test, plot_weights
-from trainshed.tracking.registry import read_standing
+from trainshed.tracking.registry.versions import read_standing
 from trainshed.tracking.runs import Run, close_run, log_files
 from trainshed.training.checkpoints import Position
-from trainshed.training.gate import Verdict
-from trainshed.training.metrics import describe
 
 _MOST_PLOTTED_ROWS = 200_000
 _STRONGEST = 20

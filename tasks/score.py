@@ -11,16 +11,17 @@ import pandas as pd
 from trainshed.data.files import expand
 from trainshed.data.remote.mirrors import fetch
 from trainshed.data.writers import takes_lines, write_rows
-from trainshed.errors import InputError
 from trainshed.recipe.schema import Prediction, Recipe
 from trainshed.result import ScoreResult
+from trainshed.runs.credentials import read_secrets
+from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import Record
 from trainshed.scoring import open_model, score_files
-from trainshed.storage import Record
-from trainshed.tasks.credentials import read_secrets
-from trainshed.tasks.markdown import publish, table
-from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import log_figures
-from trainshed.tracking.registry import version_of
+from trainshed.tracking.registry.versions import version_of
 from trainshed.tracking.runs import Run, close_run, log_parameters, open_run
 
 

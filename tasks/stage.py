@@ -7,12 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.events import emit_event
-from prefect.runtime import flow_run
 
-from trainshed.errors import Outage
-from trainshed.home import prefect_ui
-from trainshed.tracking.text import storable
+from trainshed.runtime.errors import Outage
 
 log = logging.getLogger(__name__)
 
@@ -42,23 +38,3 @@ def stage(function: Callable[Arguments, Value]) -> Task[Arguments, Value]:
         retry_delay_seconds=_DELAYS,
         retry_condition_fn=_is_outage,
     )(function)
-
-
-def flow_run_url() -> str:
-    return f"{prefect_ui()}/runs/flow-run/{flow_run.id}"
-
-
-def prefect_tags(command: str) -> dict[str, str]:
-    """What links an MLflow run to this flow run."""
-    return {
-        "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": flow_run_url(),
-        "mlflow.source.name": f"trainshed {command}",
-        "mlflow.note.content": f"[Prefect run]({flow_run_url()})",
-    }
-
-
-def announce(event: str, name: str, message: str, **details: Any) -> None:
-    """Emit `trainshed.<event>`, for a Prefect automation to turn into a notification."""
-    resource = {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name}
-    emit_event(f"trainshed.{event}", resource, payload={"message": storable(message), **details})

@@ -4,9 +4,9 @@ import logging
 import tempfile
 from pathlib import Path
 
-from trainshed.storage import PARTIAL, publishing, remove
-from trainshed.tasks.job import Job
-from trainshed.tasks.listing import Listing
+from trainshed.runs.job import Job
+from trainshed.runs.listing import Listing
+from trainshed.runtime.storage import PARTIAL, publishing, remove
 from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
 from trainshed.tracking.elsewhere import is_taken_over, unfinished_elsewhere
@@ -57,3 +57,6 @@ def _drop_orphans(checkpoints: Checkpoints) -> None:
         position = Position.read(checkpoint)
         if position.best_updates is not None and not checkpoints.best(position).exists():
             remove(checkpoint)
+
+
+log = logging.getLogger(__name__)

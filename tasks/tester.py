@@ -14,29 +14,30 @@ import pyarrow.parquet
 from trainshed.data.files import DataFile, expand, identify
 from trainshed.data.ingest import ingest
 from trainshed.data.source import Source
-from trainshed.errors import InputError, listing
+from trainshed.evaluation.examine import examine
+from trainshed.evaluation.metrics import defined, describe
+from trainshed.evaluation.plots import plot_comparison
+from trainshed.exported import ExportedModel
 from trainshed.home import Home, is_held
 from trainshed.models.embeddings import embeddings_of
 from trainshed.moves import with_paths
 from trainshed.recipe.loading import load_reading
 from trainshed.recipe.tester import TesterSettings
 from trainshed.result import Tested, TestResult
+from trainshed.runs.exporting import write_model
+from trainshed.runs.followers import arrivals, deliver, following
+from trainshed.runs.job import Job, jobs_in
+from trainshed.runs.locks import Ticket, tickets
+from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runtime.errors import InputError, listing
 from trainshed.scoring import open_model
-from trainshed.tasks.attendance import Ticket, tickets
-from trainshed.tasks.examine import examine
-from trainshed.tasks.export import write_model
-from trainshed.tasks.followers import arrivals, deliver, following
-from trainshed.tasks.job import Job, jobs_in
-from trainshed.tasks.markdown import publish, table
-from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_run_artifacts
-from trainshed.tracking.exported import ExportedModel
 from trainshed.tracking.journal import CHECKPOINTS, Journal
-from trainshed.tracking.plots import plot_comparison
 from trainshed.tracking.runs import Run, close_run, find_training_run, log_files, log_parameters, open_run
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import PipelineLearner
-from trainshed.training.metrics import defined, describe
 from trainshed.user_files import copy_into
 
 log = logging.getLogger(__name__)

@@ -5,14 +5,14 @@ import time
 from contextlib import suppress
 from typing import ClassVar
 
-from trainshed.errors import listing
 from trainshed.home import Home, is_held
 from trainshed.result import Result
-from trainshed.storage import PARTIAL, Document, remove, sweep_drafts
-from trainshed.tasks.job import Job, jobs_in
+from trainshed.runs.job import Job, jobs_in
+from trainshed.runtime.errors import listing
+from trainshed.runtime.storage import PARTIAL, Document, remove, sweep_drafts
 from trainshed.tasks.stage import stage
-from trainshed.tracking.registry import read_standing
-from trainshed.tracking.retention import prune_abandoned_checkpoints, prune_versions
+from trainshed.tracking.registry.retention import prune_abandoned_checkpoints, prune_versions
+from trainshed.tracking.registry.versions import read_standing
 from trainshed.tracking.runs import Run
 
 log = logging.getLogger(__name__)

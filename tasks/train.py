@@ -7,17 +7,18 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
+from trainshed.cluster.nodes import Nodes
+from trainshed.cluster.workers import NewsReader, fit_with_workers
+from trainshed.runs.fitting import fit_job
+from trainshed.runs.job import Job
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.snapshots import SNAPSHOTS_CHECKPOINT, open_snapshot
 from trainshed.tasks.export import at_hand
-from trainshed.tasks.fitting import fit_job
-from trainshed.tasks.job import Job
-from trainshed.tasks.nodes import Nodes
-from trainshed.tasks.snapshots import SNAPSHOTS_CHECKPOINT, open_snapshot
-from trainshed.tasks.stage import prefect_tags, stage
-from trainshed.tasks.workers import NewsReader, fit_with_workers
+from trainshed.tasks.stage import stage
 from trainshed.tracking.client import mlflow_client, upload
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Courier, Journal
-from trainshed.tracking.registry import get_version
+from trainshed.tracking.registry.versions import get_version
 from trainshed.tracking.runs import JOB_KEY_TAG, TRAINING_TAG, Run, log_setup, open_run
 from trainshed.training.checkpoints import Position
 

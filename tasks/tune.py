@@ -13,27 +13,28 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import FrozenTrial, TrialState
 
-from trainshed.data.prepare import Prepared, prepare
-from trainshed.data.selection import Selection
-from trainshed.errors import Diverged, InputError
+from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.splits.selection import Selection
+from trainshed.evaluation.metrics import Metric, choose_metric
+from trainshed.evaluation.plots import plot_search
 from trainshed.home import Home
-from trainshed.parallel import limited_to
 from trainshed.recipe.loading import all_settings, with_overrides
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.space import Span, Tuning
-from trainshed.storage import fingerprint, remove
-from trainshed.tasks.attendance import Ticket
-from trainshed.tasks.data_facts import data_facts, log_facts
-from trainshed.tasks.intake import Intake
-from trainshed.tasks.markdown import publish, table
-from trainshed.tasks.stage import prefect_tags, stage
+from trainshed.runs.inputs import Intake
+from trainshed.runs.locks import Ticket
+from trainshed.runs.reports.data_facts import data_facts, log_facts
+from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runtime.errors import Diverged, InputError
+from trainshed.runtime.parallel import limited_to
+from trainshed.runtime.storage import fingerprint, remove
+from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
-from trainshed.tracking.plots import plot_search
 from trainshed.tracking.runs import Run, close_run, log_files, log_parameters, log_setup, open_run
 from trainshed.training.checkpoints import Checkpoints, Position
 from trainshed.training.learner import Watcher
 from trainshed.training.loop import fit
-from trainshed.training.metrics import Metric, choose_metric
 
 log = logging.getLogger(__name__)
 optuna.logging.set_verbosity(optuna.logging.ERROR)

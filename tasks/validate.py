@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from trainshed.data.names import ColumnNames
-from trainshed.errors import listing
-from trainshed.tasks.job import Job
+from trainshed.evaluation.metrics import choose_metric
+from trainshed.exported import ExportedModel
+from trainshed.kinds.table.evaluation import judge_by_row
+from trainshed.kinds.text.evaluation import judge_by_sentence
+from trainshed.runs.job import Job
+from trainshed.runtime.columns.names import ColumnNames
+from trainshed.runtime.errors import listing
 from trainshed.tasks.judgement import Judgement
-from trainshed.tasks.row_evidence import judge_by_row
 from trainshed.tasks.stage import stage
-from trainshed.tasks.text_evidence import judge_by_sentence
-from trainshed.tracking.exported import ExportedModel
 from trainshed.training.checkpoints import Position
-from trainshed.training.metrics import choose_metric
 
 
 @stage
@@ -19,7 +19,7 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     model = ExportedModel(folder)
     metric = choose_metric(model.features.goal, job.recipe.metric)
     if model.features.has_events:
-        from trainshed.tasks.user_evidence import judge_by_user  # loads torch
+        from trainshed.kinds.events.evaluation import judge_by_user  # loads torch
 
         return judge_by_user(job, model, metric)  # new events change it even without an update
     judgement = (judge_by_sentence if model.features.translates else judge_by_row)(job, model, metric)

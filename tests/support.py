@@ -9,10 +9,11 @@ import pandas as pd
 
 from trainshed.data.files import identify
 from trainshed.data.ingest import ingest, ingest_all
-from trainshed.data.prepare import prepare
-from trainshed.data.selection import select
-from trainshed.data.settings import DataSettings, ReadSettings
+from trainshed.data.prepare.prepared import prepare
+from trainshed.data.settings import DataSettings
+from trainshed.data.splits.selection import select
 from trainshed.models.registry import FAMILIES
+from trainshed.runtime.reading import ReadSettings
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 from trainshed.training.settings import TrainSettings

@@ -10,7 +10,7 @@ import pytest
 import trainshed
 from tests.project import COMMAND
 from tests.support import planted, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 from trainshed.recipe.loading import load_recipe
 
 
@@ -63,7 +63,7 @@ def test_help_and_a_recipe_error_load_no_heavy_library(tmp_path, arguments):
         [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], cwd=tmp_path, capture_output=True, text=True
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "trainshed.cli" in loaded
+    assert "trainshed.cli.arguments" in loaded
     assert not loaded & {"numpy", "pandas", "pyarrow", "torch", "prefect", "mlflow"}
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import trainshed
-from trainshed.demo import write_demo
+from trainshed.cli.demo import write_demo
 
 CHECKOUT = Path(__file__).parent.parent
 

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
         train,
         tune,
     )
-    from trainshed.errors import InputError
     from trainshed.models.linear.strategy import Strategy
+    from trainshed.runtime.errors import InputError
 
 __all__ = [
     "InputError",

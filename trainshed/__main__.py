@@ -1,3 +1,3 @@
-from trainshed.cli import start
+from trainshed.cli.arguments import start
 
 raise SystemExit(start())

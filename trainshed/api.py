@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 from trainshed.data.files import list_files, output_format
 from trainshed.data.remote.mirrors import fetch, is_remote
-from trainshed.errors import InputError
 from trainshed.home import Home
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import load_recipe, make_recipe
 from trainshed.recipe.schema import NAME_PATTERN, Recipe
 from trainshed.recipe.tester import load_tester
 from trainshed.result import MOST_FOLDS, FoldsResult, LoadResult, Result, ScoreResult, TestResult, TuneResult
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import fingerprint, publishing
 from trainshed.servers.prefect_api import connected, find_api
-from trainshed.storage import fingerprint, publishing
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from trainshed.tracking.exported import ExportedModel
-    from trainshed.tracking.status import Status
+    from trainshed.exported import ExportedModel
+    from trainshed.tracking.registry.status import Status
 
 RecipeSource = str | Path | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -47,7 +47,7 @@ def retrain(recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFr
 
 def join(model: str | Path) -> None:
     """Wait for the recipe's next run with `train.nodes`, and be one of its nodes."""
-    from trainshed.tasks.join import wait_for_leader, work_as_node
+    from trainshed.cluster.join import wait_for_leader, work_as_node
 
     work_as_node(wait_for_leader(name_of(model)), uuid.uuid4().hex)
 
@@ -165,9 +165,9 @@ def convert(recipe: str | Path, folder: str | Path, overrides: Overrides = ()) -
     """Write a Criteo recipe's rows in MLPerf's binary layout."""
     settings, home = load_recipe(recipe, _as_list(overrides)).data, Home.current()
     from trainshed.data.ingest import ingest_all
-    from trainshed.data.mlperf import write_mlperf
-    from trainshed.data.prepare import prepare
-    from trainshed.data.selection import select
+    from trainshed.data.prepare.mlperf import write_mlperf
+    from trainshed.data.prepare.prepared import prepare
+    from trainshed.data.splits.selection import select
 
     fetch(settings.places, os.environ)
     home.create()
@@ -177,7 +177,7 @@ def convert(recipe: str | Path, folder: str | Path, overrides: Overrides = ()) -
 
 def status(model: str | Path) -> "Status":
     """`model`, here and below, is a recipe's name or file."""
-    from trainshed.tracking.status import read_status
+    from trainshed.tracking.registry.status import read_status
 
     return read_status(name_of(model))
 
@@ -194,7 +194,7 @@ def promote(model: str | Path, version: int | None = None, reason: str = "") -> 
 
 def release(model: str | Path, file: str | Path) -> str:
     """Let the next run take in a file that was set aside."""
-    from trainshed.tasks.controls import release_file
+    from trainshed.runs.controls import release_file
 
     return release_file(name_of(model), str(file))
 
@@ -244,7 +244,7 @@ def _store_frame(frame: "pd.DataFrame", home: Home, recipe: Recipe) -> Path:
     """Always at one path, so that a grown frame counts as a grown file, whose old rows are known."""
     import pyarrow.parquet
 
-    from trainshed.data.frames import from_frame
+    from trainshed.runtime.columns.frames import from_frame
 
     home.create()
     path = home.frames / f"{recipe.name}.parquet"

@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 
 from filelock import BaseFileLock, FileLock
 
-from trainshed.errors import InputError
 from trainshed.moves import fixed_part, moved
-from trainshed.storage import Document, fingerprint, publishing
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import Document, fingerprint, publishing
 
 PREFECT_PORT = 4200
 MLFLOW_PORT = 5000

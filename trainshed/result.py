@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from trainshed.storage import Record
+from trainshed.runtime.storage import Record
 
 MOST_FOLDS = 100
 

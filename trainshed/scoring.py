@@ -10,17 +10,17 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.cells import Cells, with_columns
-from trainshed.data.empty_rows import emptied, empty_rows
-from trainshed.data.features import Features
 from trainshed.data.files import expand, format_of, without_digest
-from trainshed.data.frames import refuse_misnamed, refuse_strange_file
 from trainshed.data.ingest import ingest
-from trainshed.data.settings import ReadSettings
 from trainshed.data.source import Part
-from trainshed.errors import FileError, InputError
+from trainshed.exported import ExportedModel
 from trainshed.recipe.loading import load_reading
-from trainshed.tracking.exported import ExportedModel
+from trainshed.runtime.columns.cells import Cells, with_columns
+from trainshed.runtime.columns.frames import refuse_misnamed, refuse_strange_file
+from trainshed.runtime.encoding.empty_rows import emptied, empty_rows
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.errors import FileError, InputError
+from trainshed.runtime.reading import ReadSettings
 
 _ANSWERS_AT_ONCE = 1 << 24  # a row has one for each class
 

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from trainshed.storage import fingerprint
+from trainshed.runtime.storage import fingerprint
 
 _ROOT = Path(__file__).parent.parent
 _PLUGIN = "trainshed.plugin"

@@ -11,14 +11,14 @@ from pathlib import Path
 import yaml
 
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare import infer_features
-from trainshed.data.selection import select
+from trainshed.data.prepare.prepared import infer_features
 from trainshed.data.settings import is_vowpal_name
-from trainshed.errors import InputError
+from trainshed.data.splits.selection import select
 from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS
 from trainshed.models.registry import TABULAR
 from trainshed.recipe.loading import make_recipe, with_overrides
-from trainshed.storage import publishing
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import publishing
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import xxhash
 
-from trainshed.storage import fingerprint, publishing, remove
+from trainshed.runtime.storage import fingerprint, publishing, remove
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from benchmarks.library import prepared
 from benchmarks.targets import note
 from trainshed.data.settings import DataSettings
+from trainshed.evaluation.metrics import evaluate
 from trainshed.models.registry import FAMILIES
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
-from trainshed.training.metrics import evaluate
 from trainshed.training.settings import TASK_METRICS, TrainSettings
 
 _FAMILIES = ("dlrm", "dcn")

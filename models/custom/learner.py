@@ -8,21 +8,21 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from trainshed.data.features import Features
 from trainshed.data.files import Side
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared
-from trainshed.errors import InputError, listing
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
 from trainshed.models.custom.settings import CustomSettings
-from trainshed.training.devices import choose_device
-from trainshed.training.gradient import GradientLearner
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.errors import InputError, listing
+from trainshed.runtime.torch.predictor import network_margins
+from trainshed.runtime.torch.tensors import TensorRows
+from trainshed.runtime.user_code import class_name, load_class, source_of
 from trainshed.training.learner import State
-from trainshed.training.neural import network_margins
-from trainshed.training.pieces import Share
 from trainshed.training.settings import TrainSettings
-from trainshed.training.tensors import TensorRows
-from trainshed.user_code import class_name, load_class, source_of
+from trainshed.training.torch.devices import choose_device
+from trainshed.training.torch.learner import GradientLearner
+from trainshed.training.torch.microbatches import Share
 
 _GIVEN = ("numbers", "fields", "width", "outputs")
 _CARRIED = "carried"

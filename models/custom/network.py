@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from trainshed.data.features import Features
-from trainshed.errors import InputError
-from trainshed.user_code import load_class
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.user_code import load_class
 
 CODE_FILE = "network.py"
 

@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 from torch import nn
 
-from trainshed.data.features import Features
-from trainshed.data.notation import Floats
-from trainshed.data.rows import Rows
 from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
-from trainshed.training.neural import NeuralPredictor, network_margins
-from trainshed.training.predictor import score_in_chunks
-from trainshed.user_code import pinned
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.predictor import score_in_chunks
+from trainshed.runtime.torch.predictor import NeuralPredictor, network_margins
+from trainshed.runtime.user_code import pinned
 
 
 class CustomPredictor(NeuralPredictor):

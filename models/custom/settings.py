@@ -5,9 +5,9 @@ from pydantic import Field
 
 from trainshed.data.settings import DataSettings
 from trainshed.models.family import Family
-from trainshed.settings import Names
+from trainshed.runtime.settings import Names
+from trainshed.runtime.user_code import CodeReference
 from trainshed.training.settings import GradientSettings, TrainSettings
-from trainshed.user_code import CodeReference
 
 
 class CustomSettings(GradientSettings, Family):

@@ -1,8 +1,8 @@
-from trainshed.data.prepare import Prepared
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.dcn.network import Dcn
 from trainshed.models.dcn.settings import DcnSettings
-from trainshed.training.gradient import GradientLearner
 from trainshed.training.settings import TrainSettings
+from trainshed.training.torch.learner import GradientLearner
 
 
 def make_learner(data: Prepared, settings: TrainSettings, model: DcnSettings) -> GradientLearner:

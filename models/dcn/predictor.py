@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from trainshed.models.dcn.network import Dcn
-from trainshed.training.neural import NeuralPredictor
+from trainshed.runtime.torch.predictor import NeuralPredictor
 
 
 def _load_pyfunc(path: str) -> NeuralPredictor:

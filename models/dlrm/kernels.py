@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import kernel, parallel_kernel
-from trainshed.training.vectors import Width, add_scaled, dot, set_scaled
+from trainshed.training.torch.vectors import Width, add_scaled, dot, set_scaled
 
 Float32s = NDArray[np.float32]
 

@@ -6,16 +6,16 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from trainshed.data.prepare import Prepared
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS, DlrmSettings
-from trainshed.training.gradient import GradientLearner
+from trainshed.runtime.torch.tensors import TensorRows
 from trainshed.training.losses import TASK_CODES, mean_loss_and_slopes
 from trainshed.training.settings import TrainSettings
-from trainshed.training.tensors import TensorRows
-from trainshed.training.trainer import Gradients
-from trainshed.training.vectors import constant
+from trainshed.training.torch.learner import GradientLearner
+from trainshed.training.torch.trainer import Gradients
+from trainshed.training.torch.vectors import constant
 
 log = logging.getLogger(__name__)
 

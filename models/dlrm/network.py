@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainshed.data.features import Features
-from trainshed.models.layers import ClickNetwork
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.torch.layers import ClickNetwork
 
 
 class Dlrm(ClickNetwork):

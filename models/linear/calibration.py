@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from trainshed.data.notation import Floats
-from trainshed.data.target import Target
-from trainshed.training.metrics import METRICS
+from trainshed.evaluation.metrics import METRICS
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.target import Target
 
 _RIDGE = 0.1  # keeps the factor finite where the margins separate the classes
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainshed.data.rows import Rows
 from trainshed.models.linear.layout import feature_names, layout
 from trainshed.models.linear.predictor import LinearPredictor, fixed_features
+from trainshed.runtime.encoding.rows import Rows
 
 _RUN_ROWS = 4_096
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined, kernel, lean_kernel, prefetch
-from trainshed.data.features import BIN_SLOTS
 from trainshed.models.linear.rules import (
     ADAGRAD,
     DUAL_ADAGRAD,
@@ -26,8 +25,9 @@ from trainshed.models.linear.rules import (
     soft,
     stiffness,
 )
+from trainshed.runtime.encoding.features import BIN_SLOTS
 from trainshed.training.losses import loss_and_slopes
-from trainshed.training.vectors import Width, add_scaled, constant, set_scaled
+from trainshed.training.torch.vectors import Width, add_scaled, constant, set_scaled
 
 Float32s = NDArray[np.float32]
 Floats = NDArray[np.float64]

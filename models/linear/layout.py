@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import Encoder
-from trainshed.data.features import BIN_SLOTS
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import BIN_SLOTS
 
 MISSING, UNKNOWN = "(missing)", "(unknown)"
 

@@ -9,11 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared
-from trainshed.data.profile import thinned
-from trainshed.data.rows import Rows
-from trainshed.errors import Diverged, InputError, listing
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.data.prepare.profile import thinned
 from trainshed.models.linear.kernel import Examples, train_rows, value_scales
 from trainshed.models.linear.layout import layout
 from trainshed.models.linear.optimizer import Float32s, Optimizer, make_rule
@@ -21,12 +18,15 @@ from trainshed.models.linear.predictor import linear_margins
 from trainshed.models.linear.readable import write_readable
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.models.linear.strategy import Model, Strategy
-from trainshed.parallel import ordered_map
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import Diverged, InputError, listing
+from trainshed.runtime.parallel import ordered_map
+from trainshed.runtime.user_code import check_methods, load_class, source_of
 from trainshed.training.learner import State
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.shuffle import Shuffler
 from trainshed.training.tabular import TabularLearner
-from trainshed.user_code import check_methods, load_class, source_of
 
 _LEARNING_RATE = 0.05
 _DUAL_ADAGRAD_RATE = 0.3  # a small one would also hold every weight near zero

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.settings import Task
 from trainshed.models.linear.kernel import dual_weights, set_dual_weights
 from trainshed.models.linear.rules import LOSSES, OPTIMIZERS, SCHEDULES, Rule, rate_at
 from trainshed.models.linear.settings import LinearSettings
+from trainshed.runtime.reading import Task
 from trainshed.training.losses import TASK_CODES
 
 Float32s = NDArray[np.float32]

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.features import BIN_SLOTS
-from trainshed.data.notation import Floats
-from trainshed.data.rows import Rows
 from trainshed.models.linear.layout import layout
-from trainshed.training.predictor import TabularPredictor
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.features import BIN_SLOTS
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.predictor import TabularPredictor
 
 
 def fixed_features(rows: Rows) -> NDArray[np.int32]:

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import Encoder
-from trainshed.data.features import BIN_SLOTS
-from trainshed.data.notation import matches
 from trainshed.models.linear.layout import layout
+from trainshed.runtime.columns.notation import matches
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import BIN_SLOTS
 
 READABLE_FILE = "linear.json"
 _BLOCK_WEIGHTS = 500_000

@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from trainshed.data.settings import DataSettings, Task
-from trainshed.errors import InputError
+from trainshed.data.settings import DataSettings
 from trainshed.models.family import Family
-from trainshed.settings import Settings
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import Task
+from trainshed.runtime.settings import Settings
+from trainshed.runtime.user_code import CodeReference
 from trainshed.training.settings import TrainSettings
-from trainshed.user_code import CodeReference
 
 if TYPE_CHECKING:
     from trainshed.models.linear.explanation import Explainer

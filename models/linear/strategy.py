@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.encoder import Encoder
-from trainshed.errors import InputError, suggestion
 from trainshed.models.linear.kernel import move_towards
 from trainshed.models.linear.layout import feature_names
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.errors import InputError, suggestion
 
 Float32s = NDArray[np.float32]
 

@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
-from trainshed.data.bags import places_of_runs
-from trainshed.data.events import Catalogue, Events
-from trainshed.data.notation import Floats
-from trainshed.data.rows import Rows
-from trainshed.data.target import Target
 from trainshed.models.recommender.engine import Engine, Places, Popularity, distinct
 from trainshed.models.recommender.factors import solve_rows
 from trainshed.models.recommender.lookups import Integers, Segments, Sums, Users, all_in_one, segment_starts
 from trainshed.models.recommender.networks import Ranker, apply, device_of
 from trainshed.models.recommender.search import Float32s, Items, Search
+from trainshed.runtime.columns.bags import places_of_runs
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.events import Catalogue, Events
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.encoding.target import Target
 
 SIGNALS = 12
 _FIRST_WEIGHTS = [0.5, 0.5, 0.5]  # of the neighbours' score, the towers' and the popularity, as logs

@@ -9,9 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainshed.data.events import KNOWN, NEW, TRAINED, Events
-from trainshed.data.hashing import mix, unit_interval
-from trainshed.errors import InputError
 from trainshed.models.recommender.blend import (
     SIGNALS,
     BlendEngine,
@@ -32,10 +29,13 @@ from trainshed.models.recommender.networks import Towers, apply
 from trainshed.models.recommender.runs import Runs
 from trainshed.models.recommender.search import Float32s, Items, is_seen
 from trainshed.models.recommender.stage import Setting, StageLearner
-from trainshed.training.crew import Crew
+from trainshed.runtime.columns.hashing import mix, unit_interval
+from trainshed.runtime.encoding.events import KNOWN, NEW, TRAINED, Events
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.torch.tensors import to_device
+from trainshed.training.distributed.process_group import Crew
 from trainshed.training.learner import State
-from trainshed.training.table import TablePlan
-from trainshed.training.tensors import to_device
+from trainshed.training.torch.table import TablePlan
 
 _RUN_LENGTH = 64
 _EMBEDDING_SPREAD = 0.05

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.events import Catalogue
-from trainshed.data.notation import Floats
 from trainshed.models.recommender.lookups import Users
 from trainshed.models.recommender.search import Items, most_popular
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.events import Catalogue
 
 Places = NDArray[np.int64]
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainshed.data.events import Catalogue, Events, Numbers
-from trainshed.data.notation import Floats
-from trainshed.data.target import Target
 from trainshed.models.recommender.search import Items, is_seen
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.events import Catalogue, Events, Numbers
+from trainshed.runtime.encoding.target import Target
 
 TOP = 10
 

@@ -1,4 +1,4 @@
-from trainshed.data.prepare import Prepared
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.recommender.blend_learner import RankerLearner
 from trainshed.models.recommender.paddle_learner import PaddleLearner
 from trainshed.models.recommender.settings import RecommenderSettings

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainshed.data.events import Catalogue, Events, Numbers, attribute_ids
-from trainshed.data.rows import Rows
-from trainshed.training.tensors import to_device
+from trainshed.runtime.encoding.events import Catalogue, Events, Numbers, attribute_ids
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.torch.tensors import to_device
 
 Integers = NDArray[np.integer]
 

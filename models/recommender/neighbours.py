@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from trainshed.compiled import kernel
-from trainshed.parallel import ordered_map
+from trainshed.runtime.parallel import ordered_map
 
 _MOST_FOR_EASE = 5_000  # its time grows with the cube of the items
 _LONGEST_HISTORY = 1_000  # a longer one, as of a crawler, says little of any pair and costs its square

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainshed.models.layers import Mlp
-from trainshed.training.tensors import to_device
+from trainshed.runtime.torch.layers import Mlp
+from trainshed.runtime.torch.tensors import to_device
 
 
 def device_of(network: nn.Module) -> torch.device:

@@ -9,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainshed.data.events import Catalogue
-from trainshed.data.notation import Floats
-from trainshed.data.rows import Rows
 from trainshed.models.recommender.engine import Engine, Places, Popularity
 from trainshed.models.recommender.lookups import Integers, Segments, Sums, Users, field_by_field, segment_starts
 from trainshed.models.recommender.networks import PaddleRank, PaddleRecall, apply, device_of
 from trainshed.models.recommender.search import Items, Search
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.events import Catalogue
+from trainshed.runtime.encoding.rows import Rows
 
 NETWORKS = {"recall": PaddleRecall, "rank": PaddleRank}
 _ITEMS_AT_ONCE = 4_096

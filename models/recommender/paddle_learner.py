@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from trainshed.data.events import NEW, TRAINED, Numbers
 from trainshed.models.recommender.lookups import Sums
 from trainshed.models.recommender.paddle import PaddleEngine, PaddleInputs, Trained
 from trainshed.models.recommender.runs import Runs
 from trainshed.models.recommender.stage import Setting, StageLearner
-from trainshed.training.table import TablePlan
-from trainshed.training.tensors import to_device
+from trainshed.runtime.encoding.events import NEW, TRAINED, Numbers
+from trainshed.runtime.torch.tensors import to_device
+from trainshed.training.torch.table import TablePlan
 
 _BATCH_SIZE = 128
 _RUN_LENGTH = 2

@@ -10,21 +10,21 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from trainshed.data.cells import Cells
-from trainshed.data.coded import Coded
-from trainshed.data.empty_rows import as_records
-from trainshed.data.events import KNOWN, Catalogue, Events, Numbering, Numbers
-from trainshed.data.frames import from_records, refuse_misnamed
-from trainshed.data.notation import Floats, matches
-from trainshed.data.rows import Rows
-from trainshed.errors import InputError
 from trainshed.models.recommender.blend import BlendEngine, Sources, TowerEngine, TowerInputs, make_ranker
 from trainshed.models.recommender.engine import Engine, Popularity
 from trainshed.models.recommender.lookups import Users
 from trainshed.models.recommender.networks import Towers
 from trainshed.models.recommender.paddle import NETWORKS, PaddleEngine, PaddleInputs, Trained
-from trainshed.training.neural import Architecture
-from trainshed.training.predictor import TabularPredictor
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.columns.coded import Coded
+from trainshed.runtime.columns.frames import from_records, refuse_misnamed
+from trainshed.runtime.columns.notation import Floats, matches
+from trainshed.runtime.encoding.empty_rows import as_records
+from trainshed.runtime.encoding.events import KNOWN, Catalogue, Events, Numbering, Numbers
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.predictor import TabularPredictor
+from trainshed.runtime.torch.predictor import Architecture
 
 USUAL_TOP = 10
 MOST_TOP = 1_000

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.bags import places_of_runs
-from trainshed.data.events import Events, Numbers
+from trainshed.runtime.columns.bags import places_of_runs
+from trainshed.runtime.encoding.events import Events, Numbers
 
 
 class Runs:

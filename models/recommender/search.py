@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainshed.data.events import Events
+from trainshed.runtime.encoding.events import Events
 
 Float32s = NDArray[np.float32]
 Items = NDArray[np.int64]  # [users, count]; 0 where there are no more

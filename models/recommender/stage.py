@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from trainshed.data.arrays import save_arrays
-from trainshed.data.events import KNOWN, NEW, TESTED, TRAINED, VALIDATED, Catalogue, Events, Numbering
 from trainshed.data.files import Side
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared
-from trainshed.data.profile import Profile, thinned
-from trainshed.data.rows import Rows
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.data.prepare.profile import Profile, thinned
+from trainshed.evaluation.metrics import METRICS, evaluate
 from trainshed.models.recommender.engine import Engine, Popularity
 from trainshed.models.recommender.evaluation import TOP, Trial
 from trainshed.models.recommender.lookups import Segments, Users, segment_starts
 from trainshed.models.recommender.predictor import rate_pairs
 from trainshed.models.recommender.settings import RecommenderSettings
+from trainshed.runtime.arrays import save_arrays
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.events import KNOWN, NEW, TESTED, TRAINED, VALIDATED, Catalogue, Events, Numbering
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.predictor import WEIGHTS_FILE
+from trainshed.runtime.torch.predictor import Architecture
 from trainshed.training.learner import PRELUDE, PipelineLearner, State, preludes_part
-from trainshed.training.metrics import METRICS, evaluate
-from trainshed.training.neural import Architecture
-from trainshed.training.predictor import WEIGHTS_FILE
 from trainshed.training.settings import Period, TrainSettings
-from trainshed.training.trainer import GradientTrainer
+from trainshed.training.torch.trainer import GradientTrainer
 
 _VALIDATED_USERS = 2_000
 _VALIDATED_PAIRS = 30_000

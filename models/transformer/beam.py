@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import torch
 
-from trainshed.data.pieces import END, UNKNOWN, Sentence, flattened
 from trainshed.models.transformer.network import Transformer
 from trainshed.models.transformer.pairs import by_length, padded
 from trainshed.models.transformer.shape import Search
+from trainshed.runtime.encoding.tokenizer import END, UNKNOWN, Sentence, flattened
 
 LENGTH_FACTOR = 3  # a translation is at most so many times as long as its source, both with their ends
 _BLOCK = 64

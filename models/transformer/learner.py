@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainshed.data.arrays import save_arrays
 from trainshed.data.files import Side
-from trainshed.data.notation import Floats
-from trainshed.data.pieces import Sentence, Tokenizer
-from trainshed.data.prepare import Prepared
-from trainshed.errors import InputError
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.evaluation.metrics import METRICS
+from trainshed.evaluation.overlap import sentence_counts
 from trainshed.models.transformer.batches import Batcher, lists_of, pairs_of, tokens_that_fit
 from trainshed.models.transformer.beam import Hypothesis, translate
 from trainshed.models.transformer.loss import alignment_loss, smoothed_loss
@@ -21,13 +19,15 @@ from trainshed.models.transformer.npz import NPZ_FILE, read_npz, updates_so_far,
 from trainshed.models.transformer.pairs import Pairs, surprises
 from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Blueprint, Layout, Search
+from trainshed.runtime.arrays import save_arrays
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.tokenizer import Sentence, Tokenizer
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.predictor import WEIGHTS_FILE
 from trainshed.training.learner import Batch, PipelineLearner, State, Watcher, tokens_in
-from trainshed.training.metrics import METRICS
-from trainshed.training.overlap import sentence_counts
-from trainshed.training.predictor import WEIGHTS_FILE
 from trainshed.training.settings import Period, TrainSettings
-from trainshed.training.table import TablePlan
-from trainshed.training.trainer import GradientTrainer
+from trainshed.training.torch.table import TablePlan
+from trainshed.training.torch.trainer import GradientTrainer
 
 _MOST_UPDATES_PER_VALIDATION = 5_000
 _LEAST_UPDATES_PER_VALIDATION = 100

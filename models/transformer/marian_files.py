@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from trainshed.data.writers import n_best_line
 from trainshed.models.transformer.npz import write_npz
-from trainshed.storage import link_or_copy, publishing
+from trainshed.runtime.storage import link_or_copy, publishing
 from trainshed.training.checkpoints import Position
 from trainshed.training.learner import Watcher
 from trainshed.user_files import replacing

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from trainshed.data.arrays import Arrays
-from trainshed.data.pieces import Tokenizer
-from trainshed.errors import InputError
 from trainshed.models.transformer.beam import LENGTH_FACTOR
 from trainshed.models.transformer.network import position_signals, weight_shapes
 from trainshed.models.transformer.shape import MARIAN_CONFIG, MARIAN_KEYS, Blueprint
+from trainshed.runtime.arrays import Arrays
+from trainshed.runtime.encoding.tokenizer import Tokenizer
+from trainshed.runtime.errors import InputError
 
 NPZ_FILE = "model.npz"
 

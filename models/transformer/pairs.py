@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainshed.data.notation import Floats
-from trainshed.data.pieces import END, Sentence, flattened
 from trainshed.models.transformer.network import Transformer
-from trainshed.training.tensors import to_device
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.tokenizer import END, Sentence, flattened
+from trainshed.runtime.torch.tensors import to_device
 
 _CELLS_AT_ONCE = 4_096
 _PLACES_AT_ONCE = 1_024

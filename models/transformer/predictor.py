@@ -11,19 +11,19 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from trainshed.data.arrays import map_arrays
-from trainshed.data.cells import Cells, texts_of
-from trainshed.data.frames import as_unicode, from_frame
-from trainshed.data.notation import Floats
-from trainshed.data.pieces import Sentence, Tokenizer
-from trainshed.data.settings import plain_name
-from trainshed.errors import CellError, InputError, listing
 from trainshed.models.transformer.beam import LENGTH_FACTOR, Hypothesis, translate
 from trainshed.models.transformer.network import Transformer
 from trainshed.models.transformer.pairs import by_length, surprises
 from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Blueprint, Search
-from trainshed.parallel import cores
-from trainshed.training.predictor import WEIGHTS_FILE
+from trainshed.runtime.arrays import map_arrays
+from trainshed.runtime.columns.cells import Cells, texts_of
+from trainshed.runtime.columns.frames import as_unicode, from_frame
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.tokenizer import Sentence, Tokenizer
+from trainshed.runtime.errors import CellError, InputError, listing
+from trainshed.runtime.parallel import cores
+from trainshed.runtime.predictor import WEIGHTS_FILE
+from trainshed.runtime.reading import plain_name
 
 MOST_TOP = 100
 _WORD_START = "▁"

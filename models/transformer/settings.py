@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from trainshed.data.settings import DataSettings
 from trainshed.models.family import Family
 from trainshed.models.transformer.shape import CTRANSLATE2_FOLDER, Layout, Search
-from trainshed.settings import Settings
+from trainshed.runtime.settings import Settings
 from trainshed.training.settings import GradientSettings, Share, TrainSettings
 
 TextMetric = Literal["bleu", "chrf", "cross_entropy"]

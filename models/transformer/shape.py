@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from trainshed.settings import Settings
-from trainshed.storage import Document
+from trainshed.runtime.settings import Settings
+from trainshed.runtime.storage import Document
 
 Tying = Literal["all", "target", "source", "none"]
 Before = Annotated[str, Field(pattern="^(d?n?|nd)$")]

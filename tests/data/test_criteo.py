@@ -11,9 +11,10 @@ import trainshed
 from benchmarks.clicks import clicks
 from tests.support import assert_same_arrays, learner_for, prepared, saved, selected, trained
 from trainshed.data import criteo
-from trainshed.data.lineage import TEST, TRAIN, VALID
-from trainshed.data.settings import CRITEO_COLUMNS, ReadSettings
-from trainshed.errors import InputError
+from trainshed.data.settings import CRITEO_COLUMNS
+from trainshed.data.splits.lineage import TEST, TRAIN, VALID
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
 
 
 def text_of(rows, seed=0):

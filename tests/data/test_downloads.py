@@ -14,7 +14,7 @@ import pytest
 from tests.servers.stores import minio
 from trainshed.data.files import expand
 from trainshed.data.remote.mirrors import fetch, local_pattern
-from trainshed.errors import InputError, Outage
+from trainshed.runtime.errors import InputError, Outage
 
 CSV = b"y,x\n" + b"1,2\n0,3\n" * 500
 GZIP, ZSTD, BZ2 = (gzip.compress(CSV, mtime=0), pa.compress(CSV, "zstd", asbytes=True), bz2.compress(CSV))

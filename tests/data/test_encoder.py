@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from tests.support import planted, prepared, saved
 from trainshed.data import prepare as prepare_module
-from trainshed.data.cells import Cells
-from trainshed.data.encoder import Encoder
-from trainshed.data.features import Numeric
-from trainshed.data.frames import from_frame
-from trainshed.data.hashing import hash_texts
+from trainshed.data.prepare.labels import infer_target
 from trainshed.data.settings import DataSettings
-from trainshed.data.target import infer_target
-from trainshed.errors import InputError
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.columns.frames import from_frame
+from trainshed.runtime.columns.hashing import hash_texts
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import Numeric
+from trainshed.runtime.errors import InputError
 
 MISSING, UNKNOWN = 0, 1
 

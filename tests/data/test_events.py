@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import EVENTS, planted_events, prepared, saved, selected
-from trainshed.data.coded import Coded
-from trainshed.data.events import EARLIER, NEW, TESTED, WITHHELD, Catalogue, Events, Numbering
-from trainshed.errors import InputError
+from trainshed.runtime.columns.coded import Coded
+from trainshed.runtime.encoding.events import EARLIER, NEW, TESTED, WITHHELD, Catalogue, Events, Numbering
+from trainshed.runtime.errors import InputError
 
 FLAGS = "|0|0|0|1|1" + "|0" * 14
 MOVIELENS = {

@@ -14,10 +14,10 @@ import pyarrow.parquet
 import pytest
 
 from tests.support import table_of
-from trainshed.data.cells import Cells
-from trainshed.data.compression import CODECS
+from trainshed.data.formats.compression import CODECS
 from trainshed.data.writers import write_rows
-from trainshed.errors import InputError
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.errors import InputError
 
 TEXTS = {
     "csv": "y,x\n1,é\n",

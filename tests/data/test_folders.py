@@ -11,8 +11,9 @@ from deltalake import DeltaTable, write_deltalake
 from tests.support import planted, prepared, saved
 from trainshed.data.files import expand, passed_over, without_digest
 from trainshed.data.ingest import ingest, ingest_all
-from trainshed.data.settings import DataSettings, ReadSettings
-from trainshed.errors import InputError
+from trainshed.data.settings import DataSettings
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
 
 
 def sources_of(folder, pattern):

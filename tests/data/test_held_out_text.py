@@ -4,7 +4,7 @@ import pytest
 from tests.data.test_parallel_text import ROWS, pair, texts
 from tests.support import TEXT, planted_text, prepared, selected
 from trainshed.data import sentences
-from trainshed.data.prepare import prepare
+from trainshed.data.prepare.prepared import prepare
 
 SPELLINGS = {
     "a doubled space": lambda text: text.replace(" ", "  ", 1),

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from tests import forms
 from tests.support import assert_same_arrays, planted, prepared, saved, table_of
 from trainshed.data import delimited
-from trainshed.data.cells import Cells
 from trainshed.data.files import identify, still_being_written
 from trainshed.data.ingest import ChangedWhileRead, ingest, ingest_all
-from trainshed.data.settings import DataSettings, ReadSettings
-from trainshed.errors import InputError
+from trainshed.data.settings import DataSettings
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
 
 CLEAN = planted(400)
 TEXT = CLEAN.to_csv(index=False)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.key_index import KeyIndex
+from trainshed.runtime.columns.key_index import KeyIndex
 
 # Small keys all want the first slot, and large ones the last, from which a search wraps around.
 KEYS = st.lists(st.integers(0, 40) | st.integers(2**64 - 40, 2**64 - 1) | st.integers(0, 2**64 - 1), max_size=60)

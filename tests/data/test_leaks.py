@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from tests.support import planted, prepared, saved, selected
-from trainshed.data.lineage import TEST, TRAIN, VALID
-from trainshed.data.selection import HELD_OUT_TOO
+from trainshed.data.splits.lineage import TEST, TRAIN, VALID
+from trainshed.data.splits.selection import HELD_OUT_TOO
 
 RANDOM = np.random.default_rng(0)
 CUSTOMERS = planted(2000).assign(y=RANDOM.integers(2, size=2000), customer=[f"c{n}" for n in range(2000)])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.support import prepared, saved, table_of
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 
 NAMES = [f"c{index}" for index in range(20_001)]
 TOO_WIDE = {
@@ -53,8 +53,8 @@ def test_too_many_classes(tmp_path):
 
 
 def test_memory_does_not_grow_with_a_criteo_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainshed.data.scanned.BLOCK_BYTES", 1 << 19)
-    monkeypatch.setattr("trainshed.data.sample._MOST_ROWS", 1_000)
+    monkeypatch.setattr("trainshed.data.formats.scanned.BLOCK_BYTES", 1 << 19)
+    monkeypatch.setattr("trainshed.data.prepare.sample._MOST_ROWS", 1_000)
     lines = "".join("\t".join([str(row % 2), *[str(row)] * 13, *[f"{row:08x}"] * 26]) + "\n" for row in range(100))
     settings = {"format": "criteo", "label": "label", "split": {"days": 7}}
 

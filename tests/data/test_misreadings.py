@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from tests.support import EVENTS, planted, planted_events, predictor_of, prepared, saved, trained
-from trainshed.data.cells import Cells
-from trainshed.data.frames import from_frame
-from trainshed.errors import InputError
-from trainshed.training.metrics import evaluate
+from trainshed.evaluation.metrics import evaluate
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.columns.frames import from_frame
+from trainshed.runtime.errors import InputError
 
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.logistic(size=3000)

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tests.support import TEXT, planted_text, prepared, saved, selected
 from trainshed.data import scanned
-from trainshed.data.parallel_text import Lines, SideBySide
-from trainshed.data.pieces import Tokenizer
-from trainshed.data.settings import ReadSettings
-from trainshed.errors import InputError
+from trainshed.data.formats.parallel_text import Lines, SideBySide
 from trainshed.models.transformer.batches import lists_of
+from trainshed.runtime.encoding.tokenizer import Tokenizer
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
 
 ROWS = planted_text(400)
 

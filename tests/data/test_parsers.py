@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from tests.support import saved, table_of
 from trainshed.data.files import identify
 from trainshed.data.ingest import ingest
-from trainshed.data.notation import read_numbers, read_times
-from trainshed.data.settings import ReadSettings
-from trainshed.data.tokens import split_tokens, tokens_of
-from trainshed.errors import InputError
-from trainshed.recipe.marian import import_marian
-from trainshed.recipe.paddlerec import import_paddlerec
-from trainshed.settings import amount_and_unit, spell_duration
+from trainshed.recipe.importers.marian import import_marian
+from trainshed.recipe.importers.paddlerec import import_paddlerec
+from trainshed.runtime.columns.notation import read_numbers, read_times
+from trainshed.runtime.columns.tokens import split_tokens, tokens_of
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
+from trainshed.runtime.settings import amount_and_unit, spell_duration
 
 WORDS = st.text("abé7_", min_size=1, max_size=4)
 

@@ -23,7 +23,7 @@ from trainshed.data.files import expand
 from trainshed.data.places import SqlSource
 from trainshed.data.remote import database, incremental, ranges
 from trainshed.data.remote.mirrors import fetch, mirror_of
-from trainshed.errors import InputError, Outage
+from trainshed.runtime.errors import InputError, Outage
 
 LOGIN = {"PGPASSWORD": PASSWORD}
 on_postgresql = [pytest.mark.slow, pytest.mark.xdist_group("queries")]

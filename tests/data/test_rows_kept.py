@@ -11,8 +11,8 @@ from tests.support import saved
 from trainshed.data import delimited
 from trainshed.data.files import identify
 from trainshed.data.ingest import ingest
-from trainshed.data.settings import ReadSettings
-from trainshed.errors import CellError, InputError
+from trainshed.runtime.errors import CellError, InputError
+from trainshed.runtime.reading import ReadSettings
 
 
 def ingested(folder, content, name="data.csv", keep_empty_rows=False, **reading):

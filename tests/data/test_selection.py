@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from tests.support import planted, saved, selected
-from trainshed.data.lineage import TEST, TRAIN, VALID
-from trainshed.errors import InputError
+from trainshed.data.splits.lineage import TEST, TRAIN, VALID
+from trainshed.runtime.errors import InputError
 
 
 def sides(selection):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import planted, prepared, saved, selected, trained
-from trainshed.errors import InputError
 from trainshed.models.registry import TABULAR
+from trainshed.runtime.errors import InputError
 
 
 def rows_of(folder, path, **settings):

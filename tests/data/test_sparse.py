@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support import planted, prepared, saved, selected
 from trainshed.data import scanned, vowpal
-from trainshed.data.cells import Cells
-from trainshed.errors import InputError
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.errors import InputError
 
 
 def pairs(cells, column):

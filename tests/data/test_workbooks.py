@@ -8,8 +8,8 @@ import pytest
 from tests.support import assert_same_arrays, planted, prepared, saved, table_of
 from trainshed.data.files import without_digest
 from trainshed.data.ingest import ingest
-from trainshed.data.settings import ReadSettings
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.reading import ReadSettings
 
 
 def workbook(hidden=(), **sheets):

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from tests.support import learner_for
-from trainshed.data.prepare import Prepared
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.training.checkpoints import Checkpoints
-from trainshed.training.crew import current_crew
+from trainshed.training.distributed.process_group import current_crew
+from trainshed.training.distributed.torch_group import work_in_crew
 from trainshed.training.loop import fit
-from trainshed.training.torch_crew import work_in_crew
 
 
 def run_case(case, folder):

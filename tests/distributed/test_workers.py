@@ -12,7 +12,7 @@ from tests.distributed.cases import run_case
 from tests.support import example_for, prepared
 from trainshed.models.registry import FAMILIES
 from trainshed.training.checkpoints import Checkpoints, read_state
-from trainshed.training.launch import launched
+from trainshed.training.distributed.launch import launched
 from trainshed.training.settings import TrainSettings
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("workers")]

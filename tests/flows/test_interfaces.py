@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 import trainshed
 from tests.project import Project
 from tests.support import planted, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 from trainshed.servers.serve import Champion, application
 
 pytestmark = pytest.mark.xdist_group("interfaces")

@@ -11,7 +11,7 @@ import torch
 import trainshed
 from tests.flows.test_contract import awkward_rows, scores_elsewhere
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, saved, trained
-from trainshed.data.frames import from_frame
+from trainshed.runtime.columns.frames import from_frame
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 

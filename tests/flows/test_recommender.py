@@ -9,7 +9,7 @@ from starlette.testclient import TestClient
 
 import trainshed
 from tests.support import planted_events, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 from trainshed.servers.serve import Champion, application
 
 

@@ -4,7 +4,7 @@ import pytest
 import trainshed
 from tests.project import until
 from tests.support import planted, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 
 
 @pytest.fixture

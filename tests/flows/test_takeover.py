@@ -12,9 +12,9 @@ from prefect.states import Running
 import trainshed
 from tests.project import until
 from tests.support import assert_same_arrays
-from trainshed.data.arrays import map_arrays
-from trainshed.errors import TakenOver
 from trainshed.home import Home
+from trainshed.runtime.arrays import map_arrays
+from trainshed.runtime.errors import TakenOver
 from trainshed.servers.prefect_api import connected, find_api
 from trainshed.tasks import controls, vitals
 from trainshed.tracking import journal

@@ -11,10 +11,10 @@ from sklearn.metrics import log_loss
 import trainshed
 from tests.project import until
 from tests.support import example_for, planted, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 from trainshed.home import Home
+from trainshed.runs.followers import arrivals, following, hand_over
 from trainshed.scoring import require_registered
-from trainshed.tasks.followers import arrivals, following, hand_over
 from trainshed.training.checkpoints import Checkpoints, Position
 
 

@@ -12,8 +12,8 @@ from tests.support import planted
 from trainshed.flows import deployed
 from trainshed.home import Home
 from trainshed.recipe.tester import load_tester
+from trainshed.runs.reports.markdown import escape
 from trainshed.servers.prefect_api import connected, find_api
-from trainshed.tasks.markdown import escape
 from trainshed.tracking.packaging import ExportMismatch
 from trainshed.training.tabular import TabularLearner
 

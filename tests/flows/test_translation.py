@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 import trainshed
 from tests.data.test_parallel_text import pair
 from tests.support import WORDS, planted_text, prepared, saved
-from trainshed.cli import main
+from trainshed.cli.arguments import main
 from trainshed.models.transformer.network import weight_shapes
 from trainshed.models.transformer.shape import Layout
 from trainshed.recipe.loading import load_recipe

@@ -15,7 +15,7 @@ LONG = {"workers": 2, "epochs": 20, "early_stopping": {"patience": 20}, "checkpo
 def workers_of(process):
     children = psutil.Process(process.pid).children(recursive=True)
     return [
-        child for child in children if child.cmdline()[-2:-1] == ["trainshed.tasks.fitting"] and "-u" in child.cmdline()
+        child for child in children if child.cmdline()[-2:-1] == ["trainshed.runs.fitting"] and "-u" in child.cmdline()
     ]
 
 

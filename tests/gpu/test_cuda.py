@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tests.support import learner_for, planted, predictor_of, prepared, trained
-from trainshed.data.frames import from_frame
 from trainshed.models.registry import FAMILIES, TABULAR
+from trainshed.runtime.columns.frames import from_frame
 from trainshed.training.settings import GradientSettings
 
 pytestmark = [

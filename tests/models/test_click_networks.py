@@ -9,9 +9,9 @@ from torch import nn
 
 from benchmarks.clicks import clicks
 from tests.support import learner_for, planted, predictor_of, prepared, trained
+from trainshed.evaluation.onnx_runtime import OnnxScorer
 from trainshed.recipe.loading import load_recipe
-from trainshed.training.gradient import GradientLearner
-from trainshed.training.onnx_runtime import OnnxScorer
+from trainshed.training.torch.learner import GradientLearner
 
 CONFIGS = importlib.resources.files("trainshed.configs")
 

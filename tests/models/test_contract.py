@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, example_for, learner_for, planted, predictor_of, prepared, trained
-from trainshed.data.frames import from_frame
+from trainshed.evaluation.metrics import evaluate
 from trainshed.models.registry import FAMILIES, TABULAR
+from trainshed.runtime.columns.frames import from_frame
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
-from trainshed.training.metrics import evaluate
 
 for_tables = pytest.mark.parametrize("family", TABULAR)
 for_all = pytest.mark.parametrize("family", FAMILIES)

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, saved, trained
 from trainshed import parallel
-from trainshed.data.frames import from_frame
-from trainshed.errors import InputError
+from trainshed.evaluation.metrics import evaluate
 from trainshed.models.linear import learner as learner_module
 from trainshed.models.linear.explanation import Explainer
 from trainshed.models.linear.strategy import Strategy
 from trainshed.recipe.loading import load_recipe
+from trainshed.runtime.columns.frames import from_frame
+from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
-from trainshed.training.metrics import evaluate
 
 VARIANTS = [
     {"optimizer": "sgd", "l2": 1e-4},

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tests.support import learner_for, planted, predictor_of, prepared
-from trainshed.data.arrays import map_arrays, save_arrays
-from trainshed.errors import InputError
+from trainshed.runtime.arrays import map_arrays, save_arrays
+from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Position, read_state, write_checkpoint
 
 NETWORKS = Path(__file__).parents[1] / "networks/layouts.py"

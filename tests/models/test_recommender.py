@@ -19,13 +19,13 @@ from tests.support import (
     saved,
     trained,
 )
-from trainshed.data.events import Events, attribute_ids
-from trainshed.data.frames import from_frame
-from trainshed.errors import InputError
 from trainshed.models.recommender import neighbours, search
 from trainshed.models.recommender.evaluation import Trial
 from trainshed.models.recommender.factors import WIDTH, solve_rows
 from trainshed.models.recommender.runs import Runs
+from trainshed.runtime.columns.frames import from_frame
+from trainshed.runtime.encoding.events import Events, attribute_ids
+from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 

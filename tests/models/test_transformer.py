@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.support import TEXT, learner_for, planted_text, predictor_of, prepared, trained
-from trainshed.data.frames import from_frame
-from trainshed.data.sentences import rows_of
-from trainshed.errors import InputError
+from trainshed.evaluation.metrics import METRICS
+from trainshed.evaluation.overlap import sentence_counts
+from trainshed.kinds.text.corpus import rows_of
 from trainshed.models.transformer import beam, loss
 from trainshed.models.transformer.batches import Batcher, pairs_of, tokens_that_fit
 from trainshed.models.transformer.network import Dropouts, Transformer, drop
 from trainshed.models.transformer.pairs import surprises
 from trainshed.models.transformer.shape import Layout, Search
-from trainshed.training.metrics import METRICS
-from trainshed.training.overlap import sentence_counts
+from trainshed.runtime.columns.frames import from_frame
+from trainshed.runtime.errors import InputError
 
 NEW = planted_text(100, seed=9)
 LAYOUTS = [

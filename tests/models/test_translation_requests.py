@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from tests.support import TEXT, learner_for, planted_text, predictor_of, prepared
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support import learner_for, planted, prepared, saved
-from trainshed.errors import InputError
 from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import make_recipe
 from trainshed.recipe.schema import Recipe
+from trainshed.runtime.errors import InputError
 
 
 def recipe(*overrides, family="dlrm"):

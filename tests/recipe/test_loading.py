@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import saved
-from trainshed.errors import InputError
 from trainshed.recipe.loading import load_recipe
 from trainshed.recipe.reference import page
 from trainshed.recipe.schema import Recipe
+from trainshed.runtime.errors import InputError
 
 LEAST = "name: m\ndata:\n  train: a.csv\n  label: y\nmodel:\n  family: dlrm\n"
 

@@ -6,10 +6,10 @@ import pytest
 
 from tests.data.test_parallel_text import pair
 from tests.support import SMALL, TEXT, learner_for, planted_text, prepared, saved
-from trainshed.data.pieces import learn_pieces
-from trainshed.errors import InputError
+from trainshed.recipe.importers.marian import import_marian
 from trainshed.recipe.loading import load_recipe
-from trainshed.recipe.marian import import_marian
+from trainshed.runtime.encoding.tokenizer import learn_pieces
+from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support import saved
-from trainshed.errors import InputError
-from trainshed.recipe.paddlerec import import_paddlerec
+from trainshed.recipe.importers.paddlerec import import_paddlerec
+from trainshed.runtime.errors import InputError
 
 SLOTS = "logid time userid gender age occupation movieid title genres label"
 CONFIG = f"""workspace: mine

@@ -67,7 +67,7 @@ class Site(Project):
 
     def start_long_run(self):
         """Returns the flow run and its process, once it has a checkpoint from mid-run."""
-        from trainshed.tasks.attendance import tickets
+        from trainshed.runs.locks import tickets
 
         flow_run = self.press_run("train", overrides=LONG)
         until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()))

@@ -19,8 +19,8 @@ from tests.support import planted, saved
 from trainshed.data.files import expand
 from trainshed.data.places import SqlSource
 from trainshed.data.remote.mirrors import fetch
-from trainshed.errors import Outage
 from trainshed.home import Home
+from trainshed.runtime.errors import Outage
 
 
 def copy_of(source):

@@ -11,11 +11,11 @@ import trainshed
 from tests.stored.write import CASES, ROWS
 from tests.support import example_for, saved
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare import Prepared, prepare
-from trainshed.data.selection import select
+from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.splits.selection import select
 from trainshed.recipe.loading import load_recipe
-from trainshed.tasks.job import Job
-from trainshed.tracking.standing import Standing
+from trainshed.runs.job import Job
+from trainshed.tracking.registry.model import Standing
 from trainshed.training.checkpoints import Position, read_state
 
 pytestmark = pytest.mark.parametrize("case", CASES)

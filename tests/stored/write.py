@@ -13,9 +13,9 @@ from pathlib import Path
 import trainshed
 from tests.project import Project
 from tests.support import SMALL, example_for
-from trainshed.tasks.job import Job
+from trainshed.runs.job import Job
 from trainshed.tracking.downloads import fetch_run_artifacts
-from trainshed.tracking.registry import read_standing
+from trainshed.tracking.registry.versions import read_standing
 
 ROWS = 400
 _CLICKS = {"embedding_dim": 4, "bottom": [4], "top": [8]}

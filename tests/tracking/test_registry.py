@@ -7,14 +7,14 @@ import pytest
 from mlflow import MlflowClient
 
 from tests.servers.stores import PASSWORD, postgres
-from trainshed.errors import InputError
-from trainshed.storage import fingerprint
-from trainshed.tasks.controls import promote_by_hand, promote_unless_held, release_file, roll_back
+from trainshed.runs.controls import promote_by_hand, promote_unless_held, release_file, roll_back
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import fingerprint
 from trainshed.tracking.client import mlflow_client
-from trainshed.tracking.registry import note_verdict, read_champion, read_standing, write_notes
+from trainshed.tracking.registry.model import Attempt, SetAside
+from trainshed.tracking.registry.status import read_status
+from trainshed.tracking.registry.versions import note_verdict, read_champion, read_standing, write_notes
 from trainshed.tracking.runs import close_run, log_parameters, open_run
-from trainshed.tracking.standing import Attempt, SetAside
-from trainshed.tracking.status import read_status
 
 REASON = "no worse than the champion, with newer data (logloss 0.4874 against 0.4986)"
 AWKWARD = "first \0 \udce9 " + '"🙂' * 6_000 + " last"

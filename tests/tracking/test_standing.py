@@ -1,6 +1,6 @@
 import pytest
 
-from trainshed.tracking.standing import Serving, Standing
+from trainshed.tracking.registry.model import Serving, Standing
 
 
 def standing(champion, *versions):

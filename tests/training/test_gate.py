@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from benchmarks.gate import evidence_for
-from trainshed.training.gate import judge
-from trainshed.training.metrics import METRICS
+from trainshed.evaluation.gate import judge
+from trainshed.evaluation.metrics import METRICS
 from trainshed.training.settings import GateSettings
 
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from tests.support import learner_for, planted, prepared, trained
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 from trainshed.training import dense, trainer
-from trainshed.training.sparse import SparseOptimizer
+from trainshed.training.torch.sparse import SparseOptimizer
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.rows import Rows
-from trainshed.errors import Diverged, InputError
+from trainshed.evaluation.metrics import METRICS
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import Diverged, InputError
 from trainshed.training import checkpoints as checkpoints_module
 from trainshed.training import shuffle
 from trainshed.training.checkpoints import Checkpoints, Position
 from trainshed.training.loop import fit
-from trainshed.training.metrics import METRICS
 from trainshed.training.settings import Period, TrainSettings
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sklearn
 
-from trainshed.training.metrics import describe, evaluate
+from trainshed.evaluation.metrics import describe, evaluate
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.random(500) + 0.1

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.support import example_for, learner_for, prepared
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 from trainshed.training import trainer
 from trainshed.training.shuffle import Shuffler
 

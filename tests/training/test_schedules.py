@@ -8,9 +8,9 @@ from tests.support import learner_for, planted, prepared
 from tests.training.test_loop import Scripted, run
 from trainshed.training.checkpoints import Position
 from trainshed.training.learner import Group
-from trainshed.training.scaling import CostScaler, NormTracker
 from trainshed.training.schedules import averaging_decay, batches_in_update, rate_factor, rounded_up
 from trainshed.training.settings import Accumulation, CostScaling, GradientScaling, GradientSettings
+from trainshed.training.torch.scaling import CostScaler, NormTracker
 
 
 @pytest.mark.parametrize(("finished", "factor"), [(0, 0), (1_000, 0.25), (4_000, 1), (16_000, 0.5)])

@@ -4,7 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 
 LOG = "_delta_log"
 

@@ -12,14 +12,15 @@ from typing import Literal
 
 import xxhash
 
-from trainshed.data.compression import CODECS, ending_of, is_packed_otherwise
 from trainshed.data.delta import Partition
 from trainshed.data.folders import partition_of, survey
+from trainshed.data.formats.compression import CODECS, ending_of, is_packed_otherwise
 from trainshed.data.places import ParallelFiles, SqlSource
 from trainshed.data.remote.mirrors import local_pattern
-from trainshed.data.settings import DataSettings, Format
-from trainshed.errors import FileError, InputError, listing
-from trainshed.storage import Record, fingerprint, publishing
+from trainshed.data.settings import DataSettings
+from trainshed.runtime.errors import FileError, InputError, listing
+from trainshed.runtime.reading import Format
+from trainshed.runtime.storage import Record, fingerprint, publishing
 
 Side = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
 SIDES: tuple[Side, ...] = ("train", "valid", "test")

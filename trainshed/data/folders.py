@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
-from trainshed.data.compression import ending_of
 from trainshed.data.delta import LOG, Partition, live_parts
+from trainshed.data.formats.compression import ending_of
 
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "")

@@ -12,24 +12,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainshed.data.arrow_files import write_arrow
-from trainshed.data.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES
-from trainshed.data.coded import is_text
-from trainshed.data.delimited import DelimitedFile, LineError, check_width
 from trainshed.data.delta import Partition
 from trainshed.data.files import DataFile, format_of, identify, list_files, partners_of
-from trainshed.data.json_lines import JsonLinesFile
-from trainshed.data.movielens import MovieLensFile
-from trainshed.data.names import ColumnNames
-from trainshed.data.notation import day_orders, decimal_marks
-from trainshed.data.readers import TableFile, members, open_table
-from trainshed.data.settings import DataSettings, ReadSettings, plain_name
+from trainshed.data.formats.delimited import DelimitedFile, LineError, check_width
+from trainshed.data.formats.json_lines import JsonLinesFile
+from trainshed.data.formats.movielens import MovieLensFile
+from trainshed.data.formats.readers import TableFile, members, open_table
+from trainshed.data.formats.workbooks import Workbook
+from trainshed.data.settings import DataSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
-from trainshed.data.workbooks import Workbook
-from trainshed.errors import FileError, InputError, listing
-from trainshed.parallel import ordered_map
+from trainshed.runtime.arrow_files import write_arrow
+from trainshed.runtime.columns.cells import CLEAN_IDS, ID_LISTS, IDS, NAMED_VALUES
+from trainshed.runtime.columns.coded import is_text
+from trainshed.runtime.columns.names import ColumnNames
+from trainshed.runtime.columns.notation import day_orders, decimal_marks
+from trainshed.runtime.errors import FileError, InputError, listing
+from trainshed.runtime.parallel import ordered_map
+from trainshed.runtime.reading import ReadSettings, plain_name
+from trainshed.runtime.storage import fingerprint, flush, publishing
 from trainshed.source_code import code_digest
-from trainshed.storage import fingerprint, flush, publishing
 
 _WITH_EMPTY_ROWS = (DelimitedFile, MovieLensFile, Workbook)
 _CUT_SHORT = "files read only as far as data.max_rows"

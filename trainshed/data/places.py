@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, field_validator
 
-from trainshed.settings import Settings, as_list
+from trainshed.runtime.settings import Settings, as_list
 
 
 def is_url(place: str) -> bool:

@@ -1,34 +1,17 @@
 """The `data` section of a recipe."""
 
-import codecs
-import re
 from datetime import datetime
-from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from trainshed.data.places import Files, ParallelFiles, Place, SqlSource
-from trainshed.settings import Duration, Names, Settings, as_list
+from trainshed.runtime.reading import ReadSettings, Separator, Task, plain_name
+from trainshed.runtime.settings import Duration, Names, Settings, as_list
 
-Task = Literal["binary", "multiclass", "regression"]
 Goal = Task | Literal["ratings", "events", "translation"]  # a recommender has ratings, or events without labels
-Format = Literal[
-    "csv", "tsv", "parquet", "jsonl", "excel", "criteo", "mlperf", "vw", "slots", "movielens", "parallel", "lines"
-]
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
-Separator = Annotated[
-    str,
-    BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
-    Field(min_length=1, max_length=1),
-]
-
-
-@lru_cache(65_536)
-def plain_name(column: str) -> str:
-    """The form in which column names are compared: 'Dep Time ' is `dep_time`."""
-    return re.sub(r"[\s_-]+", "_", column.strip().casefold())
 
 
 def is_vowpal_name(name: str) -> bool:
@@ -37,48 +20,6 @@ def is_vowpal_name(name: str) -> bool:
 
 def dense_columns(slot: str, size: int) -> list[str]:
     return [slot] if size == 1 else [f"{slot}_{place}" for place in range(size)]
-
-
-class ReadSettings(Settings):
-    """How a file is parsed: the only settings that an ingested file depends on."""
-
-    format: Format | None = Field(
-        None,
-        description="`csv`, `tsv`, `parquet`, `jsonl` or `excel`, by default from the name; `criteo`, `mlperf`, `vw`, "
-        "`slots`, `movielens` or `parallel`; `lines` to translate.",
-    )
-    encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
-    delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
-    columns: Names | None = Field(None, description="Column names, for files without a header.")
-    decimal: Literal[".", ","] | None = Field(None, description="Decimal mark; detected by default.")
-    day_first: bool | None = Field(None, description="Whether 01/02/2024 is in February; detected by default.")
-    bad_rows: Literal["fail", "skip"] = Field("fail", description="Stop at a bad row, or skip and count it.")
-    max_rows: int | None = Field(None, gt=0, description="Read no more than so many rows of each file.")
-    sparse: Names = Field([], description="Columns of named values: objects, or text such as `a:1.5 b`.")
-    slots: Names = Field([], description="The sparse slots to read from slot files; by default all that occur.")
-    dense_slots: dict[str, Annotated[int, Field(gt=0, le=20_000)]] = Field(
-        {}, description="The dense slots, each with its count of values."
-    )
-
-    @model_validator(mode="after")
-    def _suits_the_format(self) -> Self:
-        if (self.slots or self.dense_slots) and self.format != "slots":
-            raise ValueError("slots and dense_slots need format: slots")
-        unused: tuple[str, ...] = ("delimiter", "encoding") if self.format == "excel" else ()
-        if self.format in ("criteo", "mlperf", "parquet", "vw", "slots", "parallel"):
-            unused = ("delimiter", "columns", *["encoding"] * (self.format in ("criteo", "mlperf", "parquet")))
-        for key in unused:
-            if getattr(self, key) != ReadSettings.model_fields[key].default:
-                raise ValueError(f"{key} does not apply to the {self.format} format")
-        return self
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError("is not a known text encoding") from None
 
 
 class SplitSettings(Settings):

@@ -11,19 +11,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainshed.data.arrow_files import read_arrow
-from trainshed.data.cells import Cells, with_blanks, with_columns
-from trainshed.data.conventions import of_times
 from trainshed.data.files import DataFile
-from trainshed.data.hashing import Keys, hash_texts
-from trainshed.data.notation import Floats, Notation
-from trainshed.data.readers import open_table
-from trainshed.data.row_keys import row_keys
-from trainshed.data.settings import ReadSettings
-from trainshed.data.spellings import meanings
-from trainshed.errors import CellError, FileError, InputError
-from trainshed.parallel import ordered_map
-from trainshed.storage import Document, Record, fingerprint, publishing
+from trainshed.data.formats.readers import open_table
+from trainshed.data.prepare.conventions import of_times
+from trainshed.data.splits.row_keys import row_keys
+from trainshed.runtime.arrow_files import read_arrow
+from trainshed.runtime.columns.cells import Cells, with_blanks, with_columns
+from trainshed.runtime.columns.hashing import Keys, hash_texts
+from trainshed.runtime.columns.notation import Floats, Notation
+from trainshed.runtime.encoding.spellings import meanings
+from trainshed.runtime.errors import CellError, FileError, InputError
+from trainshed.runtime.parallel import ordered_map
+from trainshed.runtime.reading import ReadSettings
+from trainshed.runtime.storage import Document, Record, fingerprint, publishing
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 ROW = "__row__"

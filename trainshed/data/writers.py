@@ -12,11 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from trainshed.data.compression import codec_of
 from trainshed.data.files import check_output_packing, format_of, is_table, output_format
+from trainshed.data.formats.compression import codec_of
 from trainshed.data.text_output import write_delimited, write_header, write_json_lines
-from trainshed.errors import InputError
-from trainshed.storage import PARTIAL, publishing, sweep_drafts
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import PARTIAL, publishing, sweep_drafts
 
 
 def n_best_line(row: int, translation: str, log_probability: float, score: float) -> str:

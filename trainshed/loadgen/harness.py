@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.notation import Floats
-from trainshed.data.rows import Rows
-from trainshed.errors import InputError
 from trainshed.loadgen.settings import LoadSettings
-from trainshed.storage import Record
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import Record
 
 try:
     import mlperf_loadgen as loadgen

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.errors import FileError
 from trainshed.loadgen.settings import LoadSettings
+from trainshed.runtime.errors import FileError
 
 
 def sample_bounds(rows: int, settings: LoadSettings) -> NDArray[np.int64]:

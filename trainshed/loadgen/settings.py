@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from trainshed.errors import InputError, suggestion
-from trainshed.settings import Settings
+from trainshed.runtime.errors import InputError, suggestion
+from trainshed.runtime.settings import Settings
 
 _MLPERF = {"duration": 600_000}
 PROFILES: dict[str, dict[str, Any]] = {

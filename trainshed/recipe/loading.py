@@ -13,16 +13,17 @@ from pydantic.fields import FieldInfo
 
 from trainshed.data.files import SIDES, TABLES, format_of, is_table
 from trainshed.data.places import ParallelFiles, SqlSource, is_url
-from trainshed.data.settings import ReadSettings, is_vowpal_name
-from trainshed.errors import InputError, suggestion
+from trainshed.data.settings import is_vowpal_name
 from trainshed.models.registry import FAMILIES
 from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.recipe.idle import idle_settings
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
-from trainshed.settings import Settings, as_list
-from trainshed.storage import fingerprint
-from trainshed.user_code import pinned
+from trainshed.runtime.errors import InputError, suggestion
+from trainshed.runtime.reading import ReadSettings
+from trainshed.runtime.settings import Settings, as_list
+from trainshed.runtime.storage import fingerprint
+from trainshed.runtime.user_code import pinned
 
 MAX_BYTES = 1 << 20
 

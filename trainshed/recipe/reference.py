@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.loading import all_settings
-from trainshed.settings import spell_duration
+from trainshed.runtime.settings import spell_duration
 
 _INTRODUCTION = """# Recipe reference
 

@@ -10,12 +10,12 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, mo
 
 from trainshed.data.places import Place
 from trainshed.data.settings import DataSettings
-from trainshed.errors import suggestion
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family
 from trainshed.recipe.space import Tuning
-from trainshed.settings import Duration, Names, Settings, as_list
-from trainshed.storage import fingerprint
+from trainshed.runtime.errors import suggestion
+from trainshed.runtime.settings import Duration, Names, Settings, as_list
+from trainshed.runtime.storage import fingerprint
 from trainshed.training.settings import GateSettings, TrainSettings
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from trainshed.settings import Duration, Settings
+from trainshed.runtime.settings import Duration, Settings
 
 
 class Span(Settings):

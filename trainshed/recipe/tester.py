@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, model_validator
 
 from trainshed.data.places import Place
-from trainshed.errors import InputError
 from trainshed.recipe.loading import explain
 from trainshed.recipe.schema import NAME_PATTERN
-from trainshed.settings import Duration, Names, Settings
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.settings import Duration, Names, Settings
 
 
 class TesterSettings(Settings):

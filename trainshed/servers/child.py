@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Mapping
 
-from trainshed.errors import Outage
 from trainshed.home import Home
+from trainshed.runtime.errors import Outage
 
 _MOST_LOG_BYTES = 20 << 20
 

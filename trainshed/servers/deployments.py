@@ -17,11 +17,11 @@ from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.errors import InputError
 from trainshed.flows.deployed import crossvalidate, join, loadtest, promote, retrain, rollback, score, test, train, tune
 from trainshed.home import HEARTBEAT_SECONDS, Home
 from trainshed.recipe.schema import Recipe, Schedule
-from trainshed.tasks.ownership import require_free_deployments
+from trainshed.runs.ownership import require_free_deployments
+from trainshed.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 import uvicorn
 
 from trainshed.home import Home
-from trainshed.parallel import when_parent_ends
+from trainshed.runtime.parallel import when_parent_ends
 from trainshed.servers.guard import Guard
 from trainshed.servers.retrying import Retrying
 from trainshed.servers.sockets import is_loopback

@@ -10,8 +10,8 @@ from functools import cache
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 
-from trainshed.errors import InputError, Outage
 from trainshed.home import HEARTBEAT_SECONDS, Home, without_login
+from trainshed.runtime.errors import InputError, Outage
 from trainshed.servers.child import Child
 from trainshed.servers.sockets import listen
 

@@ -17,17 +17,17 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from trainshed.data.delimited import check_width
-from trainshed.data.empty_rows import as_records
-from trainshed.data.settings import ReadSettings
-from trainshed.errors import FileError, InputError
+from trainshed.data.formats.delimited import check_width
+from trainshed.exported import ExportedModel
+from trainshed.runtime.encoding.empty_rows import as_records
+from trainshed.runtime.errors import FileError, InputError
+from trainshed.runtime.reading import ReadSettings
 from trainshed.scoring import score_file
 from trainshed.servers.guard import Guard
 from trainshed.servers.sockets import address_of, is_loopback, listen
 from trainshed.tracking.downloads import fetch_version
 from trainshed.tracking.example import made_up_row
-from trainshed.tracking.exported import ExportedModel
-from trainshed.tracking.registry import read_standing
+from trainshed.tracking.registry.versions import read_standing
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 
-from trainshed.errors import InputError
+from trainshed.runtime.errors import InputError
 
 
 def listen(host: str, port: int, option: str, login: str | None) -> socket.socket:

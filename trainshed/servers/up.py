@@ -11,11 +11,11 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from trainshed.errors import InputError
 from trainshed.home import Addresses, Home, prefect_ui
-from trainshed.machine import machine_name
 from trainshed.recipe.loading import load_recipe
 from trainshed.recipe.schema import Recipe
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.machine import machine_name
 from trainshed.servers.child import Child
 from trainshed.servers.prefect_api import connected, find_api, server_environment, wait_until_serving
 from trainshed.servers.sockets import address_of, listen

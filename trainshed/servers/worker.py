@@ -17,11 +17,11 @@ from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.states import Cancelled, Crashed
 from prefect.workers.process import ProcessWorker
 
+from trainshed.cluster.heartbeats import SILENCE, close_if_silent
 from trainshed.home import Home, is_held
-from trainshed.parallel import when_parent_ends
+from trainshed.runs.locks import close_dead_runs, tickets
+from trainshed.runtime.parallel import when_parent_ends
 from trainshed.servers.deployments import POOL
-from trainshed.tasks.attendance import close_dead_runs, tickets
-from trainshed.tasks.vitals import SILENCE, close_if_silent
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
-from trainshed.errors import InputError, Outage
 from trainshed.home import Home, without_login
-from trainshed.storage import link_or_copy, sweep_drafts
+from trainshed.runtime.errors import InputError, Outage
+from trainshed.runtime.storage import link_or_copy, sweep_drafts
 from trainshed.tracking.relocation import settle
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)

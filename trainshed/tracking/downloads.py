@@ -4,12 +4,12 @@ from pathlib import Path
 
 from mlflow.exceptions import MlflowException
 
-from trainshed.errors import InputError
 from trainshed.home import Home
-from trainshed.storage import fingerprint, publishing
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import fingerprint, publishing
 from trainshed.tracking.client import artifacts_at, local_path, mlflow_client
-from trainshed.tracking.registry import all_versions, logged_model_of, read_champion
-from trainshed.tracking.standing import CHAMPION
+from trainshed.tracking.registry.model import CHAMPION
+from trainshed.tracking.registry.versions import all_versions, logged_model_of, read_champion
 
 
 def fetch(uri: str, inner: str = "") -> Path:

@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from trainshed.storage import Record
+from trainshed.runtime.storage import Record
 from trainshed.tracking.runs import JOB_KEY_TAG, JOB_TAG, TRAINING_TAG, Run, close_run, find_runs, is_ours
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainshed.data.features import Features
+from trainshed.runtime.encoding.features import Features
 
 
 def made_up_row(features: Features) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from typing import Self
 
 from mlflow.entities import Metric
 
-from trainshed.errors import Outage, TakenOver
 from trainshed.home import Home
+from trainshed.runtime.errors import Outage, TakenOver
 from trainshed.tracking.client import artifacts_at, mlflow_client, upload
 from trainshed.tracking.gauges import Gauges
 from trainshed.tracking.runs import Run, require_ours

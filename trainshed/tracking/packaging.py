@@ -14,11 +14,11 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from trainshed.data.cells import Cells, places_of, texts_of
-from trainshed.data.coded import is_list
-from trainshed.data.encoder import Encoder
-from trainshed.data.features import Features
 from trainshed.models.family import Family
+from trainshed.runtime.columns.cells import Cells, places_of, texts_of
+from trainshed.runtime.columns.coded import is_list
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import Features
 from trainshed.source_code import bundle
 from trainshed.tracking.example import made_up_row
 

@@ -14,7 +14,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy import make_url
 
 from trainshed.home import Home
-from trainshed.storage import PARTIAL, publishing, sweep_drafts
+from trainshed.runtime.storage import PARTIAL, publishing, sweep_drafts
 
 log = logging.getLogger(__name__)
 

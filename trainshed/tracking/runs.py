@@ -13,10 +13,10 @@ from mlflow.exceptions import MlflowException
 
 from trainshed.data.files import SIDES
 from trainshed.data.source import Source
-from trainshed.errors import InputError, TakenOver
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
-from trainshed.storage import Record, fingerprint
+from trainshed.runtime.errors import InputError, TakenOver
+from trainshed.runtime.storage import Record, fingerprint
 from trainshed.tracking.client import is_absent, mlflow_client
 from trainshed.tracking.relocation import artifacts_beside, sqlite_store
 from trainshed.tracking.text import MOST_KEY_CHARACTERS, storable

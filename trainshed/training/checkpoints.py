@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import ClassVar
 
-from trainshed.data.arrays import Arrays, map_arrays, save_arrays
-from trainshed.storage import PARTIAL, Document, flush, publishing, remove
-from trainshed.training.crew import current_crew
+from trainshed.runtime.arrays import Arrays, map_arrays, save_arrays
+from trainshed.runtime.storage import PARTIAL, Document, flush, publishing, remove
+from trainshed.training.distributed.process_group import current_crew
 
 PART_MARK = "@"  # `table@8` is one worker's part of `table`, from its column 8 on
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from trainshed.data.arrays import Arrays
 from trainshed.data.files import Side
-from trainshed.data.notation import Floats
-from trainshed.data.target import Target
-from trainshed.errors import InputError
+from trainshed.evaluation.metrics import Metric
+from trainshed.runtime.arrays import Arrays
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.target import Target
+from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Position
-from trainshed.training.metrics import Metric
 from trainshed.training.settings import Period
 
 State = Arrays

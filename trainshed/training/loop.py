@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from trainshed.errors import Diverged, InputError
-from trainshed.parallel import limited_to
+from trainshed.evaluation.metrics import METRICS, describe
+from trainshed.runtime.errors import Diverged, InputError
+from trainshed.runtime.parallel import limited_to
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
-from trainshed.training.crew import current_crew
+from trainshed.training.distributed.process_group import current_crew
 from trainshed.training.learner import PRELUDE, Learner, State, Watcher, preludes_part, tokens_in
-from trainshed.training.metrics import METRICS, describe
 from trainshed.training.progress import Progress
 from trainshed.training.schedules import next_update
 from trainshed.training.settings import Period, TrainSettings

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from trainshed.data.settings import Goal
-from trainshed.settings import Duration, Names, Settings, amount_and_unit, as_list
+from trainshed.runtime.settings import Duration, Names, Settings, amount_and_unit, as_list
 
 MetricName = Literal[
     "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.rows import Rows
+from trainshed.runtime.encoding.rows import Rows
 
 Positions = NDArray[np.int64]
 Window = TypeVar("Window")

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.arrays import save_arrays
 from trainshed.data.files import Side
-from trainshed.data.notation import Floats
-from trainshed.data.prepare import Prepared
-from trainshed.data.profile import Profile
-from trainshed.data.rows import Rows
-from trainshed.training.crew import current_crew
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.data.prepare.profile import Profile
+from trainshed.evaluation.metrics import choose_metric, evaluate
+from trainshed.runtime.arrays import save_arrays
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.predictor import WEIGHTS_FILE, rows_at_once
+from trainshed.training.distributed.process_group import current_crew
 from trainshed.training.learner import PipelineLearner, State
-from trainshed.training.metrics import choose_metric, evaluate
-from trainshed.training.predictor import WEIGHTS_FILE, rows_at_once
 from trainshed.training.settings import Period, TrainSettings
 
 # Models with many ids peak within an epoch or two, and would overshoot if validated less often.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from trainshed.data.places import SqlSource
-from trainshed.errors import InputError, listing
+from trainshed.runtime.errors import InputError, listing
 
 CHUNK_ROWS = 100_000
 

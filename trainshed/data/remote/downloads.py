@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from trainshed.errors import InputError
-from trainshed.storage import publishing
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import publishing
 
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "deflate": "gzip", "zstd": "zstd", "br": "brotli", "bzip2": "bz2"}
 _SUFFIXES = {".gz": ("gzip", b"\x1f\x8b"), ".zst": ("zstd", b"\x28\xb5\x2f\xfd"), ".bz2": ("bz2", b"BZh")}

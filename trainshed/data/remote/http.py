@@ -12,8 +12,8 @@ from urllib3.exceptions import HTTPError
 
 from trainshed.data.remote.downloads import store
 from trainshed.data.remote.mirrors import Secrets, local_pattern
-from trainshed.errors import InputError, Outage
-from trainshed.storage import publishing
+from trainshed.runtime.errors import InputError, Outage
+from trainshed.runtime.storage import publishing
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _PASSING = (408, 429, 500, 502, 503, 504)

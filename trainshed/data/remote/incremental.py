@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from trainshed.data.places import SqlSource
 from trainshed.data.remote.database import Database, Row, as_text, table_of
 from trainshed.data.remote.ranges import NULL_RANGE, Ranges, Totals
-from trainshed.errors import InputError
-from trainshed.storage import publishing
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import publishing
 
 _MARK = np.dtype([("range", "<i4"), ("checksum", "<i8")])
 _NO_RANGE = NULL_RANGE - 1

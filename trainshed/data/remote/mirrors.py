@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from trainshed.data.places import SqlSource, is_url
-from trainshed.errors import InputError
 from trainshed.home import Home
-from trainshed.storage import fingerprint
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import fingerprint
 
 log = logging.getLogger(__name__)
 

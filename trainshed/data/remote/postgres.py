@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from trainshed.data.places import SqlSource
 from trainshed.data.remote.database import Database, Result, result_of
 from trainshed.data.remote.mirrors import Secrets
-from trainshed.errors import InputError, Outage
+from trainshed.runtime.errors import InputError, Outage
 
 _PASSING_STATES = ("08", "40", "53", "57")  # SQLSTATE's classes of connections, conflicts, resources and shutdowns
 # A failure to connect has no SQLSTATE.

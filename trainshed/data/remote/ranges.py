@@ -7,8 +7,8 @@ from typing import Any
 
 from trainshed.data.places import SqlSource
 from trainshed.data.remote.database import Database, check_names, query_of
-from trainshed.errors import InputError, listing
-from trainshed.storage import publishing
+from trainshed.runtime.errors import InputError, listing
+from trainshed.runtime.storage import publishing
 
 RANGE_ROWS = 20_000
 NULL_RANGE = -1

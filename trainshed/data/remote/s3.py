@@ -10,8 +10,8 @@ from botocore.config import Config
 
 from trainshed.data.remote.downloads import store
 from trainshed.data.remote.mirrors import Secrets, mirror_of
-from trainshed.errors import InputError, Outage
-from trainshed.storage import fingerprint
+from trainshed.runtime.errors import InputError, Outage
+from trainshed.runtime.storage import fingerprint
 
 _OPTIONS = {
     "aws_access_key_id": "AWS_ACCESS_KEY_ID",

@@ -10,7 +10,7 @@ from trainshed.data.remote import sqlite
 from trainshed.data.remote.database import Database, as_text, check_names, query_of, table_of
 from trainshed.data.remote.incremental import catch_up
 from trainshed.data.remote.mirrors import Secrets, mirror_of
-from trainshed.storage import publishing
+from trainshed.runtime.storage import publishing
 
 
 def _reading(source: SqlSource, secrets: Secrets) -> AbstractContextManager[Database]:

@@ -9,7 +9,7 @@ import xxhash
 
 from trainshed.data.places import SqlSource
 from trainshed.data.remote.database import Database, Result, result_of
-from trainshed.errors import InputError, Outage
+from trainshed.runtime.errors import InputError, Outage
 
 _MOST_ARGUMENTS = 100  # of a function
 

@@ -1,0 +1,47 @@
+"""The first stage: which files there are. It parses none of them."""
+
+import logging
+import os
+from pathlib import Path
+
+from trainshed.data.files import identify, list_files, partners_of, still_being_written, unpaired
+from trainshed.data.remote.mirrors import fetch
+from trainshed.home import Home
+from trainshed.recipe.schema import Recipe
+from trainshed.runs.credentials import read_secrets
+from trainshed.runs.listing import Listing, Mode
+from trainshed.tasks.stage import stage
+from trainshed.tracking.registry.versions import read_standing
+
+log = logging.getLogger(__name__)
+
+
+@stage
+def list_arrivals(recipe: Recipe, recipe_file: str, mode: Mode) -> Listing:
+    if recipe.train.device.startswith("cuda"):
+        from trainshed.training.torch.devices import choose_device
+
+        choose_device(recipe.train.device, recipe.train.workers)  # before hours of parsing
+    fetch(recipe.data.places, read_secrets(recipe.data.credentials))
+    sides, partners = list_files(recipe.data), partners_of(recipe.data)
+    newest_file_at = max(path.stat().st_mtime for path in sides)
+    unsettled = []
+    if mode == "retrain":
+        training = {own: path for path in sides if sides[path] == "train" for own in (path, *partners.get(path, []))}
+        changing = still_being_written(list(training), recipe.retrain.quiet_period.total_seconds())
+        unsettled = list(dict.fromkeys(training[path] for path in changing))
+    for path in unpaired(recipe.data):
+        log.warning("%s has no partner yet, and waits for it", path)
+    for path in unsettled:
+        log.info("%s is still being written, and waits for the next run", path)
+        del sides[path]
+    memory = Home.current().cache("digests")
+    return Listing(
+        recipe=recipe,
+        recipe_file=os.path.normpath(Path(recipe_file).absolute()),
+        mode=mode,
+        files=[identify(path, side, memory, partners.get(path, ())) for path, side in sides.items()],
+        unsettled=list(map(str, unsettled)),
+        standing=read_standing(recipe.name),
+        newest_file_at=newest_file_at,
+    )

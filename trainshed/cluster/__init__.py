@@ -1,0 +1,1 @@
+"""The machines and workers of one run."""

@@ -1,0 +1,1 @@
+"""From selected rows to an encoder and memory-mapped arrays."""

@@ -1,0 +1,74 @@
+"""What a model's rows looked like, and how far other rows have moved from that."""
+
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.storage import Document, Record
+
+NOTABLE_DRIFT = 0.25
+_MOST_ROWS = 50_000
+_COMMON_VALUES = 20
+
+
+class Shape(Record):
+    """The shares of a field's commonest codes. All other codes make up the rest."""
+
+    codes: list[int]
+    shares: list[float]
+    missing: float
+
+
+class Change(Record):
+    drift: float  # population stability index
+    missing_before: float
+    missing_now: float
+
+
+class Profile(Document):
+    FILE: ClassVar[str] = "profile.json"
+    label_mean: float
+    shapes: dict[str, Shape]
+
+    @classmethod
+    def of(cls, rows: Rows, encoder: Encoder) -> "Profile":
+        rows = thinned(rows)
+        shapes = {}
+        for name, (codes, is_missing) in _codes(rows, encoder).items():
+            values, counts = np.unique(codes, return_counts=True)
+            common = np.argsort(-counts, kind="stable")[:_COMMON_VALUES]
+            shares = counts[common] / len(codes)
+            shapes[name] = Shape(codes=values[common].tolist(), shares=shares.tolist(), missing=is_missing.mean())
+        return cls(label_mean=rows.labels.mean(), shapes=shapes)
+
+    def changes(self, rows: Rows, encoder: Encoder) -> dict[str, Change]:
+        changes = {}
+        for name, (codes, is_missing) in _codes(thinned(rows), encoder).items():
+            shape = self.shapes[name]
+            before, now = np.array(shape.shares), (codes[:, None] == shape.codes).mean(axis=0)
+            before, now = (np.append(shares, 1 - shares.sum()).clip(1e-3) for shares in (before, now))
+            drift = np.sum((now - before) * np.log(now / before))
+            changes[name] = Change(drift=drift, missing_before=shape.missing, missing_now=is_missing.mean())
+        return changes
+
+
+def thinned(rows: Rows, most: int = _MOST_ROWS) -> Rows:
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
+def _codes(rows: Rows, encoder: Encoder) -> dict[str, tuple[NDArray[np.int64], NDArray[np.bool_]]]:
+    """Each feature's code in each row, and whether it is missing. A list counts as its first value."""
+    features, gaps, sizes = encoder.features, encoder.gap_ids(), rows.bag_sizes
+    first_values = rows.bag_ids[np.cumsum(sizes) - sizes.ravel()].reshape(sizes.shape)
+    ids = np.hstack([rows.ids, first_values]).T.astype(np.int64)
+    bins = rows.bins.T.astype(np.int64)
+    codes = {feature.column: (bins[index], bins[index] == 0) for index, feature in enumerate(features.numeric)}
+    codes |= {name: (ids[index], ids[index] == gaps[index]) for index, name in enumerate(features.fields)}
+    if features.target.classes:
+        codes[features.target.column] = (rows.labels.astype(np.int64), np.zeros(len(rows), bool))
+    return codes

@@ -1,0 +1,1 @@
+"""Metrics, comparisons, the gate and the checks of new data."""

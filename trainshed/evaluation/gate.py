@@ -1,0 +1,138 @@
+"""The verdict on a challenger. Anything short of evidence in its favour is a rejection."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.evaluation.comparison import Comparison, compare
+from trainshed.evaluation.metrics import METRICS, Metric
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.storage import Record
+from trainshed.training.settings import GateSettings
+
+_CLEARLY = 0.95
+_BY_HAND = "or promote this version by hand with `trainshed promote`"
+
+
+@dataclass
+class Evidence:
+    """Scores for the same held-out rows."""
+
+    labels: Floats
+    weights: Floats
+    challenger: Floats
+    constant: Floats
+    champion: Floats | None = None  # NaN for rows that it trained or stopped on
+    champion_fault: str | None = None  # why there is a champion but no scores from it
+    has_newer_data: bool = False
+    latency_ms: float | None = None
+    units: str = "rows"
+    baseline: str = "a constant prediction"  # what `constant` is
+    figures: dict[str, float] | None = None  # for the floors, where they do not follow from the scores
+    slices: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+
+
+class Verdict(Record):
+    passed: bool = False
+    reason: str = ""
+    metric: str
+    rows: int
+    units: str
+    baseline: str
+    latency_ms: float | None = None
+    constant: Comparison | None = None
+    champion: Comparison | None = None
+    slices: dict[str, Comparison] = {}
+
+
+def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict:
+    verdict = Verdict(
+        metric=metric.name,
+        rows=len(evidence.labels),
+        units=evidence.units,
+        baseline=evidence.baseline,
+        latency_ms=evidence.latency_ms,
+    )
+    objection = _against_constant(evidence, metric, settings, verdict) or _against_floors(evidence, settings)
+    # Compared even after an objection, for the report.
+    champions_objection = _against_champion(evidence, metric, settings, verdict)
+    if objection := objection or champions_objection:
+        verdict.reason = objection
+    elif verdict.champion:
+        claim = "no worse than the champion, with newer data" if evidence.has_newer_data else "better than the champion"
+        verdict.passed, verdict.reason = True, f"{claim} ({_figures(metric, verdict.champion)})"
+    elif verdict.constant:
+        verdict.passed = True
+        verdict.reason = (
+            f"the first model, and clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
+        )
+    return verdict
+
+
+def _figures(metric: Metric, comparison: Comparison) -> str:
+    return f"{metric.name} {comparison.ours:.4f} against {comparison.theirs:.4f}"
+
+
+def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings, verdict: Verdict) -> str | None:
+    if verdict.rows < settings.min_rows:
+        return f"no verdict: {verdict.rows} test {evidence.units} are fewer than gate.min_rows; add data, {_BY_HAND}"
+    verdict.constant = compare(
+        metric, evidence.challenger, evidence.constant, evidence.labels, evidence.weights, _CLEARLY
+    )
+    if np.isnan(verdict.constant.least_gain):
+        return f"no verdict: {metric.name} is undefined on the test rows, which lack a class; add data, {_BY_HAND}"
+    if verdict.constant.least_gain <= 0:
+        return f"not clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
+    return None
+
+
+def _against_floors(evidence: Evidence, settings: GateSettings) -> str | None:
+    for name, floor in settings.floors.items():
+        value = (
+            evidence.figures[name]
+            if evidence.figures
+            else METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
+        )
+        if not METRICS[name].sign * (value - floor) >= 0:
+            return f"{name} {value:.4f} misses the floor of {floor:g}"
+    if (bound := settings.latency) and not (evidence.latency_ms or np.inf) <= bound.max_ms:
+        return f"too slow: {evidence.latency_ms:.2f} ms at percentile {bound.percentile:g}, over {bound.max_ms:g} ms"
+    return None
+
+
+def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings, verdict: Verdict) -> str | None:
+    champion = evidence.champion
+    if evidence.champion_fault:
+        return f"no verdict: {evidence.champion_fault}; give the recipe a new name, {_BY_HAND}"
+    if champion is None:
+        return None
+    is_fair = ~np.isnan(champion.reshape(len(champion), -1)[:, 0])
+    if is_fair.sum() < settings.min_rows:
+        cause = f"only {is_fair.sum()} test {evidence.units} are new to the champion"
+        return f"no verdict: {cause}; wait for more data, {_BY_HAND}"
+
+    def on(rows: NDArray[np.bool_], confidence: float) -> Comparison:
+        scores = evidence.challenger[rows], champion[rows]
+        return compare(metric, *scores, evidence.labels[rows], evidence.weights[rows], confidence)
+
+    verdict.champion = overall = on(is_fair, settings.confidence)
+    margin = settings.margin * abs(overall.theirs)
+    if np.isnan(overall.least_gain):
+        return f"no verdict: {metric.name} is undefined on the rows that are new to the champion; wait, {_BY_HAND}"
+    if evidence.has_newer_data and overall.least_gain < -margin:
+        claim = "worse than the champion" if overall.gain < -margin else "possibly worse than the champion"
+        return f"{claim} by more than gate.margin ({_figures(metric, overall)})"
+    if not evidence.has_newer_data and overall.least_gain <= 0:
+        return f"not clearly better than the champion, and has no newer data ({_figures(metric, overall)})"
+
+    # Among many slices some look worse by chance, so here it takes clear evidence to object.
+    slices = {
+        name: rows & is_fair for name, rows in evidence.slices.items() if (rows & is_fair).sum() >= settings.min_rows
+    }
+    objection = None
+    for name, rows in slices.items():
+        verdict.slices[name] = comparison = on(rows, (1 - _CLEARLY) / len(slices))
+        if comparison.least_gain < -settings.margin * abs(comparison.theirs):  # at this confidence, an upper bound
+            objection = objection or f"clearly worse than the champion where {name} ({_figures(metric, comparison)})"
+    return objection

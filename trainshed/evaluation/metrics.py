@@ -1,0 +1,108 @@
+"""Metrics as per-unit statistics and a reducer: one form for validation, slices and the bootstrap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from trainshed.data.settings import Goal
+from trainshed.evaluation.overlap import corpus_score
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.errors import InputError, listing
+from trainshed.runtime.reading import Task
+from trainshed.training.settings import TASK_METRICS
+
+Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
+
+_LEAST_PROBABILITY = 1e-15
+_GOALS = {"ratings": "a recommender", "events": "a recommender without labels", "translation": "translation"}
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    sign: int  # 1 where higher is better, -1 where lower is
+    statistics: Callable[[Floats, Floats], Floats]  # from scores and labels, one entry a unit
+    reducer: Callable[[Floats], Reducer]  # sorts or sums once, however many weightings follow
+
+    def over(self, scores: Floats, labels: Floats) -> Reducer:
+        if np.isnan(scores).any():
+            return lambda weights: np.nan
+        return self.reducer(self.statistics(scores, labels))
+
+
+def _mean(values: Floats) -> Reducer:
+    return lambda weights: float(np.sum(values * weights) / (weights.sum() or np.nan))
+
+
+def _root_mean(values: Floats) -> Reducer:
+    return lambda weights: float(np.sqrt(_mean(values)(weights)))
+
+
+def _of_sums(figure: Callable[[Floats], float], statistics: Floats) -> Reducer:
+    return lambda weights: float(figure(weights @ statistics))
+
+
+def _area_under_roc(statistics: Floats) -> Reducer:
+    distinct, ranks = np.unique(statistics[:, 0], return_inverse=True)
+    cells = 2 * ranks + statistics[:, 1].astype(np.int64)
+
+    def area(weights: Floats) -> float:
+        negatives, positives = np.bincount(cells, weights, 2 * len(distinct)).reshape(-1, 2).T
+        ordered_pairs = np.sum(positives * (np.cumsum(negatives) - negatives / 2))  # a tie counts half
+        return float(ordered_pairs / (positives.sum() * negatives.sum() or np.nan))
+
+    return area
+
+
+def _surprise(scores: Floats, labels: Floats) -> Floats:
+    if scores.ndim == 1:
+        likelihood = np.where(labels == 1, scores, 1 - scores)
+    else:
+        likelihood = scores[np.arange(len(labels)), labels.astype(np.int64)]
+    return np.asarray(-np.log(likelihood.clip(_LEAST_PROBABILITY)))
+
+
+def _hits(scores: Floats, labels: Floats) -> Floats:
+    return np.asarray((scores >= 0.5 if scores.ndim == 1 else scores.argmax(axis=1)) == labels, np.float64)
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("logloss", -1, _surprise, _mean),
+        Metric("auc", 1, lambda scores, labels: np.column_stack([scores, labels]), _area_under_roc),
+        Metric("accuracy", 1, _hits, _mean),
+        Metric("rmse", -1, lambda scores, labels: (scores - labels) ** 2, _root_mean),
+        Metric("mae", -1, lambda scores, labels: np.abs(scores - labels), _mean),
+        # A ranking's unit is a user, whose score is the figure itself.
+        Metric("ndcg_at_10", 1, lambda scores, labels: scores, _mean),
+        Metric("recall_at_10", 1, lambda scores, labels: scores, _mean),
+        # A sentence's scores are its statistics already.
+        Metric("bleu", 1, lambda scores, labels: scores, partial(_of_sums, partial(corpus_score, "bleu"))),
+        Metric("chrf", 1, lambda scores, labels: scores, partial(_of_sums, partial(corpus_score, "chrf"))),
+        Metric("cross_entropy", -1, lambda scores, labels: scores, partial(_of_sums, lambda sums: sums[0] / sums[1])),
+    )
+}
+
+
+def choose_metric(task: Goal, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
+    suitable = TASK_METRICS[task]
+    if name is not None and name not in suitable:
+        goal = _GOALS.get(task, f"a {task} task")
+        raise InputError(f"{setting}: {name} does not suit {goal}; choose from {listing(suitable)}")
+    return METRICS[name or suitable[0]]
+
+
+def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dict[str, float]:
+    return {name: METRICS[name].over(scores, labels)(weights) for name in TASK_METRICS[task]}
+
+
+def defined(figures: dict[str, float], side: str) -> dict[str, float | None]:
+    """As results give them."""
+    return {f"{side}_{name}": value if np.isfinite(value) else None for name, value in figures.items()}
+
+
+def describe(figures: dict[str, float]) -> str:
+    return ", ".join(f"{name} {'undefined' if np.isnan(value) else f'{value:.4f}'}" for name, value in figures.items())

@@ -1,0 +1,132 @@
+"""An exported model on local disk, run by the code that it carries."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import yaml
+
+from trainshed.data.splits.lineage import Lineage
+from trainshed.recipe.schema import Recipe
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.empty_rows import emptied
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.errors import CellError, InputError
+from trainshed.runtime.predictor import score_in_chunks
+from trainshed.runtime.storage import Document
+
+if TYPE_CHECKING:
+    from trainshed.models.linear.explanation import Explainer
+
+DATA_FOLDER = "data/trainshed"
+_MOST_REASONS = 100
+
+
+class Origin(Document):
+    """What a later run needs to know about how a model came to be."""
+
+    FILE: ClassVar[str] = "origin.json"
+    recipe: Recipe
+    checkpoint: str  # the run's best, which also holds the optimizer's state
+    rebuilt_at: float  # when its line last trained from scratch
+    skill: float
+
+
+class ExportedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = folder / DATA_FOLDER
+        if not (self.data / Features.FILE).exists():
+            raise InputError(f"{folder} is not a model that Trainshed exported")
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.read(self.data)
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage.read(self.data)
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin.read(self.data)
+
+    @cached_property
+    def _predictor(self) -> Any:
+        """As `mlflow.pyfunc` loads it, less the second or so that importing MLflow takes."""
+        flavour = yaml.load((self.folder / "MLmodel").read_bytes(), yaml.CSafeLoader)["flavors"]["python_function"]
+        code = str(self.folder / flavour["code"])
+        sys.path.insert(0, code)
+        try:
+            return importlib.import_module(flavour["loader_module"])._load_pyfunc(str(self.data))
+        finally:
+            sys.path.remove(code)
+
+    def scores(self, rows: pa.Table) -> Floats:
+        with _our_errors():
+            return np.asarray(self._predictor.scores(rows))
+
+    @cached_property
+    def explainer(self) -> "Explainer | None":
+        return self.origin.recipe.model.explainer(self.data)
+
+    def check_explain(self, count: int) -> None:
+        if count and self.explainer is None:
+            raise InputError(f"explain: it takes a linear model, and this one is {self.origin.recipe.model.family}")
+        if not 0 <= count <= _MOST_REASONS:
+            raise InputError(f"explain: should be from 1 to {_MOST_REASONS}")
+
+    def predict(self, rows: pd.DataFrame | pa.Table, explain: int = 0, top: int | None = None) -> pd.DataFrame:
+        """`explain` adds so many of each row's largest contributions. `top` is a recommender's items, or n-best."""
+        with _our_errors():
+            predictions: pd.DataFrame = self._predictor.predict(rows, *self._parameters(top))
+        self.check_explain(explain)
+        if not (explain and self.explainer):
+            return predictions
+        reasons = emptied(self.explainer.explain(rows, explain), predictions["prediction"].isna().to_numpy())
+        return pd.concat([predictions, reasons.set_axis(predictions.index)], axis=1)
+
+    def predict_records(self, rows: list[dict[str, Any]], top: int | None = None) -> list[dict[str, Any]]:
+        with _our_errors():
+            return list(self._predictor.predict_records(rows, *self._parameters(top)))
+
+    def _parameters(self, top: int | None) -> list[dict[str, int]]:
+        if top is not None and not (self.features.has_events or self.features.translates):
+            raise InputError(
+                f"top: it takes a recommender or a transformer, and this model is {self.origin.recipe.model.family}"
+            )
+        return [] if top is None else [{"top": top}]
+
+    def in_sequence(self) -> AbstractContextManager[None]:
+        """Within it, a stateful model carries its state from call to call."""
+        context: AbstractContextManager[None] = getattr(self._predictor, "in_sequence", nullcontext)()
+        return context
+
+    def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:
+        return self._predictor.ranked(users, history, top)
+
+    def score_encoded(self, rows: Rows) -> Floats:
+        return score_in_chunks(self._predictor.margins, rows, self.features.target)
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    """The model's code has copies of our error classes."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(f"the rows hold text that is not valid Unicode ({error.args[-1]})") from None
+    except ValueError as error:
+        if type(error).__name__ == CellError.__name__:
+            raise CellError(*error.args) from None
+        if type(error).__name__ == InputError.__name__:
+            raise InputError(*error.args) from None
+        raise

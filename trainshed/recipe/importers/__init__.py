@@ -1,0 +1,1 @@
+"""Other systems' configs as recipes."""

@@ -1,0 +1,1 @@
+"""A run's inputs, state, lock and outcome, apart from its tasks."""

@@ -1,0 +1,189 @@
+"""A training run with its inputs pinned, kept on disk until it has come to a conclusion."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.files import DataFile, Side
+from trainshed.data.ingest import ingest
+from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.prepare.sample import Piece
+from trainshed.data.source import Source
+from trainshed.data.splits.selection import Selection
+from trainshed.exported import ExportedModel
+from trainshed.home import Home
+from trainshed.moves import moved, with_paths
+from trainshed.recipe.schema import Recipe
+from trainshed.runs.followers import hand_over
+from trainshed.runs.inputs import Intake
+from trainshed.runs.listing import Listing
+from trainshed.runs.locks import Ticket
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.storage import Document, remove
+from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.distributed.process_group import Crew, working_in
+from trainshed.training.learner import PipelineLearner
+
+
+class Job(Document):
+    FILE: ClassVar[str] = "job.json"
+    token: str  # finds its MLflow run
+    intake: Intake
+    selection: Selection
+    prepared: Path
+    signature: str | None = None  # of the prepared rows
+    is_warm: bool
+    start: str  # how it starts, and why
+    flow_run_id: str | None = None
+    has_failed: bool = False  # by a fault of its own, which the same inputs would repeat
+    version: int | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """It may have been written before the home moved, or by another home."""
+        job, home = super().read(folder), Home.current()
+        moves = home.moves()
+        if (root := job.prepared.parents[2]) != home.root:
+            moves[str(root)] = str(home.root)
+        return with_paths(job, partial(moved, moves=moves)) if moves else job
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.intake.listing.recipe
+
+    @property
+    def data(self) -> Prepared:
+        return Prepared(self.prepared)
+
+    @property
+    def folder(self) -> Path:
+        return self.intake.listing.job_folder
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(
+            self.folder / "checkpoints",
+            self.recipe.train.checkpoint.keep,
+            partial(hand_over, self.recipe.name, self.token, self.folder / self.FILE),
+        )
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+    @property
+    def files_folder(self) -> Path:
+        """What training leaves for the MLflow run."""
+        return self.folder / "files"
+
+    @property
+    def test_scores_file(self) -> Path:
+        return self.folder / "test-scores.npy"
+
+    def raw_test_rows(self, most: int) -> tuple[NDArray[np.int64], list[Piece]]:
+        """A sample, or for a model whose answers depend on the rows before, the first."""
+        return self.data.raw_test_rows(self.selection, most, self.recipe.model.is_stateful)
+
+    def lone_learner(self) -> PipelineLearner:
+        """For exports and tests. What took several workers may not fit one GPU."""
+        settings = self.recipe.train
+        with working_in(Crew()):
+            return self.recipe.model.learner(
+                self.data, settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings
+            )
+
+    def test_scores(self) -> Floats:
+        """The trainer's own, with the best weights."""
+        return np.asarray(np.load(self.test_scores_file, mmap_mode="r"))
+
+    @contextmanager
+    def under_way(self, ticket: Ticket) -> Iterator[None]:
+        ticket.job = self.token
+        ticket.save()
+        try:
+            yield
+        except (OSError, MemoryError):  # the machine's fault or a server's: worth resuming
+            raise
+        except Exception:
+            with suppress(OSError):
+                Job.read(self.folder).model_copy(update={"has_failed": True}).save()
+            raise
+
+    def save(self) -> None:
+        self.write(self.folder)
+
+    @property
+    def pinned(self) -> set[tuple[str, Side]]:
+        return {(source.digest, source.side) for source in self.selection.sources + self.selection.tables}
+
+    @property
+    def has_its_rows(self) -> bool:
+        return self.prepared.exists() and all(source.folder.exists() for source in self.selection.sources)
+
+    def rebuild_rows(self, find: Callable[[Source], DataFile]) -> None:
+        """From the same files, where the cache has lost them or is another machine's."""
+        home, data, start = Home.current(), self.recipe.data, self.recipe.train.start_from
+        for sources in (self.selection.sources, self.selection.tables):
+            sources[:] = [ingest(find(own), data.reading_for(own.side), home.cache("ingested")) for own in sources]
+        parent = self.intake.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
+        inherited = ExportedModel(Path(parent)).data if parent else None
+        self.prepared = prepare(self.selection, data, home.cache("prepared"), inherited).folder
+
+    def can_resume(self, listing: Listing, flow_run_id: str) -> bool:
+        """Later arrivals wait for the next run, but changed files make this another `train`."""
+        before = self.intake.listing
+        if not self.has_its_rows or listing.standing.champion not in (before.standing.champion, self.version or -1):
+            return False
+        pinned, present = (
+            {(file.digest, file.side) for file in files} for files in (self.selection.sources, listing.files)
+        )
+        if flow_run_id == self.flow_run_id:  # Retry in the UI
+            return True
+        if self.has_failed:
+            return before.inputs(listing.standing) == listing.inputs(listing.standing)
+        if listing.mode == "retrain":  # a file may have grown, but one that was withdrawn must not train
+            return {source.path for source in self.selection.sources} <= {
+                *(file.path for file in listing.files),
+                *listing.unsettled,
+            }
+        return pinned <= present and before.mode == "train"
+
+
+def jobs_in(folder: Path) -> list[Job]:
+    found = []
+    for file in folder.glob(f"[!.]*/{Job.FILE}"):
+        with suppress(FileNotFoundError):
+            found.append(Job.read(file.parent))
+    return found
+
+
+def refile_jobs(listing: Listing) -> None:
+    """A job's folder is named after its recipe, in which a move changes paths, and an upgrade may add settings."""
+    home, present = Home.current(), {(file.digest, file.side) for file in listing.files}
+    for file in list(home.jobs(listing.recipe.name).glob(f"[!.]*/{Job.FILE}")):
+        job = Job.read(file.parent)
+        moves = listing.moves_since(job.recipe)
+        if moves and (job.pinned & present or home.follow(job.intake.listing.recipe_file) == listing.recipe_file):
+            job = with_paths(job, partial(moved, moves=moves))
+            job.write(file.parent)
+        if not job.folder.exists():
+            file.parent.rename(job.folder)
+
+
+def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:
+    if not (listing.job_folder / Job.FILE).exists():
+        return None
+    job = Job.read(listing.job_folder)
+    if not job.can_resume(listing, flow_run_id):
+        remove(job.folder)
+        return None
+    job.flow_run_id, job.has_failed = flow_run_id, False
+    job.intake.listing.recipe = listing.recipe  # it may name another device, or keep more checkpoints
+    job.intake.listing.recipe_file = listing.recipe_file
+    job.save()
+    return job

@@ -1,0 +1,63 @@
+"""The first stage: which files there are, and whether anything has changed. It parses none of them."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Literal
+
+from trainshed.data.files import DataFile
+from trainshed.home import Home
+from trainshed.moves import moves_between
+from trainshed.recipe.schema import Recipe
+from trainshed.runtime.storage import Record, fingerprint
+from trainshed.tracking.registry.model import Standing
+
+log = logging.getLogger(__name__)
+
+Mode = Literal["train", "retrain"]
+
+
+class Listing(Record):
+    recipe: Recipe
+    recipe_file: str = ""
+    mode: Mode
+    files: list[DataFile]
+    unsettled: list[str]  # still being written
+    standing: Standing
+    newest_file_at: float
+
+    @property
+    def job_folder(self) -> Path:
+        recipe = self.recipe
+        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate, recipe.retrain)
+
+    def moves_since(self, earlier: Recipe) -> dict[str, str]:
+        """Where the files of an earlier run are now, if the recipe or the home has moved with them."""
+        home = Home.current()
+        anchors = [home.root, *([Path(self.recipe_file).parent] if self.recipe_file else [])]
+        return home.moves() | moves_between(earlier, self.recipe, anchors)
+
+    def inputs(self, standing: Standing) -> str:
+        """All that could make another run end differently."""
+        files = [(file.digest, file.side) for file in self.files]
+        recipe = self.recipe
+        return fingerprint(
+            files,
+            recipe.learning_key,
+            recipe.gate,
+            recipe.retrain,
+            standing.champion,
+            standing.hold,
+            standing.released,
+        )
+
+    def unchanged(self) -> str | None:
+        """The reason to skip, if the last conclusion still stands."""
+        last = self.standing.last_attempt
+        if self.mode == "train" or last is None or last.inputs != self.inputs(self.standing):
+            return None
+        if last.next_label_at is not None and last.next_label_at <= time.time():
+            return None
+        if self.unsettled:
+            return f"nothing has changed but {Path(self.unsettled[0]).name}, which is still being written"
+        return f"data and recipe are unchanged since the last run ({last.outcome}: {last.reason})"

@@ -1,0 +1,1 @@
+"""What a run tells people, in its log, Prefect and MLflow."""

@@ -1,0 +1,1 @@
+"""Raw cells, and the ways in which programs and people spell them."""

@@ -1,0 +1,1 @@
+"""From raw cells to the arrays that a model takes."""

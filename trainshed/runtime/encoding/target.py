@@ -1,0 +1,150 @@
+"""The label: which task it poses, how it is read, and how scores turn back into its values."""
+
+import re
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from trainshed.runtime.columns.cells import Cells
+from trainshed.runtime.columns.coded import NO_VALUE
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.errors import listing
+from trainshed.runtime.reading import Task, plain_name
+from trainshed.runtime.storage import Record
+
+TRUTH = dict.fromkeys(["0", "-1", "false", "no", "n", "f"], False) | dict.fromkeys(["1", "true", "yes", "y", "t"], True)
+INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+NUMBER = re.compile(r"[$€£]?[-+]?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[$€£%]?")
+
+
+def class_key(label: str) -> str:
+    """Spellings of one class share a key. Single letters keep their case: they may be the classes."""
+    if NUMBER.fullmatch(label):
+        return re.sub(r"^\+|(?!,000$)[.,]0+$", "", label)
+    return label.casefold() if len(label) > 1 else label
+
+
+class Target(Record):
+    column: str  # empty for events without a label, each of which counts as 1
+    task: Task
+    classes: list[str] = []  # binary: the negative class, then the positive
+    mean: float = 0.0
+    scale: float = 1.0
+    prior: list[float] = []  # the classes' shares of the training rows, or their mean label
+    bounds: tuple[float, float] = (-inf, inf)  # of a recommender's training labels
+    limits: tuple[float, float] = (-inf, inf)  # a number beyond these is a slip or a code, and no label
+    relevant_from: float = -inf
+    no_label: list[str] = []  # besides an empty cell and, among numbers, words such as NA
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    def read(self, cells: Cells) -> Floats:
+        """The class's index or the number itself; NaN for a row without a label."""
+        if self.no_label:
+            cells.blank_out(self.column, self.no_label)
+        if self.task == "regression":
+            return cells.numbers(self.column) if self.column else np.ones(len(cells))
+        index = {class_key(name): position for position, name in enumerate(self.classes)}
+        truths = {TRUTH.get(name.casefold()): position for position, name in enumerate(self.classes)}
+        is_yes_or_no = self.task == "binary" and set(truths) == {False, True}
+
+        def position(label: str | None) -> float:
+            if label is None:
+                return np.nan
+            if (key := class_key(label)) in index:
+                return index[key]
+            # -1 beside 0 and 1 is a third value, often "unknown".
+            if is_yes_or_no and key.casefold() in TRUTH and not INTEGER.fullmatch(key):
+                return truths[TRUTH[key.casefold()]]
+            if is_yes_or_no and key in ("0", "1") and not INTEGER.fullmatch(self.classes[0]):
+                return truths[TRUTH[key]]
+            return np.nan if re.match(NO_VALUE, label) else -1
+
+        coded = cells.coded(self.column)
+        labels = np.array([position(label) for label in coded.texts.to_pylist()], np.float64)[coded.codes]
+        advice = "correct it, or set data.task or data.bad_rows: skip"
+        cells.reject(labels < 0, self.column, f"which is none of the classes {listing(self.classes)}; {advice}")
+        return np.where(labels < 0, np.nan, labels)
+
+    def positions_of(self, classes: list[str]) -> Floats:
+        return self.read(Cells(pa.table({self.column: classes})))
+
+    def lacks(self, classes: list[str]) -> list[str]:
+        return [name for name, position in zip(classes, self.positions_of(classes), strict=True) if np.isnan(position)]
+
+    def poses_same_question(self, other: "Target") -> bool:
+        is_alike = plain_name(self.column) == plain_name(other.column) and self.task == other.task
+        return is_alike and not (self.task == "binary" and self.lacks(other.classes))
+
+    def following(self, earlier: "Target | None", positive: str | None) -> "Target":
+        """With an earlier model's classes in its order and spelling, unless `positive` names the other."""
+        if not (earlier and self.classes and earlier.poses_same_question(self)):
+            return self
+        if len(new := earlier.lacks(self.classes)) == len(self.classes):
+            return self
+        is_turned = positive is not None and not earlier.has_same_positive(self)
+        return self.model_copy(update={"classes": earlier.classes[:: -1 if is_turned else 1] + new})
+
+    def has_same_positive(self, other: "Target") -> bool:
+        return self.task != "binary" or self.positions_of(other.classes)[1] == 1
+
+    def aligned(self, scores: Floats, theirs: "Target") -> Floats:
+        """Another model's scores in this one's order of classes. A class that it lacks gets zero."""
+        if self.task == "regression":
+            return scores
+        positions = theirs.positions_of(self.classes)
+        if self.task == "binary":
+            return scores if positions[1] == 1 else 1 - scores
+        return np.where(np.isnan(positions), 0, scores[:, np.nan_to_num(positions).astype(np.int64)])
+
+    def constant_scores(self, rows: int) -> Floats:
+        """What one would predict knowing only the training labels."""
+        if self.task == "multiclass":
+            return np.tile(self.prior, (rows, 1))
+        return np.full(rows, self.prior[-1])
+
+    def constant_margins(self) -> Floats:
+        """Where to start the output's bias, so that an untrained model is the best constant."""
+        if self.task == "regression":
+            return np.zeros(1)
+        return np.diff(np.log(self.prior)) if self.task == "binary" else np.log(self.prior)
+
+    def scores(self, margins: Floats) -> Floats:
+        """[rows, outputs] raw outputs as probabilities or numbers: 2-d for multiclass, otherwise 1-d."""
+        if self.task == "regression":
+            return margins[:, 0] * self.scale + self.mean
+        if self.task == "binary":
+            return np.exp(-np.logaddexp(0, -margins[:, 0]))
+        odds = margins - margins.max(axis=1, keepdims=True)
+        np.exp(odds, out=odds)
+        return np.asarray(np.divide(odds, odds.sum(axis=1, keepdims=True), out=odds))
+
+    @cached_property
+    def _class_values(self) -> NDArray[Any]:
+        values = np.array(self.classes, object)
+        if all(INTEGER.fullmatch(name) for name in self.classes):
+            return values.astype(np.int64)
+        return np.asarray(values == "true") if set(self.classes) == {"false", "true"} else values
+
+    def values_of(self, labels: Floats) -> NDArray[Any]:
+        """The reverse of `read`."""
+        return self._class_values[labels.astype(np.int64)] if self.classes else labels
+
+    def answers(self, scores: Floats) -> dict[str, NDArray[Any]]:
+        """The columns of a prediction."""
+        if self.task == "regression":
+            return {"prediction": scores}
+        if self.task == "binary":
+            return {"prediction": self._class_values[(scores >= 0.5).astype(int)], "probability": scores}
+        shares = {f"probability_{name}": scores[:, place] for place, name in enumerate(self.classes)}
+        return {"prediction": self._class_values[scores.argmax(axis=1)], **shares}
+
+    def predictions(self, scores: Floats, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
+        return pd.DataFrame(self.answers(scores), index, copy=False)

@@ -1,0 +1,1 @@
+"""What the neural families need to predict."""

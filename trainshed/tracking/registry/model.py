@@ -1,0 +1,77 @@
+"""What is known about a registered model apart from its versions."""
+
+from typing import Literal
+
+from trainshed.runtime.errors import InputError
+from trainshed.runtime.storage import Record
+
+CHAMPION = "champion"
+Action = Literal["promoted", "rolled back", "kept"]  # the last is a person's `promote` of the champion itself
+
+
+class Serving(Record):
+    version: int
+    since: float | None  # unknown where the alias was moved outside Trainshed
+    action: Action
+    reason: str
+
+
+class SetAside(Record):
+    path: str
+    reason: str
+    data_key: str | None = None  # where the fault depends on the recipe, it lapses when that changes
+
+
+class Attempt(Record):
+    """The last run that came to a conclusion."""
+
+    inputs: str  # fingerprint of the files, the recipe and the standing that it left
+    learning_key: str
+    at: float
+    outcome: str
+    reason: str
+    newest_data: float | None = None
+    next_label_at: float | None = None
+
+
+class Standing(Record):
+    name: str
+    exists: bool = False
+    champion: int | None = None
+    history: list[Serving] = []
+    history_start: int = 0  # how many earlier entries have been dropped
+    hold: str | None = None  # why nothing is promoted until a person says so
+    set_aside: dict[str, SetAside] = {}  # by the file's digest
+    released: list[str] = []
+    last_attempt: Attempt | None = None
+    recipe_file: str | None = None  # the one that the name belongs to
+
+    def require_champion(self) -> int:
+        if self.champion is None:
+            raise InputError(
+                f"{self.name} has no champion; `trainshed status {self.name}` says why"
+                if self.exists
+                else f"there is no model named {self.name!r}; train it first, or check TRAINSHED_HOME"
+            )
+        return self.champion
+
+    def true_history(self) -> list[Serving]:
+        """The history, put right where the alias says otherwise."""
+        history = self.history
+        if history and history[-1].version != self.champion and history[-1].action == "promoted":
+            was_live = history[-2].version if len(history) > 1 else None
+            history = history[:-1] if was_live == self.champion else history  # the alias never moved
+        if self.champion is not None and (not history or history[-1].version != self.champion):
+            moved = Serving(version=self.champion, since=None, action="promoted", reason="set outside Trainshed")
+            history = [*history, moved]
+        return history
+
+    def rollback_target(self) -> int | None:
+        """The version that was live before this one. A second rollback goes further back."""
+        stack: list[int] = []
+        for entry in self.true_history():
+            if entry.action == "rolled back" and entry.version in stack:
+                del stack[stack.index(entry.version) + 1 :]
+            else:
+                stack = [*(version for version in stack if version != entry.version), entry.version]
+        return stack[-2] if len(stack) > 1 else None

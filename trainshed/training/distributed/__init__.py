@@ -1,0 +1,1 @@
+"""What several workers exchange, and how they start."""

@@ -1,0 +1,1 @@
+"""Training with gradients, on a CPU or a GPU."""

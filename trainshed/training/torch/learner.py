@@ -1,0 +1,118 @@
+"""The learner that the neural families for tables share."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.torch.predictor import Architecture, Forward, NetworkBuilder, network_margins
+from trainshed.runtime.torch.tensors import TensorRows
+from trainshed.training.learner import State
+from trainshed.training.settings import GradientSettings, TrainSettings
+from trainshed.training.shuffle import Shuffler
+from trainshed.training.tabular import TabularLearner
+from trainshed.training.torch.microbatches import Share
+from trainshed.training.torch.table import TablePlan, rows_in
+from trainshed.training.torch.trainer import GradientTrainer
+
+_EMBEDDING_SPREAD = 0.01
+_MANY_PARAMETERS = 4_000_000
+_PRODUCTS_WORTH_THREADS = 20_000_000  # in a batch's forward pass
+
+
+def usual_batch_size(rows: int, earlier_rows: int = 0, parameters: int = 0) -> int:
+    """A power of two that gives an epoch a few hundred updates.
+
+    A warm start stays near its parent's size: a smaller one adds more noise than a few new rows make up for.
+    With a small batch, a large network would spend its time in the optimizer.
+    """
+    least = 256 if parameters > _MANY_PARAMETERS else 32
+    return int(np.clip(2 ** np.round(np.log2(min(rows + earlier_rows, 4 * rows) / 256)), least, 2048))
+
+
+class GradientLearner(GradientTrainer, TabularLearner):
+    def __init__(
+        self,
+        data: Prepared,
+        settings: TrainSettings,
+        model: GradientSettings,
+        build: NetworkBuilder,
+        arguments: dict[str, Any],
+    ) -> None:
+        super().__init__(data, settings)
+        self._arguments = arguments
+        self.start(
+            settings,
+            model,
+            lambda: build(self.encoder.features, **arguments),
+            TablePlan(
+                len(self.encoder.vocabulary), model.embedding_dim, lambda rows: rows.normal_(0, _EMBEDDING_SPREAD)
+            ),
+        )
+        self.forward: Forward = self.network
+        parameters = sum(weights.numel() for weights in self.network.parameters())
+        batch_size = settings.batch_size or usual_batch_size(
+            len(self.training_rows), data.contents.earlier_rows, parameters
+        )
+        self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
+        self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends, is_ahead)
+        self.steps_per_epoch = self._shuffler.steps_per_epoch
+        self.useful_threads = 1 if batch_size * parameters < _PRODUCTS_WORTH_THREADS else None
+
+    def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
+        """This worker's share of a whole window moves to the device at once; its batches are views."""
+        whole, last = np.split(positions, [len(positions) // self._batch_size * self._batch_size])
+        whole = whole.reshape(-1, self._batch_size)[:, self.crew.share(self._batch_size)]
+        rows = self.training_rows[np.append(whole, last[self.crew.share(len(last))])]
+        # Labels and weights near one, so that a learning rate means the same in any unit.
+        rows.labels, rows.weights = (
+            (rows.labels - self.target.mean) / self.target.scale,
+            rows.weights / self.mean_weight,
+        )
+        return TensorRows.of(rows, self.device)
+
+    def batch(self, seed: int, epoch: int, position: int) -> TensorRows | Share:
+        window, rows = self._shuffler.locate(seed, epoch, position)
+        if self.crew.size == 1:
+            return window[rows]
+        usual, own = self.crew.share(self._batch_size), self.crew.share(size := rows.stop - rows.start)
+        start = rows.start // self._batch_size * (usual.stop - usual.start)
+        return Share(window[start : start + own.stop - own.start], size)
+
+    def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
+        margins: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
+        if self.target.task == "binary":
+            return functional.binary_cross_entropy_with_logits(margins.view(-1), batch.labels, batch.weights)
+        if self.target.task == "multiclass":
+            return (functional.cross_entropy(margins, batch.labels.long(), reduction="none") * batch.weights).mean()
+        return ((margins.view(-1) - batch.labels).square() * batch.weights).mean() / 2
+
+    def margins(self, rows: Rows) -> Floats:
+        return network_margins(self.average, self.embeddings.look_up, self.device, rows)
+
+    def restore(self, state: State) -> None:
+        known = rows_in(state)
+        self.restore_into(state, slice(known))
+        self.table[known:] = self.table[torch.from_numpy(self.encoder.vocabulary.unknowns_from(known))]
+
+    def weights(self) -> State:
+        tensors = {"table": self.embeddings.whole(), **self.average.state_dict()}
+        return {name: value.cpu().numpy() for name, value in tensors.items()}
+
+    def export(self, folder: Path) -> None:
+        super().export(folder)
+        Architecture(arguments=self._arguments).write(folder)
+        self.export_network(folder)
+
+    def export_network(self, folder: Path) -> None:
+        from trainshed.training.torch.onnx_export import export_onnx  # training alone needs no ONNX
+
+        export_onnx(copy.deepcopy(self.average).cpu(), self.table.cpu(), self.target, self.training_rows[0:2], folder)

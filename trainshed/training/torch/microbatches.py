@@ -1,0 +1,44 @@
+"""Cutting an update's batches into the pieces that one worker works on at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from trainshed.training.distributed.process_group import Crew, share_of
+from trainshed.training.learner import Group, tokens_in
+
+
+@dataclass
+class Share:
+    """A batch of which only this worker's part was loaded."""
+
+    own: Any
+    examples: int
+
+    def __len__(self) -> int:
+        return self.examples
+
+
+class Piece(NamedTuple):
+    batch: Any
+    tokens: float  # what its mean loss counts for
+
+
+def _terms(batch: Any) -> int:
+    """What the loss is a mean of, where that is neither the examples nor the tokens."""
+    return getattr(batch, "terms", None) or tokens_in(batch)
+
+
+def _part(batch: Any, index: int, parts: int) -> Any:
+    if parts == 1:
+        return batch
+    rows = share_of(getattr(batch, "divisible", len(batch)), index, parts)
+    return batch[rows] if rows.start < rows.stop else None
+
+
+def pieces_of(group: Group, crew: Crew, splits: int) -> Iterator[Piece]:
+    for batch in group.batches:
+        own = batch.own if isinstance(batch, Share) else _part(batch, crew.rank, crew.size)
+        for index in range(splits if own else 0):
+            if piece := _part(own, index, splits):
+                yield Piece(piece, tokens_in(batch) * _terms(piece) / _terms(batch))
