@@ -27,8 +27,8 @@ def main() -> None:
         seconds = theirs.seconds - found["seconds_after_best"]
         if configuration == "ours":  # the same layer sizes
             note("file_to_model.ratio", seconds / ours.seconds)
-        figures = f"{seconds:.0f} | {theirs.megabytes:.0f} | {found['test_auc']:.4f} | {seconds / ours.seconds:.1f}"
-        print(f"| TorchRec, {configuration} | {figures} |", flush=True)
+        metrics = f"{seconds:.0f} | {theirs.megabytes:.0f} | {found['test_auc']:.4f} | {seconds / ours.seconds:.1f}"
+        print(f"| TorchRec, {configuration} | {metrics} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.targets import note
 from trainshed.evaluation.gate import Evidence, judge
 from trainshed.evaluation.metrics import METRICS
-from trainshed.training.settings import GateSettings
+from trainshed.evaluation.settings import GateSettings
 
 CHAMPIONS_AUC = 0.75
 POSITIVE_RATE = 0.25

@@ -106,9 +106,9 @@ def main() -> None:
                     scenario in ("Server", "Offline")
                 )
                 found = json.loads(timed(*TRAINSHED, "loadtest", "clicks", *flags, "--json").output)
-                figures = f"{found['metrics']['rows_per_second']:,.0f} | {found['metrics']['latency_p99_ms']:.2f}"
+                metrics = f"{found['metrics']['rows_per_second']:,.0f} | {found['metrics']['latency_p99_ms']:.2f}"
                 print(
-                    f"| {scenario} | {backend} | {'VALID' if found['valid'] else 'INVALID'} | {figures} |", flush=True
+                    f"| {scenario} | {backend} | {'VALID' if found['valid'] else 'INVALID'} | {metrics} |", flush=True
                 )
 
 

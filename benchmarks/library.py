@@ -6,13 +6,17 @@ from itertools import count
 from pathlib import Path
 
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.settings import DataSettings
-from trainshed.data.splits.selection import select
+from trainshed.kinds.registry import kind_of
 
 
 def prepared(settings: DataSettings, cache: Path) -> Prepared:
-    return prepare(select(ingest_all(settings, cache / "ingested"), settings, None, time.time(), 0), settings, cache)
+    return kind_of(settings).preparation.prepare(
+        kind_of(settings).preparation.select(ingest_all(settings, cache / "ingested"), settings, None, time.time(), 0),
+        settings,
+        cache,
+    )
 
 
 def calls_per_second(call: Callable[[], object], seconds: float) -> float:

@@ -44,7 +44,7 @@ def in_library(kind: str, rows: int, shards: int) -> tuple[float, float, float]:
     with scratch_folder() as scratch:
         started, folder = time.perf_counter(), Path(scratch)
         learner = recipe.model.learner(data := prepared(recipe.data, folder), recipe.train)
-        fit(learner, recipe.train, Checkpoints(folder / "checkpoints"), lambda figures, update: None)
+        fit(learner, recipe.train, Checkpoints(folder / "checkpoints"), lambda metrics, update: None)
         learner.export(folder)
         seconds, labels = time.perf_counter() - started, data.rows("test").labels
         loss = evaluate("binary", learner.scores("test"), labels, np.ones(len(labels)))["logloss"]
@@ -62,9 +62,9 @@ def vowpal(*arguments: str | Path) -> list[float]:
 
 def vowpal_model(optimizer: str, rows: int, folder: Path) -> list[float]:
     """As `vowpal`, with the test logloss in place of the training loss."""
-    figures = vowpal("-d", vowpal_file(rows), "-f", folder / "model", "--predict_only_model", *_VOWPAL[optimizer])
-    figures[1] = vowpal("-t", "-i", folder / "model", "-d", vowpal_file(*_TEST))[1]
-    return figures
+    metrics = vowpal("-d", vowpal_file(rows), "-f", folder / "model", "--predict_only_model", *_VOWPAL[optimizer])
+    metrics[1] = vowpal("-t", "-i", folder / "model", "-d", vowpal_file(*_TEST))[1]
+    return metrics
 
 
 def vowpal_passes(optimizer: str, rows: int, folder: Path) -> tuple[float, float, float]:

@@ -70,11 +70,11 @@ def first_steps() -> None:
         fresh = {"TRAINSHED_HOME": f"{scratch}/home", "NUMBA_CACHE_DIR": f"{scratch}/kernels"}
         demo = timed(*TRAINSHED, "demo", "--json", cwd=Path(scratch), environment=fresh)
         linear = timed(*TRAINSHED, "demo", 'model={"family": "linear"}', "--json", cwd=Path(scratch), environment=fresh)
-    figures = [json.loads(timing.output)["metrics"] for timing in (demo, linear)]
-    for name, figure in {"help": max(seconds), "demo": demo.seconds, "demo_auc": figures[0]["test_auc"]}.items():
+    metrics = [json.loads(timing.output)["metrics"] for timing in (demo, linear)]
+    for name, figure in {"help": max(seconds), "demo": demo.seconds, "demo_auc": metrics[0]["test_auc"]}.items():
         note(f"overhead.{name}", figure)
     print("`--help` {:.2f} s, a recipe error {:.2f} s".format(*seconds), f"; the demo {demo.seconds:.0f} s", sep="")
-    for family, own in zip(("dlrm", "linear"), figures, strict=True):
+    for family, own in zip(("dlrm", "linear"), metrics, strict=True):
         print(f"{family}: test AUC {own['test_auc']:.3f}, logloss {own['test_logloss']:.3f}")
 
 

@@ -22,7 +22,7 @@ def replay(demo: Path, folder: Path, name: str) -> pd.DataFrame:
     (folder / "flights").mkdir()
     files = sorted((demo / "flights").iterdir())
     months = [pd.read_csv(file) for file in files]
-    figures = []
+    metrics = []
     for index, coming in enumerate(months[1:]):
         shutil.copy2(files[index], folder / "flights")
         result = trainshed.retrain(recipe, {"name": name, "retention.versions": 12})
@@ -34,8 +34,8 @@ def replay(demo: Path, folder: Path, name: str) -> pd.DataFrame:
             "constant": constant,
         }
         losses = {rival: log_loss(coming["late"], values) for rival, values in scores.items()}
-        figures.append({**losses, "outcome": result.outcome})
-    return pd.DataFrame(figures, index=pd.date_range("2013-02", periods=11, freq="MS").strftime("%b"))
+        metrics.append({**losses, "outcome": result.outcome})
+    return pd.DataFrame(metrics, index=pd.date_range("2013-02", periods=11, freq="MS").strftime("%b"))
 
 
 def plot(months: pd.DataFrame, path: str) -> None:

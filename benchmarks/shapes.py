@@ -125,26 +125,26 @@ def daily_work(name: str, shape: Shape, folder: Path) -> dict[str, str]:
     trained = timed(*TRAINSHED, "train", "recipe.yaml", cwd=folder)
     trainshed.promote(name, 1)  # one epoch may not pass the gate
     _add_versions(name, shape.versions)
-    figures = {
+    metrics = {
         "`train`": trained.seconds,
         "`predict`": command("predict", name, "asked.csv", "-o", "out.parquet"),
         "`test`": command("test", name, "--data", "asked.csv"),
         "Python": seconds_of(partial(trainshed.load(name).predict, frame)),
     }
     (folder / "new.csv").rename(folder / "data/new.csv")
-    figures |= {
+    metrics |= {
         "`retrain`, UI": seconds_of(partial(press_run, "retrain", name)),
         "unchanged": command("retrain", "recipe.yaml"),
         "`status`": command("status", name),
         "Served, ms": _served_ms(name, json.loads(frame[:1].to_json(orient="records"))),
     }
-    return {"`train`, MB": f"{trained.megabytes:,.0f}"} | {title: f"{own:.1f}" for title, own in figures.items()}
+    return {"`train`, MB": f"{trained.megabytes:,.0f}"} | {title: f"{own:.1f}" for title, own in metrics.items()}
 
 
 def occasional_work(name: str, shape: Shape, folder: Path) -> dict[str, str]:
     """After `daily_work`. A cell is empty where the command is not for the family."""
     command, is_table = partial(_command, folder), shape.family in _TABULAR
-    figures = {
+    metrics = {
         "`init`": is_table and command("init", "data", "--label", "y", "-o", "first.yaml"),
         "`score`": command("score", "recipe.yaml"),
         "the same, UI": seconds_of(partial(press_run, "score", name)),
@@ -155,7 +155,7 @@ def occasional_work(name: str, shape: Shape, folder: Path) -> dict[str, str]:
         "`promote`": command("promote", name, "2"),
         "`rollback`": command("rollback", name),
     }
-    return {title: f"{own:.1f}" if own else "" for title, own in figures.items()}
+    return {title: f"{own:.1f}" if own else "" for title, own in metrics.items()}
 
 
 def main() -> None:

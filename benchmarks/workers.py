@@ -19,8 +19,8 @@ from benchmarks.targets import note
 from benchmarks.translation import THREE_AND_THREE
 from trainshed.recipe.loading import load_recipe
 from trainshed.training.distributed.launch import launched
-from trainshed.training.distributed.process_group import current_crew
-from trainshed.training.distributed.torch_group import work_in_crew
+from trainshed.training.distributed.process_group import current_process_group
+from trainshed.training.distributed.torch_group import work_in_process_group
 from trainshed.training.settings import TrainSettings
 
 _ROUNDS = 3
@@ -44,21 +44,21 @@ def _load(folder: Path, name: str):
 
 def measure(folder: Path) -> None:
     """Writes each case's seconds, bytes sent by a worker, and dense parameters, for an update."""
-    crew, found = current_crew(), {}
+    process_group, found = current_process_group(), {}
     torch.set_num_threads(1)
     for name, (_, _, updates) in _CASES.items():
         recipe, data = _load(folder, name)
         step = stepper(learner := recipe.model.learner(data, recipe.train))
         for _ in range(updates // 3):
             step()
-        crew.agreed("ready")
+        process_group.agreed("ready")
         sent, started = psutil.net_io_counters(pernic=True)["lo"].bytes_sent, time.perf_counter()
         for _ in range(updates):
             step()
         seconds, sent = time.perf_counter() - started, psutil.net_io_counters(pernic=True)["lo"].bytes_sent - sent
         parameters = sum(value.numel() for value in learner.network.parameters())
-        found[name] = seconds / updates, sent / updates / crew.size, parameters
-    if crew.is_leader:
+        found[name] = seconds / updates, sent / updates / process_group.size, parameters
+    if process_group.is_leader:
         (folder / "found.json").write_text(json.dumps(found))
 
 
@@ -107,5 +107,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        work_in_crew(lambda: measure(Path(sys.argv[1]).parent), Path(sys.argv[1]), "cpu", timedelta(minutes=5))
+        work_in_process_group(lambda: measure(Path(sys.argv[1]).parent), Path(sys.argv[1]), "cpu", timedelta(minutes=5))
     main()

@@ -15,7 +15,7 @@ from trainshed.recipe.tester import load_tester
 from trainshed.result import MOST_FOLDS
 from trainshed.runs.controls import promote_by_hand, roll_back
 from trainshed.runs.listing import Mode
-from trainshed.runs.locks import attending
+from trainshed.runs.locks import holding_run_lock
 from trainshed.runs.reports.prefect_links import announce
 from trainshed.tracking.text import storable
 
@@ -112,7 +112,7 @@ def test(
 @flow(persist_result=False)
 def rollback(model: Model, reason: Reason = "") -> State[Any]:
     """Make the previous champion live again, and hold promotions until a person promotes."""
-    with attending(model):
+    with holding_run_lock(model):
         message = roll_back(model, reason)
     announce("model.rolled-back", model, _with_reason(message, reason))
     return Completed(message=message, data=message)
@@ -127,7 +127,7 @@ def promote(
     reason: Reason = "",
 ) -> State[Any]:
     """Make a version the champion without the gate, and lift a rollback's hold."""
-    with attending(model):
+    with holding_run_lock(model):
         message = promote_by_hand(model, version, reason)
     announce("model.promoted", model, _with_reason(message, reason))
     return Completed(message=message, data=message)

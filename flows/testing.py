@@ -8,17 +8,17 @@ from trainshed.data.remote.mirrors import fetch
 from trainshed.recipe.tester import TesterSettings
 from trainshed.result import TestResult
 from trainshed.runs.credentials import read_secrets
-from trainshed.runs.locks import attending
+from trainshed.runs.locks import holding_run_lock
 from trainshed.scoring import require_registered
 from trainshed.tasks.tester import Session, checkpoints_of, compare, test_checkpoint, test_model
 
 
 def run_test(settings: TesterSettings) -> TestResult:
-    with attending("test") as ticket, tempfile.TemporaryDirectory(dir=ticket.folder) as scratch:
-        for reference in settings.models if ticket.is_deployed else []:
+    with holding_run_lock("test") as run_lock, tempfile.TemporaryDirectory(dir=run_lock.folder) as scratch:
+        for reference in settings.models if run_lock.is_deployed else []:
             require_registered(reference)
         fetch([settings.data] if settings.data else [], read_secrets(None))
-        session = Session(settings, Path(scratch), ticket, uuid.uuid4().hex)
+        session = Session(settings, Path(scratch), run_lock, uuid.uuid4().hex)
         try:
             for reference in settings.models:
                 test_model(session, reference)

@@ -1,5 +1,6 @@
 """Settings that the DLRM and DCN networks share."""
 
+from collections.abc import Iterator
 from importlib import import_module
 from typing import ClassVar, Literal
 
@@ -23,6 +24,10 @@ class ClickSettings(GradientSettings, Family):
     def preload(self) -> None:
         super().preload()
         import_module("trainshed.training.torch.onnx_export")
+
+    def idle_settings(self) -> Iterator[tuple[str, str]]:
+        if not self.top:
+            yield "model.dropout", "model.top has no hidden layer"
 
     def network_arguments(self) -> dict[str, object]:
         return self.model_dump(include={*self.SHAPE, "dropout"} - {"optimizer"})

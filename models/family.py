@@ -1,8 +1,9 @@
 """What the pipeline needs to know about a family before it imports any of its numeric code."""
 
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from trainshed.data.settings import DataSettings
 from trainshed.runtime.reading import Task
@@ -10,9 +11,17 @@ from trainshed.runtime.settings import Settings
 from trainshed.training.settings import TrainSettings
 
 if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
     from trainshed.data.prepare.prepared import Prepared
-    from trainshed.models.linear.explanation import Explainer
-    from trainshed.training.learner import PipelineLearner
+    from trainshed.training.learner import PipelineLearner, Watcher
+
+
+class Explainer(Protocol):
+    def strongest(self, count: int) -> dict[str, float]: ...
+
+    def explain(self, rows: "pd.DataFrame | pa.Table", count: int) -> "pd.DataFrame": ...
 
 
 class Family(Settings):
@@ -21,8 +30,14 @@ class Family(Settings):
     family: str
     REQUIREMENTS: ClassVar[tuple[str, ...]] = ()  # what its predictor imports beyond the encoder's needs
     SHAPE: ClassVar[tuple[str, ...]] = ()  # the settings that a warm start cannot change
-    TAKES: ClassVar[str] = "table"  # or `events` of users and items, or parallel `text`
     CODE: ClassVar[tuple[str, ...]] = ()  # the settings that name a class of the user's own
+    TAKES: ClassVar[str] = "table"  # the kind of data
+    EMBEDS: ClassVar[str] = "ids"  # or `items` or `pieces`: what `test --embeddings` writes
+    DATA_DEFAULTS: ClassVar[dict[str, str]] = {}
+    STARTS_FROM: ClassVar[tuple[str, ...]] = ()  # the endings of other systems' models that it can continue
+    SCORES_ROWS: ClassVar[bool] = True  # whether it is measured row by row, as folds and slices need
+    TAKES_TOP: ClassVar[bool] = False  # whether a request may ask for its best few answers
+    LEARNS_BY_UPDATES: ClassVar[bool] = True  # whether a warm start without a good update is still the champion
 
     def module(self, name: str) -> str:
         return f"{type(self).__module__.rpartition('.')[0]}.{name}"
@@ -40,6 +55,21 @@ class Family(Settings):
         if data.sparse or data.format == "vw":
             raise ValueError(f"model.family: {self.family} takes no named values, as in data.sparse or vw; use linear")
 
+    def idle_settings(self) -> Iterator[tuple[str, str]]:
+        """Those that its other settings leave without effect, by their dotted name, with the reason."""
+        yield from ()
+
+    def with_paths(self, absolute: Callable[[str], str]) -> Self:
+        return self
+
+    def watchers(self, learner: "PipelineLearner", folder: Path) -> "list[Watcher]":
+        """What they leave in `folder` goes to MLflow."""
+        return []
+
+    def embeddings(self, exported: Path) -> "pa.Table":
+        """The columns `field`, `id` and `vector`."""
+        return getattr(import_module("trainshed.models.embeddings"), f"of_{self.EMBEDS}")(exported)
+
     @property
     def is_stateful(self) -> bool:
         """Whether a row's score depends on the rows before it."""
@@ -48,13 +78,13 @@ class Family(Settings):
     def requirements(self, exported: Path) -> tuple[str, ...]:
         return self.REQUIREMENTS
 
-    def usual_metric(self) -> str | None:
+    def default_metric(self) -> str | None:
         """None leaves it to the task."""
         return None
 
     def check_task(self, task: Task) -> None:
         """Raise InputError if the family, as it is set up, cannot learn the label."""
 
-    def explainer(self, folder: Path) -> "Explainer | None":
+    def explainer(self, folder: Path) -> Explainer | None:
         """For the model exported to `folder`, where the family's weights can be read by name."""
         return None

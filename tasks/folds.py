@@ -13,29 +13,29 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trainshed.data.prepare.prepared import Prepared, prepare
-from trainshed.data.splits.selection import Fold, Selection, select
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.data.splits.selection import Fold, Selection
 from trainshed.data.writers import write_rows
 from trainshed.evaluation.metrics import describe, evaluate
 from trainshed.home import Home
+from trainshed.kinds.registry import kind_of
+from trainshed.models.fitting import fitted
 from trainshed.recipe.schema import Recipe
 from trainshed.result import FoldsResult
-from trainshed.runs.inputs import Intake
-from trainshed.runs.locks import Ticket
+from trainshed.runs.inputs import RunInputs
+from trainshed.runs.locks import RunLock
 from trainshed.runs.reports.data_facts import data_facts, facts_section, log_facts
-from trainshed.runs.reports.markdown import publish, table
-from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.reports.markdown import table
+from trainshed.runs.reports.run_record import begin, finish
+from trainshed.runs.stage import stage
 from trainshed.runtime.arrow_files import read_arrow, write_arrow
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.errors import InputError
-from trainshed.runtime.parallel import limited_to
 from trainshed.runtime.storage import Document, Record, fingerprint, publishing, remove
-from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
-from trainshed.tracking.runs import close_run, log_files, log_setup, open_run
+from trainshed.tracking.runs import log_files, log_setup
 from trainshed.training.checkpoints import Checkpoints
-from trainshed.training.loop import fit
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ _CELLS_AT_ONCE = 1 << 23
 
 class Plan(Record):
     recipe: Recipe
-    intake: Intake
+    inputs: RunInputs
     selection: Selection
     folds: int
     folder: Path
@@ -56,34 +56,34 @@ class Plan(Record):
         return self.folder / f"held-out-{fold}"
 
 
-class FoldFigures(Document):
+class FoldMetrics(Document):
     FILE: ClassVar[str] = "figures.json"
     metrics: dict[str, float]
     facts: dict[str, str] = {}
 
 
 @stage
-def plan_folds(intake: Intake, folds: int) -> Plan:
-    recipe = intake.listing.recipe
-    if recipe.model.TAKES != "table" or recipe.train.start_from or recipe.train.snapshots:
+def plan_folds(inputs: RunInputs, folds: int) -> Plan:
+    recipe = inputs.recipe
+    if not recipe.model.SCORES_ROWS or recipe.train.start_from or recipe.train.snapshots:
         raise InputError("crossvalidate is for the families that take a table, without train.start_from or snapshots")
     if recipe.train.all_workers > 1:
         raise InputError("crossvalidate runs in one process; add train.workers=1 train.nodes=1")
-    if not (sources := [source for source in intake.sources if source.side == "train"]):
+    if not (sources := [source for source in inputs.sources if source.side == "train"]):
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
     if recipe.data.time:
         log.warning("Folds mix old rows with new, so their figures may be better than a forecast would be")
-    if len(sources) < len(intake.sources):
+    if len(sources) < len(inputs.sources):
         log.info("The folds are drawn from data.train alone")
     recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"valid": [], "test": []})})
-    selection = select(sources, recipe.data, None, time.time(), 0)
-    selection.champions_target = intake.champion.features.target if intake.champion else None
+    selection = kind_of(recipe.data).preparation.select(sources, recipe.data, None, time.time(), 0)
+    selection.champions_target = inputs.champion.features.target if inputs.champion else None
     key = fingerprint([source.digest for source in sources], selection.split, recipe.learning_key, folds)
     folder = Home.current().jobs(recipe.name) / f"folds-{key}"
     for other in folder.parent.glob("folds-*"):
         if other != folder:
             remove(other)
-    return Plan(recipe=recipe, intake=intake, selection=selection, folds=folds, folder=folder, token=uuid.uuid4().hex)
+    return Plan(recipe=recipe, inputs=inputs, selection=selection, folds=folds, folder=folder, token=uuid.uuid4().hex)
 
 
 @stage
@@ -94,17 +94,15 @@ def train_fold(plan: Plan, index: int) -> None:
         return
     fold = Fold(index=index, count=plan.folds, id=recipe.data.id, valid_share=recipe.data.split.valid)
     selection = plan.selection.model_copy(update={"fold": fold})
-    data = prepare(selection, recipe.data, scratch)
-    facts = data_facts(data, plan.intake)
+    data = kind_of(recipe.data).preparation.prepare(selection, recipe.data, scratch)
+    facts = data_facts(data, plan.inputs)
     log_facts(facts if index == 0 else {})
-    with limited_to(recipe.train.threads):
-        learner = recipe.model.learner(data, recipe.train)
-        fit(learner, recipe.train, Checkpoints(scratch / "checkpoints"), lambda figures, update: None)
-    scores, test = learner.scores("test"), data.rows("test")
+    with fitted(recipe.model, data, recipe.train, Checkpoints(scratch / "checkpoints")) as (learner, _):
+        scores, test = learner.scores("test"), data.rows("test")
     metrics = evaluate(learner.target.task, scores, test.labels, test.weights.astype(np.float64))
     log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))
     with publishing(plan.results_of(index)) as draft:
-        FoldFigures(metrics=metrics, facts=facts).write(draft)
+        FoldMetrics(metrics=metrics, facts=facts).write(draft)
         write_arrow(_predictions(data, selection, fold, scores), draft / _ONE_FOLDS)
     remove(scratch)
 
@@ -133,28 +131,26 @@ def _predictions(data: Prepared, selection: Selection, fold: Fold, scores: Float
 def _in_order_of_files(folds: list[pa.Table]) -> Iterator[pd.DataFrame]:
     """Each fold is in that order already, so a block has a stretch of each."""
     places, step = [np.asarray(fold["place"]) for fold in folds], _CELLS_AT_ONCE // folds[0].num_columns
-    for start in range(0, max(own[-1] for own in places) + 1, step):
-        stretches = (slice(*own.searchsorted([start, start + step])) for own in places)
+    for start in range(0, max(place[-1] for place in places) + 1, step):
+        stretches = (slice(*place.searchsorted([start, start + step])) for place in places)
         if block := pa.concat_tables(map(getitem, folds, stretches)):
             yield block.sort_by("place").drop_columns("place").to_pandas()
 
 
 @stage
-def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
+def log_folds(plan: Plan, run_lock: RunLock) -> FoldsResult:
     name, folders = plan.recipe.name, [plan.results_of(fold) for fold in range(plan.folds)]
-    figures = pd.DataFrame([FoldFigures.read(folder).metrics for folder in folders]).dropna(axis=1)
+    metrics = pd.DataFrame([FoldMetrics.read(folder).metrics for folder in folders]).dropna(axis=1)
     predictions = _in_order_of_files([read_arrow(folder / _ONE_FOLDS) for folder in folders])
     rows = write_rows(predictions, plan.folder / "logged" / PREDICTIONS)
-    ticket.job = plan.token
-    ticket.save()
-    run = open_run(name, plan.token, f"crossvalidate-{plan.folds}", prefect_tags("crossvalidate"))
+    run = begin(run_lock, plan.token, "crossvalidate", f"crossvalidate-{plan.folds}")
     log_setup(run, plan.recipe, {"folds": plan.folds}, plan.selection.sources)
     result = FoldsResult(
         folds=plan.folds,
         rows=rows,
-        mean=figures.mean().to_dict(),
-        deviation=figures.std().to_dict(),
-        by_fold=figures.to_dict("list"),
+        mean=metrics.mean().to_dict(),
+        deviation=metrics.std().to_dict(),
+        by_fold=metrics.to_dict("list"),
         run_id=run.id,
         run_url=run.url,
     )
@@ -166,12 +162,11 @@ def log_folds(plan: Plan, ticket: Ticket) -> FoldsResult:
             journal.record({f"fold_{metric}": value}, fold)
     journal.deliver()
 
-    titled = figures.set_axis(range(1, plan.folds + 1)).T.assign(Mean=figures.mean(), Deviation=figures.std()).T
+    titled = metrics.set_axis(range(1, plan.folds + 1)).T.assign(Mean=metrics.mean(), Deviation=metrics.std()).T
     cells = ([str(title), *(f"{value:.4f}" for value in values)] for title, values in titled.iterrows())
     text = f"## {plan.folds} folds of {result.rows:,} rows\n\n{table(['Fold', *result.mean], cells)}"
-    text += f"\n\n{facts_section(FoldFigures.read(folders[0]).facts, 'Data of the first fold')}"
+    text += f"\n\n{facts_section(FoldMetrics.read(folders[0]).facts, 'Data of the first fold')}"
     log_files(run, plan.folder / "logged")
-    close_run(run.id, "FINISHED", {"mlflow.note.content": text})
-    publish(f"crossvalidate-{name}", f"{text}\n\n[MLflow run]({run.url})")
+    finish(run, f"crossvalidate-{name}", text)
     remove(plan.folder)
     return result

@@ -12,20 +12,22 @@ from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.evaluation.plots import plot_latency
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
+from trainshed.kinds.registry import kind_of
 from trainshed.loadgen.harness import Harness, Measurement, Scorer, logged_answers
 from trainshed.loadgen.samples import sample_bounds, trace
 from trainshed.loadgen.settings import LoadSettings
 from trainshed.recipe.loading import load_reading
 from trainshed.result import LoadResult
-from trainshed.runs.reports.markdown import publish, table
-from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.locks import RunLock
+from trainshed.runs.reports.markdown import table
+from trainshed.runs.reports.run_record import begin, finish
+from trainshed.runs.stage import stage
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.errors import InputError
 from trainshed.scoring import open_model
-from trainshed.tasks.stage import stage
-from trainshed.tracking.journal import log_figures
-from trainshed.tracking.runs import close_run, log_files, log_parameters, open_run
+from trainshed.tracking.journal import log_metrics
+from trainshed.tracking.runs import log_files, log_parameters
 from trainshed.user_files import copy_into, replacing
 
 _MOST_ROWS = 2_000_000
@@ -39,7 +41,7 @@ def find_model(reference: str) -> Path:
 @stage
 def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Measurement:
     model = ExportedModel(model_folder)
-    if model.features.translates:
+    if kind_of(model.features).requests.are_lines:
         raise InputError("loadtest sends rows of a table, and this model translates; gate.latency times it")
     score, rows = _scorer(model, settings), _rows(model, settings)
     bounds = sample_bounds(len(rows), settings)
@@ -48,11 +50,11 @@ def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Mea
     if settings.accuracy:
         target = model.features.target
         answers = logged_answers(folder, target.outputs)
-        scores = answers[:, :-1] if target.task == "multiclass" else answers[:, 0]
+        scores = answers[:, :-1] if target.outputs > 1 else answers[:, 0]
         metrics = evaluate(target.task, scores, answers[:, -1], rows.weights[: len(answers)].astype(np.float64))
-        measurement.figures = {f"test_{name}": value for name, value in metrics.items() if np.isfinite(value)}
+        measurement.metrics = {f"test_{name}": value for name, value in metrics.items() if np.isfinite(value)}
     else:
-        plot_latency(folder, measurement.figures, settings.scenario)
+        plot_latency(folder, measurement.metrics, settings.scenario)
     if settings.samples_to_aggregate_trace_file:
         with replacing(Path(settings.samples_to_aggregate_trace_file)) as draft:
             shutil.copy(folder / "trace.txt", draft)
@@ -95,21 +97,26 @@ def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
 
 @stage
 def log_load_test(
-    reference: str, model_folder: Path, settings: LoadSettings, measurement: Measurement, folder: Path, job: str
+    reference: str,
+    model_folder: Path,
+    settings: LoadSettings,
+    measurement: Measurement,
+    folder: Path,
+    run_lock: RunLock,
+    token: str,
 ) -> LoadResult:
-    name = ExportedModel(model_folder).origin.recipe.name
-    run = open_run(name, job, f"loadtest-{settings.scenario}", {**prefect_tags("loadtest"), "model": reference})
+    run_lock.name = name = ExportedModel(model_folder).origin.recipe.name
+    run = begin(run_lock, token, "loadtest", f"loadtest-{settings.scenario}", {"model": reference})
     log_parameters(run, {"loadtest": settings.model_dump()})
     log_files(run, folder)
-    log_figures(run, measurement.figures)
+    log_metrics(run, measurement.metrics)
     verdict = {True: "VALID", False: "INVALID", None: "accuracy"}[measurement.is_valid]
-    close_run(run.id, "FINISHED", {"loadgen": verdict})
-    figures = table(["Figure", "Value"], [[figure, f"{value:,.4f}"] for figure, value in measurement.figures.items()])
-    publish(f"loadtest-{name}", f"## {settings.scenario}: {verdict}\n\n{figures}\n\n[MLflow run]({run.url})")
+    metrics = table(["Figure", "Value"], [[figure, f"{value:,.4f}"] for figure, value in measurement.metrics.items()])
+    finish(run, f"loadtest-{name}", f"## {settings.scenario}: {verdict}\n\n{metrics}", {"loadgen": verdict})
     return LoadResult(
         scenario=settings.scenario,
         valid=measurement.is_valid,
-        metrics=measurement.figures,
+        metrics=measurement.metrics,
         run_id=run.id,
         run_url=run.url,
     )

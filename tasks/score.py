@@ -11,18 +11,20 @@ import pandas as pd
 from trainshed.data.files import expand
 from trainshed.data.remote.mirrors import fetch
 from trainshed.data.writers import takes_lines, write_rows
+from trainshed.kinds.registry import kind_of
 from trainshed.recipe.schema import Prediction, Recipe
 from trainshed.result import ScoreResult
 from trainshed.runs.credentials import read_secrets
-from trainshed.runs.reports.markdown import publish, table
-from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.locks import RunLock
+from trainshed.runs.reports.markdown import table
+from trainshed.runs.reports.run_record import begin, finish
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.storage import Record
 from trainshed.scoring import open_model, score_files
-from trainshed.tasks.stage import stage
-from trainshed.tracking.journal import log_figures
+from trainshed.tracking.journal import log_metrics
 from trainshed.tracking.registry.versions import version_of
-from trainshed.tracking.runs import Run, close_run, log_parameters, open_run
+from trainshed.tracking.runs import Run, log_parameters
 
 
 class Order(Record):
@@ -54,8 +56,8 @@ def plan_scoring(recipe: Recipe) -> Order:
 
 
 @stage
-def open_scoring(order: Order, token: str) -> Run:
-    run = open_run(order.name, token, "score", prefect_tags("score"))
+def open_scoring(order: Order, run_lock: RunLock, token: str) -> Run:
+    run = begin(run_lock, token, "score")
     log_parameters(
         run,
         {"model": order.model_uri, "version": order.version, "input": order.wanted.input, "output": str(order.output)},
@@ -66,6 +68,7 @@ def open_scoring(order: Order, token: str) -> Run:
 @stage
 def score(order: Order) -> dict[str, float]:
     model, started = open_model(order.model_folder), time.perf_counter()
+    are_lines = kind_of(model.features).requests.are_lines
     sums, counts = Counter[str](), Counter[str]()
 
     def blocks() -> Iterator[pd.DataFrame]:
@@ -74,30 +77,25 @@ def score(order: Order) -> dict[str, float]:
             for name in {"prediction", "probability", "score"} & set(answers):
                 sums[name] += answers[name].sum()
                 counts[name] += int(answers[name].count())
-            yield (
-                block
-                if model.features.translates and takes_lines(order.output)
-                else block.assign(model=order.model_uri)
-            )
+            yield (block if are_lines and takes_lines(order.output) else block.assign(model=order.model_uri))
 
-    rows = write_rows(blocks(), order.output, model.features.translates)
+    rows = write_rows(blocks(), order.output, are_lines)
     means = {f"mean_{name}": sums[name] / count for name, count in counts.items() if count}
     return {"rows": rows, "seconds": time.perf_counter() - started} | means
 
 
 @stage
-def log_scoring(order: Order, run: Run, figures: dict[str, float]) -> ScoreResult:
-    log_figures(run, figures)
+def log_scoring(order: Order, run: Run, metrics: dict[str, float]) -> ScoreResult:
+    log_metrics(run, metrics)
     facts = [
         ["Model", order.model_uri],
         ["Output", str(order.output)],
-        *([name, f"{value:,.6g}"] for name, value in figures.items()),
+        *([name, f"{value:,.6g}"] for name, value in metrics.items()),
     ]
-    text = f"## Scored {figures['rows']:,.0f} rows\n\n{table(['', ''], facts)}"
-    close_run(run.id, "FINISHED", {"mlflow.note.content": text})
-    publish(f"score-{order.name}", f"{text}\n\n[MLflow run]({run.url})")
+    text = f"## Scored {metrics['rows']:,.0f} rows\n\n{table(['', ''], facts)}"
+    finish(run, f"score-{order.name}", text)
     return ScoreResult(
-        rows=int(figures["rows"]),
+        rows=int(metrics["rows"]),
         output=str(order.output),
         model_uri=order.model_uri,
         version=order.version,

@@ -14,28 +14,28 @@ import pyarrow.parquet
 from trainshed.data.files import DataFile, expand, identify
 from trainshed.data.ingest import ingest
 from trainshed.data.source import Source
-from trainshed.evaluation.examine import examine
 from trainshed.evaluation.metrics import defined, describe
 from trainshed.evaluation.plots import plot_comparison
 from trainshed.exported import ExportedModel
-from trainshed.home import Home, is_held
-from trainshed.models.embeddings import embeddings_of
+from trainshed.home import Home
+from trainshed.kinds.registry import kind_of
 from trainshed.moves import with_paths
 from trainshed.recipe.loading import load_reading
 from trainshed.recipe.tester import TesterSettings
 from trainshed.result import Tested, TestResult
+from trainshed.runs.examine import examine
 from trainshed.runs.exporting import write_model
 from trainshed.runs.followers import arrivals, deliver, following
 from trainshed.runs.job import Job, jobs_in
-from trainshed.runs.locks import Ticket, tickets
-from trainshed.runs.reports.markdown import publish, table
-from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.locks import RunLock, run_locks
+from trainshed.runs.reports.markdown import table
+from trainshed.runs.reports.run_record import begin, finish
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import InputError, listing
 from trainshed.scoring import open_model
-from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_run_artifacts
 from trainshed.tracking.journal import CHECKPOINTS, Journal
-from trainshed.tracking.runs import Run, close_run, find_training_run, log_files, log_parameters, open_run
+from trainshed.tracking.runs import Run, find_training_run, log_files, log_parameters
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.learner import PipelineLearner
 from trainshed.user_files import copy_into
@@ -51,7 +51,7 @@ class Session:
 
     settings: TesterSettings
     folder: Path
-    ticket: Ticket
+    run_lock: RunLock
     token: str
     tested: list[Tested] = field(default_factory=list)
     job: Job | None = None  # these two serve all of a run's checkpoints
@@ -62,9 +62,7 @@ class Session:
         return self.folder / "files"
 
     def run(self) -> Run:
-        self.ticket.job = self.token
-        self.ticket.save()
-        return open_run(self.ticket.name, self.token, "test", prefect_tags("test"))
+        return begin(self.run_lock, self.token, "test")
 
     def note(self, tested: Tested) -> None:
         log.info(
@@ -85,13 +83,13 @@ def _sources(model: ExportedModel, settings: TesterSettings) -> list[Source]:
         raise InputError(
             f"data: {'target goes with one file, and several match' if paths else 'no file matches'} {settings.data}"
         )
-    trained = model.features.reading
-    if partners and not model.features.translates:
+    trained, are_lines = model.features.reading, kind_of(model.features).requests.are_lines
+    if partners and not are_lines:
         raise InputError("target: it is for a model that translates")
     sources = []
     for path in paths:
         reading = load_reading(trained, path, settings.reading)
-        reading = reading.model_copy(update={"format": "parallel"}) if model.features.translates else reading
+        reading = reading.model_copy(update={"format": "parallel"}) if are_lines else reading
         sources.append(ingest(identify(path, "test", home.cache("digests"), partners), reading, home.cache("ingested")))
     return sources
 
@@ -100,7 +98,9 @@ def _test(session: Session, model: ExportedModel, title: str) -> dict[str, float
     settings, name = session.settings, re.sub(r"[^\w-]+", "-", title).strip("-")[-80:]
     if settings.embeddings:
         (session.files / "embeddings").mkdir(parents=True, exist_ok=True)
-        pyarrow.parquet.write_table(embeddings_of(model.data), session.files / "embeddings" / f"{name}.parquet")
+        pyarrow.parquet.write_table(
+            model.origin.recipe.model.embeddings(model.data), session.files / "embeddings" / f"{name}.parquet"
+        )
     if not settings.data:
         return {}
     predictions = session.files / "predictions" / name / f"{_WORKER}.parquet"
@@ -110,7 +110,7 @@ def _test(session: Session, model: ExportedModel, title: str) -> dict[str, float
 @stage
 def test_model(session: Session, reference: str) -> None:
     model = open_model(reference)
-    session.ticket.name = session.ticket.name if session.tested else model.origin.recipe.name
+    session.run_lock.name = session.run_lock.name if session.tested else model.origin.recipe.name
     session.note(Tested(model=reference, metrics=_test(session, model, f"{len(session.tested)}-{reference}")))
 
 
@@ -119,9 +119,9 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
     settings, wanted = session.settings, str(session.settings.run)
     is_id = bool(re.fullmatch(r"[0-9a-f]{32}", wanted))
     name, run_id, token = (wanted, None, None) if settings.wait and not is_id else find_training_run(wanted, is_id)
-    session.ticket.name, passes = name, set[int]()
+    session.run_lock.name, passes = name, set[int]()
     with following(name) as inbox:
-        live = {ticket.job for ticket in tickets() if is_held(ticket.lock)}
+        live = {run_lock.job for run_lock in run_locks() if run_lock.is_alive}
         jobs = [job for job in jobs_in(Home.current().jobs(name)) if job.token in ([token] if token else live)]
         for job in jobs:
             token = job.token
@@ -139,7 +139,7 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
         elif settings.from_pass is not None or settings.to_pass is not None:
             last = max(*present, settings.from_pass or 0) if settings.to_pass is None else settings.to_pass
             for number in (
-                own for own in range(settings.from_pass or 0, last + 1, settings.period) if own not in present
+                asked for asked in range(settings.from_pass or 0, last + 1, settings.period) if asked not in present
             ):
                 kept = listing(map(str, sorted(present)))
                 raise InputError(
@@ -183,21 +183,22 @@ def test_checkpoint(session: Session, checkpoint: Path) -> None:
 @stage
 def compare(session: Session, status: str) -> TestResult:
     run, settings = session.run(), session.settings
-    figures = pd.DataFrame([own.metrics for own in session.tested], [own.model for own in session.tested], dtype=float)
-    epochs = [own.epoch for own in session.tested if own.epoch is not None]
+    metrics = pd.DataFrame(
+        [tested.metrics for tested in session.tested], [tested.model for tested in session.tested], dtype=float
+    )
+    epochs = [tested.epoch for tested in session.tested if tested.epoch is not None]
     session.files.mkdir(exist_ok=True)
-    plot_comparison(session.files, figures, epochs)
-    figures = figures.assign(epoch=epochs) if epochs else figures
-    figures.to_csv(session.files / "comparison.csv", index_label="model")
+    plot_comparison(session.files, metrics, epochs)
+    metrics = metrics.assign(epoch=epochs) if epochs else metrics
+    metrics.to_csv(session.files / "comparison.csv", index_label="model")
     cells = (
         [str(model), *("" if math.isnan(value) else f"{value:.4f}" for value in row)]
-        for model, row in figures.iterrows()
+        for model, row in metrics.iterrows()
     )
-    text = f"## Test\n\n{table(['Model', *figures.columns], cells)}"
+    text = f"## Test\n\n{table(['Model', *metrics.columns], cells)}"
     log_parameters(run, {"test": settings.model_dump(mode="json")})
     log_files(run, session.files)
-    close_run(run.id, status, {"mlflow.note.content": text})
-    publish(f"test-{session.ticket.name}", f"{text}\n\n[MLflow run]({run.url})")
+    finish(run, f"test-{session.run_lock.name}", text, status=status)
     if settings.output:
         copy_into(session.files, Path(settings.output))
     return TestResult(tested=session.tested, run_id=run.id, run_url=run.url)

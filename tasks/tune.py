@@ -1,200 +1,67 @@
-"""A search with Optuna. Its journal is on disk, so an interrupted one goes on in the trial where it stopped."""
+"""Plan a search, run its trials, and choose the winner."""
 
-import json
 import logging
-import time
-import uuid
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
-from trainshed.data.prepare.prepared import Prepared, prepare
-from trainshed.data.splits.selection import Selection
-from trainshed.evaluation.metrics import Metric, choose_metric
+from trainshed.evaluation.metrics import choose_metric
 from trainshed.evaluation.plots import plot_search
 from trainshed.home import Home
-from trainshed.recipe.loading import all_settings, with_overrides
-from trainshed.recipe.schema import Recipe
-from trainshed.recipe.space import Span, Tuning
-from trainshed.runs.inputs import Intake
-from trainshed.runs.locks import Ticket
+from trainshed.kinds.registry import kind_of
+from trainshed.models.fitting import fitted
+from trainshed.recipe.loading import with_overrides
+from trainshed.runs.inputs import RunInputs
+from trainshed.runs.locks import RunLock
 from trainshed.runs.reports.data_facts import data_facts, log_facts
-from trainshed.runs.reports.markdown import publish, table
+from trainshed.runs.reports.markdown import table
 from trainshed.runs.reports.prefect_links import prefect_tags
+from trainshed.runs.reports.run_record import begin, finish
+from trainshed.runs.search import Pruning, Search, check_space, next_trial, overrides_of
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import Diverged, InputError
-from trainshed.runtime.parallel import limited_to
 from trainshed.runtime.storage import fingerprint, remove
-from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
 from trainshed.tracking.runs import Run, close_run, log_files, log_parameters, log_setup, open_run
-from trainshed.training.checkpoints import Checkpoints, Position
-from trainshed.training.learner import Watcher
-from trainshed.training.loop import fit
+from trainshed.training.checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
-optuna.logging.set_verbosity(optuna.logging.ERROR)
 
-_HALVING = 3  # one in so many goes on after 1, 3, 9… validations
 _LISTED_TRIALS = 30
 
 
-class _NoLock:
-    """The recipe's turn guards the journal. Optuna's own lock would outlive a kill."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None: ...
-
-
-def _distribution(key: str, values: Span | list[object]) -> BaseDistribution:
-    """A choice is kept as its JSON, since it may be a list."""
-    if isinstance(values, list):
-        return CategoricalDistribution([json.dumps(value) for value in values])
-    setting = dict(all_settings()).get(key)
-    if values.low % 1 or values.high % 1 or (setting and "float" in str(setting.annotation)):
-        return FloatDistribution(values.low, values.high, values.log)
-    return IntDistribution(int(values.low), int(values.high), values.log)
-
-
-def overrides_of(parameters: dict[str, object]) -> list[str]:
-    return [
-        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={_plain(value)}"
-        for key, value in parameters.items()
-    ]
-
-
-def _plain(value: object) -> object:
-    text = json.loads(value) if isinstance(value, str) else value
-    return text if isinstance(text, str) and text[:1].isalnum() else value
-
-
-@dataclass
-class Search:
-    recipe: Recipe
-    tuning: Tuning
-    selection: Selection
-    data: Prepared
-    metric: Metric
-    folder: Path
-
-    @cached_property
-    def storage(self) -> optuna.storages.JournalStorage:
-        (journal := self.folder / "journal.log").touch()
-        with journal.open("r+b") as stream:
-            stream.truncate(stream.read().rfind(b"\n") + 1)  # a kill can tear the last line
-        return optuna.storages.JournalStorage(JournalFileBackend(str(journal), _NoLock()))  # type: ignore[arg-type]
-
-    @cached_property
-    def study(self) -> optuna.Study:
-        study = optuna.create_study(
-            study_name="search",
-            storage=self.storage,
-            pruner=optuna.pruners.SuccessiveHalvingPruner(1, _HALVING)
-            if self.tuning.pruning
-            else optuna.pruners.NopPruner(),
-            direction="maximize" if self.metric.sign > 0 else "minimize",
-            load_if_exists=True,
-        )
-        if "token" not in study.user_attrs:
-            study.set_user_attr("token", uuid.uuid4().hex)
-        return study
-
-    @property
-    def token(self) -> str:
-        return str(self.study.user_attrs["token"])
-
-    def trials(self, *states: TrialState) -> list[FrozenTrial]:
-        return self.study.get_trials(deepcopy=False, states=states)
-
-    def goes_on(self, since: float) -> bool:
-        ended, timeout = self.trials(TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL), self.tuning.timeout
-        is_late = bool(
-            timeout and time.monotonic() - since > timeout.total_seconds() and self.trials(TrialState.COMPLETE)
-        )
-        return len(ended) < self.tuning.trials and not is_late
-
-
-def check_space(recipe: Recipe) -> Tuning:
-    if recipe.tune is None:
-        raise InputError("tune: the recipe needs this section, with a space to search")
-    if recipe.train.start_from:
-        raise InputError("tune: its trials start from scratch; leave train.start_from out")
-    for key, values in recipe.tune.space.items():
-        found = _distribution(key, values)
-        for value in getattr(found, "choices", None) or (found.low, found.high):  # type: ignore[attr-defined]
-            try:
-                with_overrides(recipe, overrides_of({key: value}))
-            except InputError as error:
-                raise InputError(f"tune.space: {str(error).removeprefix(f'override {key}: ')}") from None
-    return recipe.tune
-
-
 @stage
-def plan_search(intake: Intake) -> Search:
-    recipe, tuning = intake.listing.recipe, check_space(intake.listing.recipe)
-    if not intake.has_training_files:
+def plan_search(inputs: RunInputs) -> Search:
+    recipe, tuning = inputs.recipe, check_space(inputs.recipe)
+    if not inputs.has_training_files:
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
-    selection = intake.select()
-    data = prepare(selection, recipe.data, Home.current().cache("prepared"))
-    log_facts(data_facts(data, intake))
+    selection = inputs.select()
+    data = kind_of(recipe.data).preparation.prepare(selection, recipe.data, Home.current().cache("prepared"))
+    log_facts(data_facts(data, inputs))
     key = fingerprint(
-        [source.digest for source in intake.sources], selection.split, recipe.learning_key, tuning.space, tuning.pruning
+        [source.digest for source in inputs.sources], selection.split, recipe.learning_key, tuning.space, tuning.pruning
     )
     (folder := Home.current().jobs(recipe.name) / f"tune-{key}").mkdir(exist_ok=True)
-    return Search(recipe, tuning, selection, data, choose_metric(data.encoder.features.goal, recipe.metric), folder)
+    return Search(
+        recipe,
+        tuning,
+        selection,
+        data,
+        choose_metric(kind_of(data.encoder.features).evaluation.goal(data.encoder.features), recipe.metric),
+        folder,
+    )
 
 
 @stage
-def open_search(search: Search, ticket: Ticket) -> Run:
-    ticket.job = search.token
-    ticket.save()
-    run = open_run(search.recipe.name, search.token, "tune", prefect_tags("tune"))
+def open_search(search: Search, run_lock: RunLock) -> Run:
+    run = begin(run_lock, search.token, "tune")
     log_parameters(run, {"tune": search.tuning.model_dump(mode="json", include={"space", "pruning"})})
     return run
 
 
-class _Pruning(Watcher):
-    def __init__(self, trial: optuna.Trial, metric: Metric) -> None:
-        self._trial, self._metric = trial, metric
-
-    def validated(self, position: Position, figures: dict[str, float]) -> None:
-        if position.best_metrics and not position.is_finished:
-            if position.validations not in self._trial.study.trials[self._trial.number].intermediate_values:
-                self._trial.report(position.best_metrics[self._metric.name], position.validations)
-            if self._trial.should_prune():
-                raise optuna.TrialPruned
-
-
-def _next_trial(search: Search) -> optuna.Trial:
-    study, interrupted = search.study, search.trials(TrialState.RUNNING)
-    number = interrupted[0].number if interrupted else len(study.trials)
-    # A seed for each trial, so that a resumed search draws what an unbroken one would.
-    study.sampler = optuna.samplers.TPESampler(seed=(search.recipe.train.seed + number) % 2**32, n_startup_trials=6)
-    if interrupted:
-        study_id = search.storage.get_study_id_from_name(study.study_name)
-        trial = optuna.Trial(study, search.storage.get_trial_id_from_study_id_trial_number(study_id, number))
-    else:
-        trial = study.ask()
-    for key, values in search.tuning.space.items():  # a value that it has already stands
-        match _distribution(key, values):
-            case CategoricalDistribution(choices=choices):
-                trial.suggest_categorical(key, choices)
-            case IntDistribution() as span:
-                trial.suggest_int(key, span.low, span.high, log=span.log)
-            case FloatDistribution() as span:
-                trial.suggest_float(key, span.low, span.high, log=span.log)
-    return trial
-
-
 @stage
 def run_trial(search: Search, parent: Run) -> None:
-    trial, metric = _next_trial(search), search.metric
+    trial, metric = next_trial(search), search.metric
     overrides, folder = overrides_of(trial.params), search.folder / f"trial-{trial.number}"
     folder.mkdir(exist_ok=True)
     tags = {**prefect_tags("tune"), "mlflow.parentRunId": parent.id}
@@ -204,22 +71,13 @@ def run_trial(search: Search, parent: Run) -> None:
         recipe = with_overrides(search.recipe, overrides)
         log_setup(run, recipe, {}, search.selection.sources)
         recipe.model.check_task(search.data.encoder.features.target.task)
-        with limited_to(recipe.train.threads):
-            learner = recipe.model.learner(search.data, recipe.train)
-            position = fit(
-                learner,
-                recipe.train,
-                Checkpoints(folder / "checkpoints"),
-                journal.record,
-                watcher=_Pruning(trial, metric),
-            )
-        value, ending = (
-            position.best_metrics[metric.name],
-            f"valid {metric.name} {position.best_metrics[metric.name]:.4f}",
-        )
-        journal.record(
-            {f"best_valid_{name}": own for name, own in position.best_metrics.items()}, position.best_updates or 0
-        )
+        checkpoints, pruning = Checkpoints(folder / "checkpoints"), [Pruning(trial, metric)]
+        with fitted(recipe.model, search.data, recipe.train, checkpoints, journal.record, None, lambda _: pruning) as (
+            _,
+            end,
+        ):
+            value, ending = end.best_metrics[metric.name], f"valid {metric.name} {end.best_metrics[metric.name]:.4f}"
+        journal.record({f"best_valid_{name}": best for name, best in end.best_metrics.items()}, end.best_updates or 0)
     except optuna.TrialPruned:
         state, ending = TrialState.PRUNED, "pruned"
     except (InputError, Diverged) as error:  # a combination that cannot work ends its trial alone
@@ -256,6 +114,5 @@ def choose_winner(search: Search, run: Run) -> list[str]:
     )
     search.study.trials_dataframe().to_csv(files / "trials.csv", index=False)
     log_files(run, files)
-    close_run(run.id, "FINISHED", {"mlflow.note.content": text, "winner": " ".join(overrides_of(best.params))})
-    publish(f"tune-{search.recipe.name}", f"{text}\n\n[MLflow run]({run.url})")
+    finish(run, f"tune-{search.recipe.name}", text, {"winner": " ".join(overrides_of(best.params))})
     return overrides_of(best.params)

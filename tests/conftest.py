@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,9 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """The longest first, so that none is left to run alone at the end."""
     items.sort(key=lambda item: item.path.parent.name != "servers")
+    # Each full collection would go through the millions of objects of Prefect, MLflow and torch.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +49,16 @@ def project(shared_home, tmp_path, monkeypatch):
     for name, value in shared_home.items():
         monkeypatch.setenv(name, value)
     return Project(tmp_path)
+
+
+@pytest.fixture
+def direct(monkeypatch):
+    """For tests of what a run decides: its tasks are plain calls, and its plots are empty files."""
+    from matplotlib.figure import Figure
+    from prefect import Task
+
+    monkeypatch.setattr(Task, "__call__", lambda task, *arguments: task.fn(*arguments))
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path, **options: path.touch())
 
 
 @pytest.fixture

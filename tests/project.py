@@ -95,6 +95,7 @@ class Project:
 
     @property
     def mlflow(self):
+        Home.current().export_mlflow_login()
         uri = Home.current().tracking_uri()
         return MlflowClient(uri, uri)
 

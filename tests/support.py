@@ -9,9 +9,8 @@ import pandas as pd
 
 from trainshed.data.files import identify
 from trainshed.data.ingest import ingest, ingest_all
-from trainshed.data.prepare.prepared import prepare
 from trainshed.data.settings import DataSettings
-from trainshed.data.splits.selection import select
+from trainshed.kinds.registry import kind_of
 from trainshed.models.registry import FAMILIES
 from trainshed.runtime.reading import ReadSettings
 from trainshed.training.checkpoints import Checkpoints
@@ -112,13 +111,17 @@ def table_of(folder, content, name="data.csv", **reading):
 def selected(folder, champion=None, now=None, enough=100, **settings):
     settings = DataSettings(**{"train": str(folder / "*.csv"), "label": "y", **settings})
     sources = ingest_all(settings, folder / ".cache/ingested")
-    return select(sources, settings, champion, now or time.time(), enough), settings
+    return kind_of(settings).preparation.select(sources, settings, champion, now or time.time(), enough), settings
 
 
 def prepared(folder, content=None, parent=None, **settings):
     if content is not None:
         saved(folder, content)
     return prepare(*selected(folder, **settings), folder / ".cache", parent)
+
+
+def prepare(selection, settings, cache, parent=None):
+    return kind_of(settings).preparation.prepare(selection, settings, cache, parent)
 
 
 def learner_for(family, data, model=None, **train):
@@ -128,7 +131,7 @@ def learner_for(family, data, model=None, **train):
 
 def trained(family, data, folder, model=None, **train):
     learner, settings = learner_for(family, data, model, **train)
-    return learner, fit(learner, settings, Checkpoints(folder, 2), lambda figures, update: None)
+    return learner, fit(learner, settings, Checkpoints(folder, 2), lambda metrics, update: None)
 
 
 def predictor_of(family, learner, folder):

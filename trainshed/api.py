@@ -166,13 +166,13 @@ def convert(recipe: str | Path, folder: str | Path, overrides: Overrides = ()) -
     settings, home = load_recipe(recipe, _as_list(overrides)).data, Home.current()
     from trainshed.data.ingest import ingest_all
     from trainshed.data.prepare.mlperf import write_mlperf
-    from trainshed.data.prepare.prepared import prepare
-    from trainshed.data.splits.selection import select
+    from trainshed.kinds.registry import kind_of
 
     fetch(settings.places, os.environ)
     home.create()
-    selection = select(ingest_all(settings, home.cache("ingested")), settings, None, time.time(), 0)
-    write_mlperf(prepare(selection, settings, home.cache("prepared")), selection, settings, Path(folder))
+    preparation = kind_of(settings).preparation
+    selection = preparation.select(ingest_all(settings, home.cache("ingested")), settings, None, time.time(), 0)
+    write_mlperf(preparation.prepare(selection, settings, home.cache("prepared")), selection, settings, Path(folder))
 
 
 def status(model: str | Path) -> "Status":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,15 @@ import pyarrow as pa
 import yaml
 
 from trainshed.data.splits.lineage import Lineage
+from trainshed.models.family import Explainer
 from trainshed.recipe.schema import Recipe
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.empty_rows import emptied
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.errors import CellError, InputError
-from trainshed.runtime.predictor import score_in_chunks
+from trainshed.runtime.predictor import Predictor, Ranker, score_in_chunks
 from trainshed.runtime.storage import Document
-
-if TYPE_CHECKING:
-    from trainshed.models.linear.explanation import Explainer
 
 DATA_FOLDER = "data/trainshed"
 _MOST_REASONS = 100
@@ -60,13 +58,14 @@ class ExportedModel:
         return Origin.read(self.data)
 
     @cached_property
-    def _predictor(self) -> Any:
+    def _predictor(self) -> Predictor:
         """As `mlflow.pyfunc` loads it, less the second or so that importing MLflow takes."""
         flavour = yaml.load((self.folder / "MLmodel").read_bytes(), yaml.CSafeLoader)["flavors"]["python_function"]
         code = str(self.folder / flavour["code"])
         sys.path.insert(0, code)
         try:
-            return importlib.import_module(flavour["loader_module"])._load_pyfunc(str(self.data))
+            predictor: Predictor = importlib.import_module(flavour["loader_module"])._load_pyfunc(str(self.data))
+            return predictor
         finally:
             sys.path.remove(code)
 
@@ -75,7 +74,7 @@ class ExportedModel:
             return np.asarray(self._predictor.scores(rows))
 
     @cached_property
-    def explainer(self) -> "Explainer | None":
+    def explainer(self) -> Explainer | None:
         return self.origin.recipe.model.explainer(self.data)
 
     def check_explain(self, count: int) -> None:
@@ -99,7 +98,7 @@ class ExportedModel:
             return list(self._predictor.predict_records(rows, *self._parameters(top)))
 
     def _parameters(self, top: int | None) -> list[dict[str, int]]:
-        if top is not None and not (self.features.has_events or self.features.translates):
+        if top is not None and not self.origin.recipe.model.TAKES_TOP:
             raise InputError(
                 f"top: it takes a recommender or a transformer, and this model is {self.origin.recipe.model.family}"
             )
@@ -111,10 +110,12 @@ class ExportedModel:
         return context
 
     def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:
-        return self._predictor.ranked(users, history, top)
+        return cast(Ranker, self._predictor).ranked(users, history, top)
 
     def score_encoded(self, rows: Rows) -> Floats:
-        return score_in_chunks(self._predictor.margins, rows, self.features.target)
+        predictor = self._predictor
+        logits = getattr(predictor, "logits", None) or getattr(predictor, "margins")  # noqa: B009 (its name in format 1)
+        return score_in_chunks(logits, rows, self.features.target)
 
 
 @contextmanager

@@ -143,17 +143,20 @@ class Home:
 
     def tracking_uri(self) -> str:
         if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-            parts = urlsplit(uri)
-            if parts.scheme.startswith("http") and parts.username:
-                # Out of the address, which error messages repeat.
-                os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(parts.username)
-                os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(parts.password or "")
-                uri = os.environ["MLFLOW_TRACKING_URI"] = without_login(uri)
-            return uri
-        addresses = self.addresses()
-        if addresses.serves_mlflow and (login := os.environ.get("TRAINSHED_LOGIN")):
-            os.environ["MLFLOW_TRACKING_USERNAME"], _, os.environ["MLFLOW_TRACKING_PASSWORD"] = login.partition(":")
-        return addresses.mlflow if addresses.serves_mlflow else self.mlflow_store
+            return without_login(uri) if uri.startswith("http") else uri
+        return addresses.mlflow if (addresses := self.addresses()).serves_mlflow else self.mlflow_store
+
+    def export_mlflow_login(self) -> None:
+        """Into the variables that MLflow's clients read, and out of the address, which error messages repeat."""
+        parts = urlsplit(os.environ.get("MLFLOW_TRACKING_URI", ""))
+        if parts.scheme.startswith("http") and parts.username:
+            user, password = unquote(parts.username), unquote(parts.password or "")
+            os.environ["MLFLOW_TRACKING_URI"] = self.tracking_uri()
+        elif self.uses_own_mlflow() and (login := os.environ.get("TRAINSHED_LOGIN")) and self.addresses().serves_mlflow:
+            user, _, password = login.partition(":")
+        else:
+            return
+        os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
 
     def uses_own_mlflow(self) -> bool:
         return not os.environ.get("MLFLOW_TRACKING_URI")

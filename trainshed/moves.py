@@ -62,7 +62,7 @@ def _changed_paths(old: Any, new: Any) -> Iterator[tuple[str, str]]:
         for key in old.keys() & new.keys():
             yield from _changed_paths(old[key], new[key])
     elif isinstance(old, list) and isinstance(new, list):
-        for pair in product([own for own in old if own not in new], [own for own in new if own not in old]):
+        for pair in product([item for item in old if item not in new], [item for item in new if item not in old]):
             yield from _changed_paths(*pair)
-    elif old != new and all(isinstance(own, str) and own.startswith("/") for own in (old, new)):
+    elif old != new and all(isinstance(value, str) and value.startswith("/") for value in (old, new)):
         yield old, new

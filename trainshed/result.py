@@ -50,11 +50,14 @@ class TestResult(Record):
     run_url: str
 
     def __str__(self) -> str:
-        names = list(dict.fromkeys(name for own in self.tested for name in own.metrics))
+        names = list(dict.fromkeys(name for tested in self.tested for name in tested.metrics))
         rows = [["model", *names]]
-        for own in self.tested:
+        for tested in self.tested:
             rows.append(
-                [own.model, *("-" if (value := own.metrics.get(name)) is None else f"{value:.4f}" for name in names)]
+                [
+                    tested.model,
+                    *("-" if (value := tested.metrics.get(name)) is None else f"{value:.4f}" for name in names),
+                ]
             )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -78,5 +81,5 @@ class FoldsResult(Record):
     run_url: str
 
     def __str__(self) -> str:
-        figures = ", ".join(f"{name} {mean:.4f} ± {self.deviation[name]:.4f}" for name, mean in self.mean.items())
-        return f"{self.folds} folds of {self.rows:,} rows: {figures}"
+        metrics = ", ".join(f"{name} {mean:.4f} ± {self.deviation[name]:.4f}" for name, mean in self.mean.items())
+        return f"{self.folds} folds of {self.rows:,} rows: {metrics}"

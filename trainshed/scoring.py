@@ -14,10 +14,10 @@ from trainshed.data.files import expand, format_of, without_digest
 from trainshed.data.ingest import ingest
 from trainshed.data.source import Part
 from trainshed.exported import ExportedModel
+from trainshed.kinds.registry import kind_of
 from trainshed.recipe.loading import load_reading
 from trainshed.runtime.columns.cells import Cells, with_columns
 from trainshed.runtime.columns.frames import refuse_misnamed, refuse_strange_file
-from trainshed.runtime.encoding.empty_rows import emptied, empty_rows
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.errors import FileError, InputError
 from trainshed.runtime.reading import ReadSettings
@@ -66,10 +66,10 @@ def _with_kept(answers: pd.DataFrame, table: pa.Table, keep: Sequence[str], keep
         raise InputError(f"keep: the output has a column {name!r} of its own")
     columns = {name: table[Cells(table).field(name).name] for name in keep}
     is_kept = {
-        name: pa.types.is_nested(own.type) or (keeps_types and not pa.types.is_dictionary(own.type))
-        for name, own in columns.items()
+        name: pa.types.is_nested(column.type) or (keeps_types and not pa.types.is_dictionary(column.type))
+        for name, column in columns.items()
     }
-    kept = pa.table({name: own if is_kept[name] else own.cast(pa.string()) for name, own in columns.items()})
+    kept = pa.table({name: column if is_kept[name] else column.cast(pa.string()) for name, column in columns.items()})
     return pd.concat([kept.to_pandas(types_mapper=pd.ArrowDtype), answers], axis=1)
 
 
@@ -79,17 +79,8 @@ def add_omitted(cells: Cells, part: Part, features: Features) -> None:
     if part.manifest.has_optional_columns:
         if part.manifest.reading.format not in ("vw", "slots"):
             refuse_misnamed(cells, features.columns)
-            refuse_strange_file(cells, features.columns[: 1 if features.has_events else None])
+            refuse_strange_file(cells, kind_of(features).requests.needed_columns(features))
         cells.add_absent(features.columns)
-
-
-def _answers(model: ExportedModel, table: pa.Table, explain: int, top: int | None) -> pd.DataFrame:
-    answers, features = model.predict(table, explain, top), model.features
-    if features.translates or not (is_empty := empty_rows(table, features)).any():
-        return answers
-    if "rank" in answers:  # each list names its user, so none has a place to keep
-        return model.predict(table.filter(~is_empty), explain, top)
-    return emptied(answers, is_empty)  # a model of format 1 leaves that to us
 
 
 def score_file(
@@ -102,14 +93,14 @@ def score_file(
 ) -> Iterator[pd.DataFrame]:
     """One block of predictions after another, a row for each of the file's, in bounded memory."""
     model.check_explain(explain)
+    requests = kind_of(model.features).requests
     # Parsed whole first: only then is it known how the file spells numbers and dates.
     with tempfile.TemporaryDirectory() as scratch:
         strict = reading.model_copy(update={"bad_rows": "fail"})
         parts = ingest(without_digest(path), strict, Path(scratch), keep_empty_rows=True).parts()
 
         if reading.format == "slots" and parts:
-            needed = model.features.columns[:1] if model.features.has_events else model.features.columns
-            for column in set(needed) - set(parts[0].manifest.columns):
+            for column in set(requests.needed_columns(model.features)) - set(parts[0].manifest.columns):
                 raise FileError(str(path), f"the slot of {column!r} never occurs")
 
         is_typed = (reading.format or format_of(path.name)) == "parquet"
@@ -117,12 +108,8 @@ def score_file(
         def score(part: Part, rows: NDArray[np.int64]) -> pd.DataFrame:
             with part.cells(rows) as cells:
                 add_omitted(cells, part, model.features)
-                answers = _with_kept(_answers(model, cells.table, explain, top), cells.table, keep, is_typed)
-            return (
-                answers.assign(row=answers["row"] + part.span.start + rows[0])
-                if top and model.features.translates
-                else answers
-            )
+                answers = requests.answers(model, cells.table, explain, top, int(part.span.start + rows[0]))
+                return _with_kept(answers, cells.table, keep, is_typed)
 
         step = _ANSWERS_AT_ONCE // model.features.target.outputs
         for part in parts:

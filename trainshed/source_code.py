@@ -7,63 +7,39 @@ from pathlib import Path
 
 from trainshed.runtime.storage import fingerprint
 
-_ROOT = Path(__file__).parent.parent
-_PLUGIN = "trainshed.plugin"
-_OWN_IMPORT = re.compile(r"^( *from )trainshed((?:\.\w+)+) import", re.MULTILINE)
-
-
-def _file(module: str) -> Path:
-    return Path(*module.split(".")).with_suffix(".py")
+_ROOT = Path(__file__).parent
+_OWN_IMPORT = re.compile(r"^ *from trainshed((?:\.\w+)+) import", re.MULTILINE)
 
 
 @cache
-def _sources(*modules: str) -> dict[str, str]:
-    """The modules and all that they import from Trainshed, as `from trainshed.a.b import name`."""
-    found: dict[str, str] = {}
-    waiting = list(modules)
-    while waiting:
-        module = waiting.pop()
-        if module not in found:
-            found[module] = (_ROOT / _file(module)).read_text(encoding="utf-8")
-            waiting += [f"trainshed{match[2]}" for match in _OWN_IMPORT.finditer(found[module])]
-    return found
+def code_digest(module: str) -> str:
+    """Of the module and all that it imports from Trainshed.
 
-
-@cache
-def code_digest(*modules: str) -> str:
-    return fingerprint(_sources(*modules))
-
-
-def _plugin_sources(module: str) -> dict[str, str]:
-    """All of the package that another distribution keeps a family in, as if it were `trainshed.plugin`."""
-    package = module.rpartition(".")[0]
-    root = Path(import_module(package).__path__[0])
-    inner = re.compile(rf"^( *from ){re.escape(package)}((?:\.\w+)+ import)", re.MULTILINE)
-    return {
-        ".".join([_PLUGIN, *file.relative_to(root).with_suffix("").parts]): inner.sub(
-            rf"\1{_PLUGIN}\2", file.read_text("utf-8")
-        )
-        for file in sorted(root.rglob("*.py"))
-        if file.name != "__init__.py"
-    }
-
-
-def bundle(folder: Path, module: str) -> tuple[Path, str]:
-    """Copy a module and all that it needs into a package named after their digest, so that versions never collide.
-
-    Returns the package, and the module's name in it.
+    A digest of all the source would have each edit or upgrade compile every kernel, for a minute, and parse every file.
     """
-    if module.startswith("trainshed."):
-        sources = _sources(module)
-    else:
-        sources, module = _plugin_sources(module), f"{_PLUGIN}.{module.rpartition('.')[2]}"
-        needed = {f"trainshed{match[2]}" for text in sources.values() for match in _OWN_IMPORT.finditer(text)}
-        sources |= _sources(*sorted(needed - set(sources)))
-    package = folder / f"trainshed_{fingerprint(sources)[:16]}"
-    for name, text in sources.items():
-        file = _file(name.removeprefix("trainshed."))
+    found: dict[str, str] = {}
+    waiting = [module.removeprefix("trainshed")]
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found[name] = _ROOT.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")
+            waiting += _OWN_IMPORT.findall(found[name])
+    return fingerprint(found)
+
+
+def bundle(folder: Path, predictor: str) -> tuple[Path, str]:
+    """Copy `runtime` and a family's package into one that is named after their digest, so that versions never collide.
+
+    Returns the package, and the name in it of the family's `predictor` module.
+    """
+    family, _, module = predictor.rpartition(".")
+    sources = {Path("__init__.py"): "", Path("plugins.py"): (_ROOT / "plugins.py").read_text("utf-8")}
+    for name, root in (("runtime", _ROOT / "runtime"), ("family", Path(import_module(family).__path__[0]))):
+        sources |= {name / file.relative_to(root): file.read_text("utf-8") for file in sorted(root.rglob("*.py"))}
+    package = folder / f"trainshed_{fingerprint({str(file): text for file, text in sources.items()})[:16]}"
+    for file, text in sources.items():
         (package / file).parent.mkdir(parents=True, exist_ok=True)
-        for parent in file.parents:
-            (package / parent / "__init__.py").touch()
-        (package / file).write_text(_OWN_IMPORT.sub(rf"\1{package.name}\2 import", text), encoding="utf-8")
-    return package, module.replace("trainshed", package.name, 1)
+        text = text.replace(f"from {family}.", "from trainshed.family.").replace(
+            "from trainshed.", f"from {package.name}."
+        )
+        (package / file).write_text(text, encoding="utf-8")
+    return package, f"{package.name}.family.{module}"

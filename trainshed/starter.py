@@ -11,13 +11,13 @@ from pathlib import Path
 import yaml
 
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare.prepared import infer_features
 from trainshed.data.settings import is_vowpal_name
-from trainshed.data.splits.selection import select
-from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS
+from trainshed.kinds.registry import kind_of
+from trainshed.models.dlrm.settings import MOST_DEFAULT_FIELDS
 from trainshed.models.registry import TABULAR
 from trainshed.recipe.loading import make_recipe, with_overrides
 from trainshed.runtime.errors import InputError
+from trainshed.runtime.roles import ROLES
 from trainshed.runtime.storage import publishing
 
 log = logging.getLogger(__name__)
@@ -38,9 +38,10 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         raise InputError(f"{output} exists; name another file with -o")
     with tempfile.TemporaryDirectory() as scratch:
         sources = ingest_all(recipe.data, Path(scratch) / "ingested", _MOST_FILES)
-        features, giveaways = infer_features(select(sources, recipe.data, None, time.time(), 0), recipe.data)
+        preparation = kind_of(recipe.data).preparation
+        found = preparation.suggestions(preparation.select(sources, recipe.data, None, time.time()), recipe.data)
 
-    if len(features.fields) > MOST_USUAL_FIELDS and not any(word.startswith("model") for word in overrides):
+    if found.fields > MOST_DEFAULT_FIELDS and not any(word.startswith("model") for word in overrides):
         recipe = with_overrides(recipe, ["model.family=dcn"] * (family == "dlrm"))
     settings = recipe.model_dump(mode="json", exclude_defaults=True)
     section = settings["data"]
@@ -48,18 +49,16 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(side, [])]:
             section[side] = paths[0] if len(paths) == 1 else paths
     listed = {column for columns in recipe.data.declared_roles.values() for column in columns}
-    giveaways = [column for column in giveaways if column not in listed]
+    giveaways = [column for column in found.giveaways if column not in listed]
     for column in giveaways:
         log.warning("%s alone gives away the label, so the recipe ignores it", column)
-    left_out = features.left_out | dict.fromkeys(
-        giveaways, "gives away the label, unless it is known at prediction time"
-    )
+    left_out = found.left_out | dict.fromkeys(giveaways, "gives away the label, unless it is known at prediction time")
     roles = {
-        "dates" if role == "date" else role: kept
-        for role, columns in features.roles.items()
-        if (kept := [column for column in columns if column not in left_out]) and not has_events
+        ROLES[role].setting: kept
+        for role, columns in found.roles.items()
+        if (kept := [column for column in columns if column not in left_out])
     }
-    section |= {"task": features.target.task, **roles}
+    section |= {"task": found.task, **roles}
     if ignored := [*section.get("ignore", []), *left_out]:
         section["ignore"] = ignored
     notes = {

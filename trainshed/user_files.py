@@ -48,9 +48,13 @@ def is_ours(path: Path) -> bool:
 def _mark(name: str, path: Path) -> str:
     # Loading a model leaves compiled code in its folder.
     files = (
-        sorted(own for own in path.rglob("*") if own.is_file() and own.suffix != ".pyc") if path.is_dir() else [path]
+        sorted(file for file in path.rglob("*") if file.is_file() and file.suffix != ".pyc")
+        if path.is_dir()
+        else [path]
     )
-    return fingerprint(os.fsencode(name).hex(), [(bytes(own.relative_to(path)).hex(), _digest(own)) for own in files])
+    return fingerprint(
+        os.fsencode(name).hex(), [(bytes(file.relative_to(path)).hex(), _digest(file)) for file in files]
+    )
 
 
 def _digest(file: Path) -> str:

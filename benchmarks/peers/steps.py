@@ -26,10 +26,10 @@ def products(batch: int):
     layers = [[random.random(shape, np.float32) for shape in ((batch, i), (o, i), (batch, o)) * 2] for i, o in _LAYERS]
 
     def run() -> None:
-        for inputs, weight, slopes, input_slopes, gradient, output in layers:
+        for inputs, weight, gradients, input_gradients, gradient, output in layers:
             np.matmul(inputs, weight.T, out=output)
-            np.matmul(slopes.T, inputs, out=gradient)
-            np.matmul(slopes, weight, out=input_slopes)
+            np.matmul(gradients.T, inputs, out=gradient)
+            np.matmul(gradients, weight, out=input_gradients)
 
     return run
 

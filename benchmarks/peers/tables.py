@@ -74,7 +74,7 @@ def compare(table: tuple, folder: Path, seconds: Counter) -> tuple[int, dict[str
     for family in _FAMILIES:
         started = time.perf_counter()
         learner = FAMILIES[family]().learner(data, settings := TrainSettings())
-        fit(learner, settings, Checkpoints(folder / family), lambda figures, update: None)
+        fit(learner, settings, Checkpoints(folder / family), lambda metrics, update: None)
         validated[family], tested[family] = (figure(learner.scores(side), side) for side in ("valid", "test"))
         seconds[family] += time.perf_counter() - started
     return len(frame), tested, min(validated, key=validated.get)
@@ -89,9 +89,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             rows, tested, chosen = compare(table, Path(scratch), seconds)
         gaps.append(gap := tested[chosen] / tested["boosting"] - 1)
-        figures = " | ".join(f"{figure:.4g}" for figure in tested.values())
+        metrics = " | ".join(f"{figure:.4g}" for figure in tested.values())
         print(
-            f"| {table[1]}, {table[2]} | {rows:,} | {TASK_METRICS[table[3]][0]} | {figures} | `{chosen}` | {gap:+.1%} |",
+            f"| {table[1]}, {table[2]} | {rows:,} | {TASK_METRICS[table[3]][0]} | {metrics} | `{chosen}` | {gap:+.1%} |",
             flush=True,
         )
     print("\nSeconds in all:", ", ".join(f"{name} {total:.0f}" for name, total in seconds.items()))

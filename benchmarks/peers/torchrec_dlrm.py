@@ -45,18 +45,18 @@ class Trainer:
         self.optimizer = torch.optim.Adagrad(dense, _RATE, fused=True)
         self.batch = batch
 
-    def margins(self, numbers: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    def logits(self, numbers: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
         fields = self.tables(ids.t().reshape(-1).long(), torch.arange(ids.numel() + 1)).view(*ids.shape, -1)
         return self.model.over_arch(self.model.inter_arch(self.model.dense_arch(numbers), fields))[:, 0]
 
     def step(self, numbers: torch.Tensor, ids: torch.Tensor, labels: torch.Tensor) -> None:
         self.optimizer.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(self.margins(numbers, ids), labels).backward()
+        torch.nn.functional.binary_cross_entropy_with_logits(self.logits(numbers, ids), labels).backward()
         self.optimizer.step()
 
     @torch.no_grad()
     def auc(self, numbers: torch.Tensor, ids: torch.Tensor, labels: torch.Tensor) -> float:
-        scores = [self.margins(*block) for block in zip(numbers.split(4_096), ids.split(4_096), strict=True)]
+        scores = [self.logits(*block) for block in zip(numbers.split(4_096), ids.split(4_096), strict=True)]
         return roc_auc_score(labels, torch.cat(scores))
 
 

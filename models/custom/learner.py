@@ -15,7 +15,7 @@ from trainshed.models.custom.settings import CustomSettings
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.errors import InputError, listing
-from trainshed.runtime.torch.predictor import network_margins
+from trainshed.runtime.torch.predictor import network_logits
 from trainshed.runtime.torch.tensors import TensorRows
 from trainshed.runtime.user_code import class_name, load_class, source_of
 from trainshed.training.learner import State
@@ -97,8 +97,8 @@ class CustomLearner(GradientLearner):
 
     def scores(self, side: Side) -> Floats:
         """With a state of their own, from its start."""
-        margins = partial(network_margins, self._sequence_of(self.average), self.embeddings.look_up, self.device)
-        return self.scores_by(margins, self.data.rows(side))
+        logits = partial(network_logits, self._sequence_of(self.average), self.embeddings.look_up, self.device)
+        return self.scores_by(logits, self.data.rows(side))
 
     def state(self) -> State:
         state = self._training.state

@@ -30,12 +30,12 @@ class Sequence:
 
     def __call__(self, numbers: Tensor, bins: Tensor, fields: Tensor) -> Tensor:
         if self._is_stateful:
-            margins, state = self._module(numbers, fields, self.state)
+            logits, state = self._module(numbers, fields, self.state)
             # Gradients stop at a batch's start.
             self.state = state.detach() if isinstance(state, Tensor) else tuple(part.detach() for part in state)
         else:
-            margins = self._module(numbers, fields)
-        if getattr(margins, "shape", None) != (wanted := (len(numbers), self._outputs)):
-            found = list(margins.shape) if isinstance(margins, Tensor) else f"a {type(margins).__name__}"
+            logits = self._module(numbers, fields)
+        if getattr(logits, "shape", None) != (wanted := (len(numbers), self._outputs)):
+            found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise InputError(f"model.network: forward returns {found}, where [rows, outputs] is {list(wanted)}")
-        return margins  # type: ignore[no-any-return]
+        return logits  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.predictor import score_in_chunks
-from trainshed.runtime.torch.predictor import NeuralPredictor, network_margins
+from trainshed.runtime.torch.predictor import NeuralPredictor, network_logits
 from trainshed.runtime.user_code import pinned
 
 
@@ -42,9 +42,9 @@ class CustomPredictor(NeuralPredictor):
     def _scorer(self, rows: Rows) -> Callable[[Rows], Floats]:
         """A state that goes from call to call stays on the host."""
         network, device = (self.network, self.table.device) if self._shared else self.network_for(rows)
-        return partial(network_margins, self._shared or self._sequence(network), self.look_up, device)
+        return partial(network_logits, self._shared or self._sequence(network), self.look_up, device)
 
-    def margins(self, rows: Rows) -> Floats:
+    def logits(self, rows: Rows) -> Floats:
         return self._scorer(rows)(rows)
 
     def scores(self, table: pa.Table) -> Floats:

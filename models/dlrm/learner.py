@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.dlrm.kernels import interact, interact_backwards, through_relu
 from trainshed.models.dlrm.network import Dlrm
-from trainshed.models.dlrm.settings import MOST_USUAL_FIELDS, DlrmSettings
+from trainshed.models.dlrm.settings import MOST_DEFAULT_FIELDS, DlrmSettings
 from trainshed.runtime.torch.tensors import TensorRows
-from trainshed.training.losses import TASK_CODES, mean_loss_and_slopes
+from trainshed.training.losses import mean_loss_and_gradients
 from trainshed.training.settings import TrainSettings
 from trainshed.training.torch.learner import GradientLearner
 from trainshed.training.torch.trainer import Gradients
@@ -25,24 +25,24 @@ class _Layer:
 
     def __init__(self, layer: nn.Linear, rows: int, has_relu: bool) -> None:
         self.weight, self.bias, self.has_relu = layer.weight.detach(), layer.bias.detach(), has_relu
-        self.output, self.slopes = torch.empty(2, rows, layer.out_features).unbind()
+        self.output, self.output_gradients = torch.empty(2, rows, layer.out_features).unbind()
         self.gradients = [torch.empty_like(self.weight), torch.empty_like(self.bias)]
-        self._transposed, self._slopes_transposed = self.weight.t(), self.slopes.t()
-        self._arrays = self.slopes.numpy(), self.output.numpy(), self.gradients[1].numpy()
+        self._transposed, self._gradients_transposed = self.weight.t(), self.output_gradients.t()
+        self._arrays = self.output_gradients.numpy(), self.output.numpy(), self.gradients[1].numpy()
 
     def forward(self, inputs: Tensor) -> Tensor:
         self._inputs = inputs
         torch.addmm(self.bias, inputs, self._transposed, out=self.output)
         return self.output.relu_() if self.has_relu else self.output
 
-    def backward(self, input_slopes: Tensor | None) -> None:
+    def backward(self, input_gradients: Tensor | None) -> None:
         if self.has_relu:
             through_relu(*self._arrays)
         else:
-            torch.sum(self.slopes, 0, out=self.gradients[1])
-        torch.mm(self._slopes_transposed, self._inputs, out=self.gradients[0])
-        if input_slopes is not None:
-            torch.mm(self.slopes, self.weight, out=input_slopes)
+            torch.sum(self.output_gradients, 0, out=self.gradients[1])
+        torch.mm(self._gradients_transposed, self._inputs, out=self.gradients[0])
+        if input_gradients is not None:
+            torch.mm(self.output_gradients, self.weight, out=input_gradients)
 
 
 class _Workspace:
@@ -52,9 +52,9 @@ class _Workspace:
 
         self.bottom = layers(list(network.bottom))
         self.top = layers(list(network.top)) + layers([network.output], has_relu=False)
-        self.interactions, self.interaction_slopes = torch.empty(2, rows, self.top[0].weight.shape[1])
+        self.interactions, self.interaction_gradients = torch.empty(2, rows, self.top[0].weight.shape[1])
         self.vectors = torch.empty(rows, fields + 1, width).numpy()
-        self.field_slopes = torch.empty(rows, fields, width)
+        self.field_gradients = torch.empty(rows, fields, width)
         self.gradients = [gradient for layer in self.bottom + self.top for gradient in layer.gradients]
 
 
@@ -64,9 +64,9 @@ def _forward(layers: list[_Layer], values: Tensor) -> Tensor:
     return values
 
 
-def _backward(layers: list[_Layer], input_slopes: Tensor | None) -> None:
+def _backward(layers: list[_Layer], input_gradients: Tensor | None) -> None:
     for index in reversed(range(len(layers))):
-        layers[index].backward(layers[index - 1].slopes if index else input_slopes)
+        layers[index].backward(layers[index - 1].output_gradients if index else input_gradients)
 
 
 class DlrmLearner(GradientLearner):
@@ -75,11 +75,13 @@ class DlrmLearner(GradientLearner):
     def __init__(self, data: Prepared, settings: TrainSettings, model: DlrmSettings) -> None:
         super().__init__(data, settings, model, Dlrm, model.network_arguments())
         fields, has_lists = len(self.encoder.features.fields), self.encoder.features.bag_fields
-        if fields > MOST_USUAL_FIELDS:
+        if fields > MOST_DEFAULT_FIELDS:
             log.info("dlrm has a weight for each pair of the %d fields; model.family: dcn is much quicker here", fields)
+        kernel = self.target.objective.kernel
         is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
         is_plain = model.cost == "mean" and not (model.cost_scaling or model.dropout or settings.compile)
-        self.is_written_out = is_fp32 and is_plain and not has_lists
+        self.is_written_out = is_fp32 and is_plain and not has_lists and kernel is not None
+        self._loss_kernel = kernel or 0
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))
@@ -92,14 +94,14 @@ class DlrmLearner(GradientLearner):
         interact(
             dense.numpy(), self.table.numpy(), batch.ids.numpy(), space.vectors, space.interactions.numpy(), self._width
         )
-        margins = _forward(space.top, space.interactions)
-        arrays = (tensor.numpy() for tensor in (margins, batch.labels, batch.weights, space.top[-1].slopes))
-        loss = mean_loss_and_slopes(TASK_CODES[self.target.task], *arrays)
-        _backward(space.top, space.interaction_slopes)
-        slopes = space.bottom[-1].slopes.numpy(), space.field_slopes.numpy()
-        interact_backwards(space.interaction_slopes.numpy(), space.vectors, *slopes, self._width)
+        logits = _forward(space.top, space.interactions)
+        arrays = (tensor.numpy() for tensor in (logits, batch.labels, batch.weights, space.top[-1].output_gradients))
+        loss = mean_loss_and_gradients(self._loss_kernel, *arrays)
+        _backward(space.top, space.interaction_gradients)
+        output_gradients = space.bottom[-1].output_gradients.numpy(), space.field_gradients.numpy()
+        interact_backwards(space.interaction_gradients.numpy(), space.vectors, *output_gradients, self._width)
         _backward(space.bottom, None)
-        gradients = [space.field_slopes.flatten(0, 1), *space.gradients]
+        gradients = [space.field_gradients.flatten(0, 1), *space.gradients]
         if factor != 1:  # also a copy, which the next piece of the update leaves alone
             gradients = list(torch._foreach_mul(gradients, factor))
         return Gradients(loss, batch.all_ids(), gradients[0], gradients[1:])

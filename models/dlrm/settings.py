@@ -2,7 +2,7 @@ from typing import Literal
 
 from trainshed.models.click_settings import ClickSettings
 
-MOST_USUAL_FIELDS = 100  # the network grows with their square
+MOST_DEFAULT_FIELDS = 100  # the network grows with their square
 
 
 class DlrmSettings(ClickSettings):

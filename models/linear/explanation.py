@@ -14,7 +14,7 @@ from trainshed.runtime.encoding.rows import Rows
 _RUN_ROWS = 4_096
 
 
-class Explainer(LinearPredictor):
+class LinearExplainer(LinearPredictor):
     """Figures are in log-odds, or for a regression in the label's unit."""
 
     def __init__(self, folder: Path) -> None:
@@ -48,7 +48,7 @@ class Explainer(LinearPredictor):
         found, sizes = np.zeros((len(rows), count), np.int64), np.full((len(rows), count), np.nan)
         if not len(rows):
             return found, sizes
-        columns, outputs = rows.numbers.shape[1], self.margins(rows).argmax(axis=1)
+        columns, outputs = rows.numbers.shape[1], self.logits(rows).argmax(axis=1)
         fixed = fixed_features(rows)
         contributions = self._weights[fixed, outputs[:, None]].astype(np.float64)
         # A number counts once, with its bin.

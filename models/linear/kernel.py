@@ -20,13 +20,13 @@ from trainshed.models.linear.rules import (
     Rule,
     dual_terms,
     dual_weight,
-    margin_loss_and_slopes,
+    margin_loss_and_gradients,
     rate_at,
     soft,
     stiffness,
 )
 from trainshed.runtime.encoding.features import BIN_SLOTS
-from trainshed.training.losses import loss_and_slopes
+from trainshed.training.losses import loss_and_gradients
 from trainshed.training.torch.vectors import Width, add_scaled, constant, set_scaled
 
 Float32s = NDArray[np.float32]
@@ -67,7 +67,7 @@ class _Scratch(NamedTuple):
     weights: Float32s  # where they have to be worked out
     slots: NDArray[np.uint32]  # of the pairs that the mini-batch changes
     changes: Float32s
-    slopes: Floats
+    derivatives: Floats
     shrinkage: Floats
 
 
@@ -189,7 +189,7 @@ def _train(
     scratch: _Scratch,
     pair: Width,
 ) -> float:
-    features, values, penalised, state, weights, slots, changes, slopes, totals = scratch
+    features, values, penalised, state, weights, slots, changes, derivatives, totals = scratch
     outputs, longest, is_lazy, l2 = table.shape[1], len(features), len(totals) > 0, Float(rule.l2)
     total, step, filled, batched, last = 0.0, 0, 0, 0, len(order) - 1
     for position in range(len(order)):
@@ -205,7 +205,7 @@ def _train(
         terms = dual_terms(rule, first_step + step)
 
         for output in range(outputs):
-            own, kept = Index(output * longest), Index(filled + output * count)
+            row_start, kept = Index(output * longest), Index(filled + output * count)
             for place in range(Index(1), Index(count * is_lazy)):
                 _catch_up(pairs, Index(features[place] * outputs + output), totals, step)
             for place in range(padded):
@@ -213,56 +213,59 @@ def _train(
             for start in range(Index(0), padded, Index(_LANES)):
                 for place in range(Index(_LANES)):  # a fixed count, which is unrolled
                     set_scaled(
-                        state, _first(own + start + place), pairs, _first(slots[kept + start + place]), 1.0, pair
+                        state, _first(row_start + start + place), pairs, _first(slots[kept + start + place]), 1.0, pair
                     )
             margin = Float(0)
             if rule.optimizer in (DUAL_ADAGRAD, FTRL):
                 for place in range(padded):
-                    weights[own + place] = dual_weight(
-                        state[_first(own + place)], state[_second(own + place)], terms, penalised[place]
+                    weights[row_start + place] = dual_weight(
+                        state[_first(row_start + place)], state[_second(row_start + place)], terms, penalised[place]
                     )
-                    margin += weights[own + place] * values[place]
+                    margin += weights[row_start + place] * values[place]
             else:
                 for place in range(padded):
-                    margin += state[_first(own + place)] * values[place]
-            slopes[output] = margin
+                    margin += state[_first(row_start + place)] * values[place]
+            derivatives[output] = margin
 
         label = rows.labels[row]
         weight = rows.weights[row] * rows.class_weights[int(label) if len(rows.class_weights) > 1 else 0]
         label = (label - rows.label_mean) / rows.label_scale
         if rule.loss <= REGRESSION:
-            total += weight * loss_and_slopes(rule.loss, slopes, label)
+            total += weight * loss_and_gradients(rule.loss, derivatives, label)
             for output in range(outputs):
-                slopes[output] *= weight
+                derivatives[output] *= weight
         else:
             norm = Float(0)
             for place in range(padded):
                 norm += values[place] * values[place]
-            total += weight * margin_loss_and_slopes(rule, slopes, label, float(norm), weight)
+            total += weight * margin_loss_and_gradients(rule, derivatives, label, float(norm), weight)
 
         rate, decay = Float(rate_at(rule, first_step + step)), l2 * Float(weight)
         for output in range(outputs):
-            own, kept, slope = Index(output * longest), Index(filled), Float(slopes[output])
+            row_start, kept, derivative = Index(output * longest), Index(filled), Float(derivatives[output])
             if rule.optimizer == ADAGRAD:
                 for place in range(padded):
-                    gradient = slope * values[place] + decay * penalised[place] * state[_first(own + place)]
+                    gradient = derivative * values[place] + decay * penalised[place] * state[_first(row_start + place)]
                     changes[_first(kept + place)] = (
-                        -rate * gradient / np.sqrt(state[_second(own + place)] + gradient * gradient)
+                        -rate * gradient / np.sqrt(state[_second(row_start + place)] + gradient * gradient)
                     )
                     changes[_second(kept + place)] = gradient * gradient
             elif rule.optimizer == DUAL_ADAGRAD:
                 for place in range(padded):
-                    gradient = slope * values[place] + decay * penalised[place] * weights[own + place]
+                    gradient = derivative * values[place] + decay * penalised[place] * weights[row_start + place]
                     changes[_first(kept + place)], changes[_second(kept + place)] = gradient, gradient * gradient
             elif rule.optimizer == FTRL:
                 for place in range(padded):
-                    gradient, squares = slope * values[place], state[_second(own + place)]
+                    gradient, squares = derivative * values[place], state[_second(row_start + place)]
                     growth = np.sqrt(squares + gradient * gradient) - np.sqrt(squares)
-                    changes[_first(kept + place)] = gradient - weights[own + place] * growth * terms[2]
+                    changes[_first(kept + place)] = gradient - weights[row_start + place] * growth * terms[2]
                     changes[_second(kept + place)] = gradient * gradient
             else:
                 for place in range(padded):
-                    changes[_first(kept + place)], changes[_second(kept + place)] = -rate * slope * values[place], 0
+                    changes[_first(kept + place)], changes[_second(kept + place)] = (
+                        -rate * derivative * values[place],
+                        0,
+                    )
             filled += count
 
         batched += 1

@@ -14,7 +14,7 @@ from trainshed.data.prepare.profile import thinned
 from trainshed.models.linear.kernel import Examples, train_rows, value_scales
 from trainshed.models.linear.layout import layout
 from trainshed.models.linear.optimizer import Float32s, Optimizer, make_rule
-from trainshed.models.linear.predictor import linear_margins
+from trainshed.models.linear.predictor import linear_logits
 from trainshed.models.linear.readable import write_readable
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.models.linear.strategy import Model, Strategy
@@ -33,7 +33,7 @@ _DUAL_ADAGRAD_RATE = 0.3  # a small one would also hold every weight near zero
 _LEAST_ROUNDS = 20
 _SHARD_ROWS = 65_536
 _WEIGHTS_PER_SHARD_ROW = 8  # at most, so that copying and merging stay a small part of a round
-_MOST_CALIBRATED_MARGINS = 1_000_000
+_MOST_CALIBRATED_LOGITS = 1_000_000
 _TRAINING_ROWS_PER_VALIDATED = 10
 
 
@@ -64,12 +64,12 @@ class LinearLearner(TabularLearner):
         self._finished: Float32s | None = None
 
         batch = settings.batch_size or _positive(self._strategy.mini_batch_size(), "mini_batch_size")
-        rule = make_rule(model, self.target.task, settings.learning_rate or self._usual_rate(), batch)
+        rule = make_rule(model, self.target.task, settings.learning_rate or self._default_rate(), batch)
         self.optimizer = Optimizer(model, rule, self._first_id + len(self.encoder.vocabulary), self.target.outputs)
         start = Model(self.optimizer.weights(), self.encoder)
-        start.weights[0] = 0 if self._needs_calibration else self.target.constant_margins()
+        start.weights[0] = 0 if self._needs_calibration else self.target.objective.constant_logits(self.target)
         self._strategy.initial_model(start)
-        self._adopt(self.crew.array_of(0, start.weights))  # a strategy may draw random numbers
+        self._adopt(self.process_group.array_of(0, start.weights))  # a strategy may draw random numbers
 
         rows = len(self.training_rows)
         shard_rows = max(_SHARD_ROWS, start.weights.size // _WEIGHTS_PER_SHARD_ROW)
@@ -78,10 +78,10 @@ class LinearLearner(TabularLearner):
         self._shuffler = Shuffler(self.training_rows, round_rows, np.asarray, data.contents.shuffle_ends)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
         if (iterations := self._strategy.iterations()) is not None:
-            self.usual_epochs = _positive(iterations, "iterations")
+            self.default_epochs = _positive(iterations, "iterations")
         # Validating a row takes several times as long as training on one.
         affordable = max(rows // (_TRAINING_ROWS_PER_VALIDATED * len(data.rows("valid"))), 1)
-        self.usual_validation_period = Period(max(self.usual_validation_period.amount, 1 / affordable), "epoch")
+        self.default_validation_period = Period(max(self.default_validation_period.amount, 1 / affordable), "epoch")
 
     def _keep_probabilities(self) -> Floats:
         classes, given = self.target.classes, self._model.keep
@@ -110,7 +110,7 @@ class LinearLearner(TabularLearner):
             mute_unknowns_below=vocabulary.reserved if self._model.l1 or self._model.truncation else 0,
         )
 
-    def _usual_rate(self) -> float:
+    def _default_rate(self) -> float:
         """Averaging divides a rare id's step by the shards, so these step further."""
         rows = self.training_rows
         if self._model.optimizer != "sgd":
@@ -134,7 +134,7 @@ class LinearLearner(TabularLearner):
         if batch.ends_iteration and self._model.strategy:
             model = Model(self._raw_weights(), self.encoder)
             self._strategy.end_iteration(model, batch.ends_iteration)
-            self._adopt(self.crew.array_of(0, model.weights))
+            self._adopt(self.process_group.array_of(0, model.weights))
         return loss / len(batch)
 
     def _train(self, shards: list[NDArray[np.int64]]) -> float:
@@ -146,24 +146,28 @@ class LinearLearner(TabularLearner):
             return table
 
         rows = np.array([len(shard) for shard in shards])
-        own = range(self.crew.rank, len(shards), self.crew.size)
+        local = range(self.process_group.rank, len(shards), self.process_group.size)
         with np.errstate(all="ignore"):  # the loop reports a loss that has diverged
-            merged = self._merged(ordered_map(train, own) if len(own) > 1 else map(train, own), rows.tolist())
+            merged = self._merged(ordered_map(train, local) if len(local) > 1 else map(train, local), rows.tolist())
         if merged.shape != optimizer.table.shape:
             raise InputError(f"model.strategy: merge gave the shape {merged.shape}, not {optimizer.table.shape}")
         optimizer.table = merged
         optimizer.advance(float(np.average(np.ceil(rows / optimizer.rule.batch), weights=rows)))
         return float(losses.sum())
 
-    def _merged(self, own: Iterator[Float32s], rows: list[int]) -> Float32s:
+    def _merged(self, local: Iterator[Float32s], rows: list[int]) -> Float32s:
         """Of all workers' shards, which were dealt out in turn."""
-        crew, merge = self.crew, self._strategy.merge
-        if crew.size > 1 and type(self._strategy).merge is Strategy.merge:  # a mean of means: one model from each
-            own = iter([merge(own, mine)] if (mine := rows[crew.rank :: crew.size]) else [])
-            rows = [sum(rows[rank :: crew.size]) for rank in range(min(crew.size, len(rows)))]
-        owners = (shard % crew.size for shard in range(len(rows)))
+        process_group, merge = self.process_group, self._strategy.merge
+        if (
+            process_group.size > 1 and type(self._strategy).merge is Strategy.merge
+        ):  # a mean of means: one model from each
+            local = iter([merge(local, mine)] if (mine := rows[process_group.rank :: process_group.size]) else [])
+            rows = [sum(rows[rank :: process_group.size]) for rank in range(min(process_group.size, len(rows)))]
+        owners = (shard % process_group.size for shard in range(len(rows)))
         models = (
-            crew.array_of(rank, next(own) if rank == crew.rank else np.empty_like(self.optimizer.table))
+            process_group.array_of(
+                rank, next(local) if rank == process_group.rank else np.empty_like(self.optimizer.table)
+            )
             for rank in owners
         )
         merged = np.ascontiguousarray(merge(models, rows), np.float32)
@@ -207,12 +211,12 @@ class LinearLearner(TabularLearner):
     def _calibrate(self, weights: Float32s) -> Floats:
         from trainshed.models.linear.calibration import calibrate  # SciPy takes a moment to load
 
-        rows = thinned(self.data.rows("valid"), _MOST_CALIBRATED_MARGINS // max(self.target.outputs, 10))
-        margins = np.concatenate([linear_margins(weights, run) for run in rows.runs(2_048)])
-        return calibrate(margins, rows.labels, rows.weights.astype(np.float64), self.target)
+        rows = thinned(self.data.rows("valid"), _MOST_CALIBRATED_LOGITS // max(self.target.outputs, 10))
+        logits = np.concatenate([linear_logits(weights, run) for run in rows.runs(2_048)])
+        return calibrate(logits, rows.labels, rows.weights.astype(np.float64), self.target)
 
-    def margins(self, rows: Rows) -> Floats:
-        return linear_margins(self._finished_weights(), rows)
+    def logits(self, rows: Rows) -> Floats:
+        return linear_logits(self._finished_weights(), rows)
 
     def state(self) -> State:
         state: State = {"table": self.optimizer.table, "steps": np.array(self.optimizer.steps)}

@@ -6,18 +6,21 @@ from numpy.typing import NDArray
 from trainshed.models.linear.kernel import dual_weights, set_dual_weights
 from trainshed.models.linear.rules import LOSSES, OPTIMIZERS, SCHEDULES, Rule, rate_at
 from trainshed.models.linear.settings import LinearSettings
+from trainshed.runtime.encoding.objectives import OBJECTIVES
+from trainshed.runtime.errors import InputError
 from trainshed.runtime.reading import Task
-from trainshed.training.losses import TASK_CODES
 
 Float32s = NDArray[np.float32]
 
 
 def make_rule(model: LinearSettings, task: Task, rate: float, batch: int) -> Rule:
-    loss = model.loss_for(task)
+    loss, objective = model.loss_for(task), OBJECTIVES[task]
     if task == "regression":
-        code = LOSSES["absolute"] if model.is_rateless else TASK_CODES[task]
+        code = LOSSES["absolute"] if model.is_rateless else objective.kernel
     else:
-        code = TASK_CODES[task] if loss == "logistic" else LOSSES[loss]
+        code = objective.kernel if loss == "logistic" else LOSSES[loss]
+    if code is None:
+        raise InputError(f"model.family: linear has no kernel for {objective.title}")
     optimizer = "dual_adagrad" if model.optimizer == "adagrad" and model.is_dual else model.optimizer
     return Rule(
         loss=code,

@@ -19,25 +19,25 @@ def fixed_features(rows: Rows) -> NDArray[np.int32]:
     return np.hstack([rows.bins + (first_bin + BIN_SLOTS * np.arange(columns, dtype=np.int32)), rows.ids + first_id])
 
 
-def linear_margins(weights: NDArray[np.float32], rows: Rows) -> Floats:
+def linear_logits(weights: NDArray[np.float32], rows: Rows) -> Floats:
     """`weights` is [features, outputs]."""
     first_bin, first_id = layout(rows.numbers.shape[1])
-    margins = weights[0] + rows.numbers.astype(np.float64) @ weights[1:first_bin]
+    logits = weights[0] + rows.numbers.astype(np.float64) @ weights[1:first_bin]
     features = fixed_features(rows)
-    at_once = max(4_000_000 // margins.size, 1)  # bounds memory when there are many classes
+    at_once = max(4_000_000 // logits.size, 1)  # bounds memory when there are many classes
     for start in range(0, features.shape[1], at_once):
-        margins += np.einsum("rfo->ro", weights.take(features[:, start : start + at_once], axis=0), dtype=np.float64)
+        logits += np.einsum("rfo->ro", weights.take(features[:, start : start + at_once], axis=0), dtype=np.float64)
     if len(rows.bag_ids):
         terms = weights[first_id:].take(rows.bag_ids, axis=0)
         if rows.bag_values is not None:
             terms *= rows.bag_values[:, None]
-        margins += np.add.reduceat(terms, np.append(0, rows.bag_ends[:-1]), dtype=np.float64)
-    return np.asarray(margins)
+        logits += np.add.reduceat(terms, np.append(0, rows.bag_ends[:-1]), dtype=np.float64)
+    return np.asarray(logits)
 
 
 class LinearPredictor(TabularPredictor):
-    def margins(self, rows: Rows) -> Floats:
-        return linear_margins(self.weights["weights"], rows)
+    def logits(self, rows: Rows) -> Floats:
+        return linear_logits(self.weights["weights"], rows)
 
 
 def _load_pyfunc(path: str) -> LinearPredictor:

@@ -1,16 +1,16 @@
 """The losses and optimizers, for one row or one weight at a time. An optimizer keeps two numbers for each weight."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined
-from trainshed.training.losses import TASK_CODES
+from trainshed.runtime.encoding.objectives import OBJECTIVES
 
 LOSSES = {"hinge": 3, "perceptron": 4, "squared": 5, "absolute": 6}  # after those of the tasks' own losses
 HINGE, PERCEPTRON, SQUARED, ABSOLUTE = LOSSES.values()
-REGRESSION = TASK_CODES["regression"]
+REGRESSION = cast(int, OBJECTIVES["regression"].kernel)
 
 OPTIMIZERS = {
     "adagrad": 0,  # the weight, and 1 plus its squared gradients
@@ -78,24 +78,26 @@ def dual_weight(total: Float, squares: Float, terms: tuple[Float, Float, Float, 
 
 
 @inlined
-def margin_loss_and_slopes(rule: Rule, margins: NDArray[np.float64], label: float, norm: float, weight: float) -> float:
+def margin_loss_and_gradients(
+    rule: Rule, logits: NDArray[np.float64], label: float, norm: float, weight: float
+) -> float:
     """As `loss_and_slopes`, but weighted, and each class against the rest. `norm` is the row's squared length."""
     total = 0.0
-    for output in range(len(margins)):
-        margin, sign = margins[output], 1.0 if label == (output if len(margins) > 1 else 1) else -1.0
+    for output in range(len(logits)):
+        margin, sign = logits[output], 1.0 if label == (output if len(logits) > 1 else 1) else -1.0
         if rule.loss == SQUARED:
-            loss, slope = (margin - sign) ** 2 / 2, margin - sign
+            loss, gradient = (margin - sign) ** 2 / 2, margin - sign
         elif rule.loss == ABSOLUTE:
-            loss, slope = abs(margin - label), np.sign(margin - label)
+            loss, gradient = abs(margin - label), np.sign(margin - label)
         elif rule.loss == HINGE:
-            loss, slope = max(1 - sign * margin, 0.0), -sign * (sign * margin < 1)
+            loss, gradient = max(1 - sign * margin, 0.0), -sign * (sign * margin < 1)
         else:  # a margin of zero is a mistake too, or a new model would never move
-            loss, slope = max(-sign * margin, 0.0), -sign * (sign * margin <= 0)
+            loss, gradient = max(-sign * margin, 0.0), -sign * (sign * margin <= 0)
         if rule.optimizer == PASSIVE_AGGRESSIVE:
-            margins[output] = slope * loss / (norm + 1 / (2 * rule.aggressiveness * weight))
+            logits[output] = gradient * loss / (norm + 1 / (2 * rule.aggressiveness * weight))
         elif rule.optimizer == MIRA:  # a full step leaves nothing for a greater weight to mend
-            margins[output] = slope * loss / norm * min(weight, 1.0)
+            logits[output] = gradient * loss / norm * min(weight, 1.0)
         else:
-            margins[output] = slope * weight
+            logits[output] = gradient * weight
         total += loss
     return total

@@ -1,19 +1,16 @@
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from trainshed.data.settings import DataSettings
-from trainshed.models.family import Family
+from trainshed.models.family import Explainer, Family
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.reading import Task
 from trainshed.runtime.settings import Settings
 from trainshed.runtime.user_code import CodeReference
 from trainshed.training.settings import TrainSettings
-
-if TYPE_CHECKING:
-    from trainshed.models.linear.explanation import Explainer
 
 Loss = Literal["logistic", "hinge", "perceptron", "squared"]
 Optimizer = Literal["adagrad", "sgd", "ftrl", "passive_aggressive", "mira"]
@@ -116,6 +113,6 @@ class LinearSettings(Family):
         if task == "regression" and self.keep:
             raise InputError("model.keep: it goes by class, and this label is a number")
 
-    def explainer(self, folder: Path) -> "Explainer":
-        explainer: Explainer = import_module(self.module("explanation")).Explainer(folder)
+    def explainer(self, folder: Path) -> Explainer:
+        explainer: Explainer = import_module(self.module("explanation")).LinearExplainer(folder)
         return explainer

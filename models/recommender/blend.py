@@ -120,10 +120,10 @@ def _entries(votes: sparse.csr_array, owners: Places, items: Places) -> Float32s
     found, spread = np.empty(len(items), np.float32), np.zeros(votes.shape[1], np.float32)
     order = np.argsort(owners, kind="stable")
     for user, pairs in enumerate(np.split(order, np.bincount(owners).cumsum()[:-1])):
-        own = slice(votes.indptr[user], votes.indptr[user + 1])
-        spread[votes.indices[own]] = votes.data[own]
+        span = slice(votes.indptr[user], votes.indptr[user + 1])
+        spread[votes.indices[span]] = votes.data[span]
         found[pairs] = spread[items[pairs]]
-        spread[votes.indices[own]] = 0
+        spread[votes.indices[span]] = 0
     return found
 
 
@@ -184,10 +184,10 @@ class BlendEngine(Engine):
     def recall(self, users: Users, count: int) -> Items:
         related, best = self._tastes(users).related, np.zeros((len(users), count), np.int64)
         for user in range(len(users)):
-            own, seen = slice(*related.indptr[user : user + 2]), slice(*users.seen.starts[user : user + 2])
-            wanted = min(count + seen.stop - seen.start, own.stop - own.start)
-            places = np.argpartition(-related.data[own], wanted - 1)[:wanted] if wanted else np.zeros(0, np.int64)
-            items = related.indices[own][places][np.argsort(-related.data[own][places], kind="stable")]
+            span, seen = slice(*related.indptr[user : user + 2]), slice(*users.seen.starts[user : user + 2])
+            wanted = min(count + seen.stop - seen.start, span.stop - span.start)
+            places = np.argpartition(-related.data[span], wanted - 1)[:wanted] if wanted else np.zeros(0, np.int64)
+            items = related.indices[span][places][np.argsort(-related.data[span][places], kind="stable")]
             items = items[~np.isin(items, users.seen.items[seen], kind="sort")][:count]
             best[user, : len(items)] = items
         return distinct(np.hstack([best, self._towers.recall(users, count)]))
@@ -205,9 +205,9 @@ class BlendEngine(Engine):
             5 * related / np.sqrt(lengths + 1),
         )
         if tastes.factors is not None and self._sources.factors is not None:
-            own, theirs = tastes.factors[owners], self._sources.factors[items]
-            signals[:, 4], signals[:, 5] = own[:, -1], theirs[:, -1]
-            signals[:, 6] = np.einsum("pw,pw->p", own[:, :-1], theirs[:, :-1])
+            ours, theirs = tastes.factors[owners], self._sources.factors[items]
+            signals[:, 4], signals[:, 5] = ours[:, -1], theirs[:, -1]
+            signals[:, 6] = np.einsum("pw,pw->p", ours[:, :-1], theirs[:, :-1])
             signals[:, 7], signals[:, 8] = opinion / (np.abs(related) + 0.1), np.arcsinh(3 * opinion)
         return signals
 

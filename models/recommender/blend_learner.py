@@ -33,7 +33,7 @@ from trainshed.runtime.columns.hashing import mix, unit_interval
 from trainshed.runtime.encoding.events import KNOWN, NEW, TRAINED, Events
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.torch.tensors import to_device
-from trainshed.training.distributed.process_group import Crew
+from trainshed.training.distributed.process_group import ProcessGroup
 from trainshed.training.learner import State
 from trainshed.training.torch.table import TablePlan
 
@@ -146,14 +146,16 @@ class TowerLearner(StageLearner):
         users, items = looked_up.split([len(batch.users.ids), len(batch.items.ids)])
         users, items = self.network(batch.users.pool(users)), batch.items.pool(items)
         rivals = torch.logsumexp((users @ items.T).float() + batch.log_counts, dim=1)
-        own = torch.linalg.vecdot(users.index_select(0, batch.user_places), items.index_select(0, batch.item_places))
-        return (rivals.index_select(0, batch.user_places) - own).mean()  # type: ignore[no-any-return]
+        positives = torch.linalg.vecdot(
+            users.index_select(0, batch.user_places), items.index_select(0, batch.item_places)
+        )
+        return (rivals.index_select(0, batch.user_places) - positives).mean()  # type: ignore[no-any-return]
 
     def engine(self, is_final: bool) -> TowerEngine:
         popularity = self.setting.popularity(self.setting.catalogue.events.on(KNOWN)) if is_final else self._popularity
         return TowerEngine(*self.trained(), self._inputs, popularity, self.setting.model.candidates)
 
-    def rating_figures(self, engine: Engine) -> dict[str, float]:
+    def rating_metrics(self, engine: Engine) -> dict[str, float]:
         return {}
 
 
@@ -163,17 +165,17 @@ class Candidates:
     signals: Float32s  # [users, candidates, signals and the predicted rating]
 
     @classmethod
-    def of(cls, engine: BlendEngine, users: Users, count: int, crew: Crew) -> "Candidates":
-        users = users[np.arange(len(users))[crew.share(len(users))]]
+    def of(cls, engine: BlendEngine, users: Users, count: int, process_group: ProcessGroup) -> "Candidates":
+        users = users[np.arange(len(users))[process_group.share(len(users))]]
         items = np.zeros((len(users), 2 * count), np.int64)
         signals = np.zeros((*items.shape, SIGNALS + 1), np.float32)
         for start in range(0, len(users), _USERS_AT_ONCE):
             places = np.arange(start, min(start + _USERS_AT_ONCE, len(users)))
             found = -np.sort(-engine.recall(group := users[places], count), axis=1)[:, : 2 * count]
             items[places] = found
-            own = engine.signals(group, np.nonzero(found)[0], found[found > 0])
-            signals[start : start + len(places)][found > 0] = engine.with_rating(own)
-        return cls(crew.joined(items), crew.joined(signals))
+            found_signals = engine.signals(group, np.nonzero(found)[0], found[found > 0])
+            signals[start : start + len(places)][found > 0] = engine.with_rating(found_signals)
+        return cls(process_group.joined(items), process_group.joined(signals))
 
 
 @dataclass
@@ -195,7 +197,7 @@ class ListBatch:
 class RankerLearner(StageLearner):
     """A softmax over each user's candidates. All that precedes the network is worked out once the towers are done."""
 
-    prelude: TowerLearner
+    earlier_stage: TowerLearner
 
     def __init__(self, setting: Setting) -> None:
         self._division = Division.of(setting)
@@ -215,7 +217,9 @@ class RankerLearner(StageLearner):
             else None,
         )
         weights = np.zeros(SIGNALS + 2, np.float32) if self._rating_weights is None else self._rating_weights
-        return BlendEngine(self.prelude.engine(is_final), sources, self.average, weights, self.target, model.candidates)
+        return BlendEngine(
+            self.earlier_stage.engine(is_final), sources, self.average, weights, self.target, model.candidates
+        )
 
     def _users(self, numbers: NDArray[np.int32]) -> Users:
         return Users.of(numbers, self.setting.catalogue, self._division.for_sources.of_users(numbers))
@@ -227,9 +231,9 @@ class RankerLearner(StageLearner):
         if self.target.column:
             blocks = []
             for numbers in np.array_split(self._teachers, -(-len(self._teachers) // _USERS_AT_ONCE)):
-                own = taught.of_users(numbers)
+                history = taught.of_users(numbers)
                 blocks.append(
-                    engine.signals(self._users(numbers), own.users.astype(np.int64), own.items.astype(np.int64))
+                    engine.signals(self._users(numbers), history.users.astype(np.int64), history.items.astype(np.int64))
                 )
             terms = rating_terms(np.concatenate(blocks)).astype(np.float64)
             plain = np.isin(np.arange(terms.shape[1]), [4, 5, 6]) * 1.0  # biases and factors, to fall back on
@@ -241,7 +245,9 @@ class RankerLearner(StageLearner):
 
     @cached_property
     def _lessons(self) -> ListBatch:
-        found = Candidates.of(self._practice, self._users(self._teachers), self.setting.model.candidates, self.crew)
+        found = Candidates.of(
+            self._practice, self._users(self._teachers), self.setting.model.candidates, self.process_group
+        )
         wanted = relevant(self._division.for_ranker, self.target).of_users(self._teachers)
         arrays = found.signals, found.items > 0, is_seen(found.items, wanted)
         return ListBatch(*(torch.from_numpy(array).to(self.device) for array in arrays))
@@ -249,8 +255,8 @@ class RankerLearner(StageLearner):
     @cached_property
     def _exam(self) -> tuple[Candidates, dict[str, float]]:
         users = self.setting.users(self.setting.trial.users, TRAINED)
-        ratings = self.rating_figures(self._practice) if self.target.column else {}
-        return Candidates.of(self._practice, users, self.setting.model.candidates, self.crew), ratings
+        ratings = self.rating_metrics(self._practice) if self.target.column else {}
+        return Candidates.of(self._practice, users, self.setting.model.candidates, self.process_group), ratings
 
     def batch(self, seed: int, epoch: int, position: int) -> ListBatch:
         order = np.random.default_rng([seed, epoch]).permutation(len(self._teachers))
@@ -266,7 +272,7 @@ class RankerLearner(StageLearner):
         scores = np.where(found.items > 0, apply(self.average, found.signals), -np.inf)
         best = np.argsort(-scores, axis=1, kind="stable")[:, :TOP]
         top = np.take_along_axis(found.items, best, axis=1)
-        return self.setting.trial.figures(np.pad(top, [(0, 0), (0, TOP - top.shape[1])])) | ratings
+        return self.setting.trial.metrics(np.pad(top, [(0, 0), (0, TOP - top.shape[1])])) | ratings
 
     def engine(self, is_final: bool) -> BlendEngine:
         if self._rating_weights is None:

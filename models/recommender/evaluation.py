@@ -36,5 +36,5 @@ class Trial:
         ideal = np.cumsum(discounts)[np.minimum(counts, TOP) - 1]
         return {"ndcg_at_10": hits @ discounts / ideal, "recall_at_10": hits.sum(axis=1) / counts}
 
-    def figures(self, top: Items) -> dict[str, float]:
+    def metrics(self, top: Items) -> dict[str, float]:
         return {name: float(values.mean()) if len(values) else np.nan for name, values in self.by_user(top).items()}

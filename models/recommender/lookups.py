@@ -88,8 +88,8 @@ class Sums(NamedTuple):
         return terms.new_zeros(self.size, terms.shape[1]).index_add(0, self.places, terms)
 
     def from_table(self, table: Tensor) -> Tensor:
-        own = self.to(table.device)
-        return own.pool(table.index_select(0, own.ids))
+        moved = self.to(table.device)
+        return moved.pool(table.index_select(0, moved.ids))
 
 
 def field_by_field(own_ids: Integers, attributes: Rows, first_attribute: int) -> Sums:

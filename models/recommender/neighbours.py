@@ -65,11 +65,11 @@ def _cosines(
                         touched[found] = other
                         found += together[other] == 0
                         together[other] += 1
-        cosines, own = np.empty(found, np.float32), float(item_starts[item + 1] - item_starts[item])
+        cosines, item_count = np.empty(found, np.float32), float(item_starts[item + 1] - item_starts[item])
         for place in range(found):
             other = touched[place]
             cosines[place] = together[other] / (
-                np.sqrt(own * (item_starts[other + 1] - item_starts[other])) + _SHRINKAGE
+                np.sqrt(item_count * (item_starts[other + 1] - item_starts[other])) + _SHRINKAGE
             )
             together[other] = 0
         for place, best in enumerate(np.argsort(-cosines, kind="mergesort")[: related.shape[1]]):

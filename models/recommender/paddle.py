@@ -83,7 +83,7 @@ class PaddleEngine(Engine):
         if (vectors := self._stored.get("item_vectors")) is None:
             runs = np.array_split(np.arange(count), -(-count // _ITEMS_AT_ONCE))
             fields = (self._item_fields(run, stage.table) for run in runs)
-            vectors = np.concatenate([apply(stage.network, own, part=stage.network.items) for own in fields])
+            vectors = np.concatenate([apply(stage.network, field, part=stage.network.items) for field in fields])
         return Search(vectors, self.popularity.eligible, self._stored.get("index"), device_of(stage.network))
 
     def recall(self, users: Users, count: int) -> Items:

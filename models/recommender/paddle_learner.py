@@ -51,8 +51,8 @@ def _distinct(numbers: Numbers) -> tuple[Numbers, NDArray[np.int64]]:
 class PaddleLearner(StageLearner):
     is_mostly_products = True
 
-    def __init__(self, setting: Setting, stage: str, prelude: "PaddleLearner | None" = None) -> None:
-        super().__init__(setting, prelude)
+    def __init__(self, setting: Setting, stage: str, earlier_stage: "PaddleLearner | None" = None) -> None:
+        super().__init__(setting, earlier_stage)
         model, self._stage, self._inputs = setting.model, stage, PaddleInputs(setting.catalogue)
         self.sizes = self._inputs.sizes
         self.start(
@@ -87,7 +87,7 @@ class PaddleLearner(StageLearner):
 
     def engine(self, is_final: bool) -> PaddleEngine:
         stages = {self._stage: Trained(*self.trained())} | (
-            {"recall": Trained(*self.prelude.trained())} if self.prelude else {}
+            {"recall": Trained(*self.earlier_stage.trained())} if self.earlier_stage else {}
         )
         popularity = self.setting.popularity(self.setting.catalogue.events.on(TRAINED))
         return PaddleEngine(stages, self._inputs, popularity, self.setting.model.candidates)

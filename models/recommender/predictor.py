@@ -26,7 +26,7 @@ from trainshed.runtime.errors import InputError
 from trainshed.runtime.predictor import TabularPredictor
 from trainshed.runtime.torch.predictor import Architecture
 
-USUAL_TOP = 10
+DEFAULT_TOP = 10
 MOST_TOP = 1_000
 _USERS_AT_ONCE = 512
 
@@ -88,7 +88,7 @@ class RecommenderPredictor(TabularPredictor):
             users.is_described |= is_given
         return users
 
-    def margins(self, rows: Rows) -> Floats:
+    def logits(self, rows: Rows) -> Floats:
         users, items = self._numbering.numbers[rows.ids].T
         return (rate_pairs(self._engine, self._known, users, items)[:, None] - self._target.mean) / self._target.scale
 
@@ -146,7 +146,7 @@ class RecommenderPredictor(TabularPredictor):
             return answers if isinstance(rows, pa.Table) else answers.set_axis(rows.index)
         refuse_misnamed(cells, [self._item], needs_any=False)
         cells.check()
-        return pd.DataFrame(self.recommend(table, (params or {}).get("top", USUAL_TOP)).to_pandas())
+        return pd.DataFrame(self.recommend(table, (params or {}).get("top", DEFAULT_TOP)).to_pandas())
 
     def predict_records(
         self, rows: list[dict[str, Any]], params: Mapping[str, Any] | None = None

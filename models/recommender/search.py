@@ -44,8 +44,10 @@ def _in_groups(seen: Events, count: int, width: int | None = None) -> list[NDArr
 def most_popular(order: NDArray[np.int64], seen: Events, count: int) -> Items:
     found = np.zeros((len(seen.starts) - 1, count), np.int64)
     for users in _in_groups(seen, count):
-        own = seen.of_users(users)
-        found[users] = first_unseen(np.tile(order[: count + np.diff(own.starts).max()], (len(users), 1)), own, count)
+        history = seen.of_users(users)
+        found[users] = first_unseen(
+            np.tile(order[: count + np.diff(history.starts).max()], (len(users), 1)), history, count
+        )
     return found
 
 
@@ -89,12 +91,12 @@ class Search:
     def best(self, queries: Float32s, seen: Events, count: int) -> Items:
         found, numbers = np.zeros((len(queries), count), np.int64), np.append(self._eligible, 0)
         for users in _in_groups(seen, count, len(self._eligible) if self._is_scanned else None):
-            own = seen.of_users(users)
-            wanted = min(count + int(np.diff(own.starts).max()), len(self._eligible))
+            history = seen.of_users(users)
+            wanted = min(count + int(np.diff(history.starts).max()), len(self._eligible))
             if self._is_scanned:
                 products = torch.from_numpy(queries[users]).to(self._device) @ self._matrix.T
                 places = products.topk(wanted).indices.cpu().numpy()
             else:
                 places = self._index.search(queries[users], wanted)[1]  # -1 where the clusters run out
-            found[users] = first_unseen(numbers[places], own, count)
+            found[users] = first_unseen(numbers[places], history, count)
         return found

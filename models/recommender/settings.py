@@ -29,6 +29,10 @@ class RecommenderSettings(GradientSettings, Family):
     REQUIREMENTS: ClassVar = ("torch", "scipy", "faiss-cpu")
     SHAPE: ClassVar = ("architecture", "embedding_dim", "layers", "only", "optimizer")
     TAKES: ClassVar = "events"
+    EMBEDS: ClassVar = "items"
+    SCORES_ROWS: ClassVar = False
+    TAKES_TOP: ClassVar = True
+    LEARNS_BY_UPDATES: ClassVar = False  # new events change its histories and neighbours
 
     @model_validator(mode="before")
     @classmethod
@@ -43,7 +47,7 @@ class RecommenderSettings(GradientSettings, Family):
             raise ValueError(f"{key} does not apply to the {self.architecture} architecture")
         return self
 
-    def usual_metric(self) -> str:
+    def default_metric(self) -> str:
         return "rmse" if self.architecture == "paddlerec" else "ndcg_at_10"
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:

@@ -24,7 +24,7 @@ from trainshed.runtime.encoding.events import KNOWN, NEW, TESTED, TRAINED, VALID
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.predictor import WEIGHTS_FILE
 from trainshed.runtime.torch.predictor import Architecture
-from trainshed.training.learner import PRELUDE, PipelineLearner, State, preludes_part
+from trainshed.training.learner import PipelineLearner, State, state_of_stage
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.torch.trainer import GradientTrainer
 
@@ -63,17 +63,18 @@ class Setting:
 
 
 class StageLearner(GradientTrainer, PipelineLearner, ABC):
-    """A subclass is one stage's network. The last stage's learner has the first as its prelude."""
+    """A subclass is one stage's network. The last stage's learner has the first as its earlier stage."""
 
     sizes: Segments
 
-    def __init__(self, setting: Setting, prelude: "StageLearner | None" = None) -> None:
+    def __init__(self, setting: Setting, earlier_stage: "StageLearner | None" = None) -> None:
         self.setting, self.data, self.target = setting, setting.data, setting.target
-        self.prelude: StageLearner | None = prelude
-        self.stopping_metric = METRICS[setting.train.early_stopping.metric or setting.model.usual_metric()]
+        self.earlier_stage: StageLearner | None = earlier_stage
+        self.stage = "rank" if earlier_stage else "recall"
+        self.stopping_metric = METRICS[setting.train.early_stopping.metric or setting.model.default_metric()]
         is_small = np.count_nonzero(setting.catalogue.events.sides == NEW) < _SMALL
-        self.usual_epochs, self.usual_patience = (40, 6) if is_small else (10, 2)
-        self.usual_validation_period = Period(1, "epoch")
+        self.default_epochs, self.default_patience = (40, 6) if is_small else (10, 2)
+        self.default_validation_period = Period(1, "epoch")
         self.stops_on_relapse = False
         self._final: Engine | None = None
 
@@ -89,15 +90,17 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
         return super().step(batch, seed)
 
     def _rated(self, engine: Engine, rows: Rows, sides: tuple[int, ...]) -> Floats:
-        users, items = self.setting.numbering.numbers[rows.ids[self.crew.share(len(rows))]].T
-        return self.crew.joined(rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items))
+        users, items = self.setting.numbering.numbers[rows.ids[self.process_group.share(len(rows))]].T
+        return self.process_group.joined(
+            rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items)
+        )
 
     def validate(self) -> dict[str, float]:
         engine, trial = self.engine(is_final=False), self.setting.trial
-        own = self.setting.users(trial.users[self.crew.share(len(trial.users))], TRAINED)
-        return trial.figures(self.crew.joined(engine.top(own, TOP)[0])) | self.rating_figures(engine)
+        local = self.setting.users(trial.users[self.process_group.share(len(trial.users))], TRAINED)
+        return trial.metrics(self.process_group.joined(engine.top(local, TOP)[0])) | self.rating_metrics(engine)
 
-    def rating_figures(self, engine: Engine) -> dict[str, float]:
+    def rating_metrics(self, engine: Engine) -> dict[str, float]:
         rows = self.setting.validated_pairs
         return evaluate("regression", self._rated(engine, rows, TRAINED), rows.labels, np.ones(len(rows)))
 
@@ -109,13 +112,14 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
         return self._rated(self.final_engine(), self.data.rows(side), KNOWN)
 
     def state(self) -> State:
-        earlier = {f"{PRELUDE}.{name}": array for name, array in self.prelude.state().items()} if self.prelude else {}
+        first = self.earlier_stage
+        earlier = {f"{first.stage}.{name}": array for name, array in first.state().items()} if first else {}
         return super().state() | {"segments": np.array(self.sizes)} | earlier
 
     def restore(self, state: State) -> None:
         """The ids that the state lacks keep their starting vectors."""
-        if self.prelude and (earlier := preludes_part(state)):
-            self.prelude.restore(earlier)
+        if self.earlier_stage and (earlier := state_of_stage(state, self.earlier_stage.stage)):
+            self.earlier_stage.restore(earlier)
         spans = zip(segment_starts(self.sizes), state["segments"], strict=True)
         self.restore_into(state, np.concatenate([np.arange(start, start + size) for start, size in spans]))
         self._final = None

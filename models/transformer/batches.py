@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainshed.kinds.text.corpus import LINK_BITS
 from trainshed.models.transformer.pairs import Pairs
 from trainshed.models.transformer.shape import Layout
 from trainshed.runtime.columns.bags import places_of_runs
 from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.encoding.tokenizer import LINK_BITS
 from trainshed.runtime.torch.tensors import to_device
 
 Places = NDArray[np.int64]

@@ -71,6 +71,6 @@ def _search(network: Transformer, sources: list[Sentence], search: Search) -> li
         going = widths.nonzero()[:, 0]
         memory.keep(going if len(going) < count else None, parents[going].flatten())
         sentences, widths, limits, totals, outputs = (
-            own[going] for own in (sentences, widths, limits, totals, outputs)
+            tensor[going] for tensor in (sentences, widths, limits, totals, outputs)
         )
     return finished

@@ -13,7 +13,6 @@ from trainshed.evaluation.overlap import sentence_counts
 from trainshed.models.transformer.batches import Batcher, lists_of, pairs_of, tokens_that_fit
 from trainshed.models.transformer.beam import Hypothesis, translate
 from trainshed.models.transformer.loss import alignment_loss, smoothed_loss
-from trainshed.models.transformer.marian_files import MarianWatcher
 from trainshed.models.transformer.network import Dropouts, Transformer
 from trainshed.models.transformer.npz import NPZ_FILE, read_npz, updates_so_far, write_ctranslate2, write_npz
 from trainshed.models.transformer.pairs import Pairs, surprises
@@ -24,7 +23,7 @@ from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.tokenizer import Sentence, Tokenizer
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.predictor import WEIGHTS_FILE
-from trainshed.training.learner import Batch, PipelineLearner, State, Watcher, tokens_in
+from trainshed.training.learner import Batch, PipelineLearner, State, tokens_in
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.torch.table import TablePlan
 from trainshed.training.torch.trainer import GradientTrainer
@@ -39,7 +38,7 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
     is_mostly_products = tracks_norms = True
 
     def __init__(self, data: Prepared, settings: TrainSettings, model: TransformerSettings) -> None:
-        self.data, self.settings, self.model, self.prelude = data, settings, model, None
+        self.data, self.settings, self.model = data, settings, model
         self.target, self.tokenizer, self._rows = (
             data.encoder.features.target,
             Tokenizer.read(data.folder),
@@ -68,22 +67,22 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
             TablePlan(),
         )
         self.sentences, self.last_tokens = len(self._rows), 0
-        usual_tokens = int(
+        default_tokens = int(
             np.clip(2 ** np.round(np.log2(8 * (self.sentences + data.contents.earlier_rows) ** 0.5)), 256, 8_192)
         )
         tokens = (
-            tokens_that_fit(layout, model.workspace_mb) if model.workspace_mb else model.batch_tokens or usual_tokens
+            tokens_that_fit(layout, model.workspace_mb) if model.workspace_mb else model.batch_tokens or default_tokens
         )
         self._batcher = Batcher(self._rows, model.window, model.shuffle, tokens, settings.batch_size)
         self.steps_per_epoch = self._batcher.steps_per_epoch
-        self.stopping_metric = METRICS[settings.early_stopping.metric or model.usual_metric()]
+        self.stopping_metric = METRICS[settings.early_stopping.metric or model.default_metric()]
         # On a small corpus an epoch is over before BLEU has left zero.
         epochs = -(-_LEAST_UPDATES_PER_VALIDATION // self.steps_per_epoch)
         is_long = self.steps_per_epoch > _MOST_UPDATES_PER_VALIDATION and not settings.epoch_size
-        self.usual_validation_period = Period(
+        self.default_validation_period = Period(
             *((_MOST_UPDATES_PER_VALIDATION, "batch") if is_long else (epochs, "epoch"))
         )
-        self.usual_epochs, self.usual_patience, self.stops_on_relapse = 40 * epochs, 5, False
+        self.default_epochs, self.default_patience, self.stops_on_relapse = 40 * epochs, 5, False
         self.beams: list[list[Hypothesis]] = []  # of the last validation
 
     def batch(self, seed: int, epoch: int, position: int) -> Pairs:
@@ -106,9 +105,10 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
     def _sentences(self, side: Side, most: int) -> list[list[Sentence]]:
         """This worker's share of the sources and of the targets."""
         rows = self.data.rows(side)
-        lists = (lists_of(rows[self.crew.share(len(rows))], field) for field in (0, 1))
+        lists = (lists_of(rows[self.process_group.share(len(rows))], field) for field in (0, 1))
         return [
-            [own[: most - 1].tolist() for own in np.split(pieces, np.cumsum(sizes))[:-1]] for pieces, sizes in lists
+            [sentence[: most - 1].tolist() for sentence in np.split(pieces, np.cumsum(sizes))[:-1]]
+            for pieces, sizes in lists
         ]
 
     @cached_property
@@ -132,16 +132,24 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
                 else:
                     sums[name] = sentence_counts(name, translations, references).sum(axis=0)
         if model.marian.translations:
-            self.beams = [list(map(Hypothesis._make, beam)) for own in self.crew.values(beams) for beam in own]
-        everyones = [own for own in self.crew.values({name: own.tolist() for name, own in sums.items()}) if own]
+            self.beams = [
+                list(map(Hypothesis._make, beam))
+                for workers_beams in self.process_group.values(beams)
+                for beam in workers_beams
+            ]
+        everyones = [
+            entry
+            for entry in self.process_group.values({name: entry.tolist() for name, entry in sums.items()})
+            if entry
+        ]
         ones = np.ones(len(everyones))
         return {
-            name: METRICS[name].over(np.array([own[name] for own in everyones]), ones)(ones)
+            name: METRICS[name].over(np.array([everyone[name] for everyone in everyones]), ones)(ones)
             for name in model.valid_metrics
         }
 
     def scores(self, side: Side) -> Floats:
-        return self.crew.joined(surprises(self.average, *self._sentences(side, self.blueprint.max_length)))  # type: ignore[arg-type]
+        return self.process_group.joined(surprises(self.average, *self._sentences(side, self.blueprint.max_length)))  # type: ignore[arg-type]
 
     def restore(self, state: State) -> None:
         self.restore_into(state, slice(0))
@@ -153,9 +161,6 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         files = self.model.marian
         is_continued = files.folder and file == Path(files.folder, files.model)
         return state | {"updates": np.array(updates_so_far(file) if is_continued else 0)}
-
-    def watcher(self, folder: Path) -> Watcher:
-        return MarianWatcher(self, folder)
 
     def weights(self) -> State:
         return {

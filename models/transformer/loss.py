@@ -19,33 +19,33 @@ class _SmoothedLoss(torch.autograd.Function):
         kind = vectors.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
         rows = max(_LOGITS_AT_ONCE[kind] // len(bias), 256)
-        loss, vector_slopes = weight.new_zeros(()), []
-        weight_slopes, bias_slopes = torch.zeros_like(weight), torch.zeros_like(bias)
+        loss, vector_gradients = weight.new_zeros(()), []
+        weight_gradients, bias_gradients = torch.zeros_like(weight), torch.zeros_like(bias)
         with torch.autocast(kind, enabled=False):
             short_weight, short_bias = weight.to(dtype), bias.to(dtype)
             mean_weight, mean_bias = weight.mean(0), bias.mean()
-            for own, pieces in zip(vectors.to(dtype).split(rows), wanted[:, None].split(rows), strict=True):
-                logits = torch.addmm(short_bias, own, short_weight.T)
+            for chunk, pieces in zip(vectors.to(dtype).split(rows), wanted[:, None].split(rows), strict=True):
+                logits = torch.addmm(short_bias, chunk, short_weight.T)
                 right = logits.gather(1, pieces).sum(dtype=loss.dtype)
                 logs = logits.log_softmax(1)
                 # The mean of a row's log-probabilities is the right one's, less how far its logit is above their mean.
-                lead = right - own.sum(0, dtype=loss.dtype) @ mean_weight - len(own) * mean_bias
+                lead = right - chunk.sum(0, dtype=loss.dtype) @ mean_weight - len(chunk) * mean_bias
                 loss += smoothing * lead - logs.gather(1, pieces).sum(dtype=loss.dtype)
-                slopes = logs.exp_()
-                slopes.scatter_(1, pieces, slopes.gather(1, pieces) - (1 - smoothing))
-                vector_slopes.append(slopes @ short_weight)
-                weight_slopes += (slopes.T @ own).to(weight.dtype)
-                bias_slopes += slopes.sum(0)
+                gradients = logs.exp_()
+                gradients.scatter_(1, pieces, gradients.gather(1, pieces) - (1 - smoothing))
+                vector_gradients.append(gradients @ short_weight)
+                weight_gradients += (gradients.T @ chunk).to(weight.dtype)
+                bias_gradients += gradients.sum(0)
             # Smoothing takes the same from every slope.
             even = smoothing / len(bias)
-            weight_slopes -= even * vectors.sum(0, dtype=weight.dtype)
-            joined = torch.cat(vector_slopes).to(weight.dtype) - smoothing * mean_weight
-        context.slopes = joined, weight_slopes, bias_slopes - even * len(vectors)
+            weight_gradients -= even * vectors.sum(0, dtype=weight.dtype)
+            joined = torch.cat(vector_gradients).to(weight.dtype) - smoothing * mean_weight
+        context.gradients = joined, weight_gradients, bias_gradients - even * len(vectors)
         return loss
 
     @staticmethod
     def backward(context: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
-        return *(slopes.mul_(factor) for slopes in context.slopes), None, None
+        return *(gradients.mul_(factor) for gradients in context.gradients), None, None
 
 
 def smoothed_loss(vectors: Tensor, weight: Tensor, bias: Tensor, wanted: Tensor, smoothing: float) -> Tensor:

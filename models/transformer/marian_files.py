@@ -4,30 +4,27 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from trainshed.data.writers import n_best_line
+from trainshed.models.transformer.learner import TransformerLearner
 from trainshed.models.transformer.npz import write_npz
 from trainshed.runtime.storage import link_or_copy, publishing
 from trainshed.training.checkpoints import Position
 from trainshed.training.learner import Watcher
 from trainshed.user_files import replacing
 
-if TYPE_CHECKING:
-    from trainshed.models.transformer.learner import TransformerLearner
-
 METRIC_NAMES = {"bleu": "bleu-detok", "chrf": "chrf", "cross_entropy": "ce-mean-words"}
 
 
 class MarianWatcher(Watcher):
-    def __init__(self, learner: "TransformerLearner", folder: Path) -> None:
+    def __init__(self, learner: TransformerLearner, folder: Path) -> None:
         self._learner, self._files = learner, learner.model.marian
         self._own_folder = Path(self._files.folder) if self._files.folder else None
         self._folders = [folder / "marian", *filter(None, [self._own_folder])]
         self._since = time.perf_counter()
-        for own in self._folders:
-            own.mkdir(parents=True, exist_ok=True)
+        for destination in self._folders:
+            destination.mkdir(parents=True, exist_ok=True)
 
     def _log(self, line: str, *names: str) -> None:
         now = datetime.now(ZoneInfo(self._files.time_zone) if self._files.time_zone else None)
@@ -53,9 +50,9 @@ class MarianWatcher(Watcher):
         ]
         self._log(" : ".join(fields), self._files.log)
 
-    def validated(self, position: Position, figures: dict[str, float]) -> None:
+    def validated(self, position: Position, metrics: dict[str, float]) -> None:
         files = self._files
-        for name, value in figures.items():
+        for name, value in metrics.items():
             stalls, best = position.stalls[name], position.records.get(name, value)
             verdict = f"stalled {stalls} times (last best: {best:.6g})" if stalls else "new best"
             line = f"[valid] Ep. {self._epoch(position)} : Up. {position.updates} : {METRIC_NAMES[name]} : {value:.6g}"
@@ -99,9 +96,9 @@ class MarianWatcher(Watcher):
         decode, beams = self._learner.tokenizer.target.decode_ids, self._learner.beams
         if self._files.n_best:
             lines = [
-                n_best_line(row, decode(own.pieces), own.log_probability, own.score)
+                n_best_line(row, decode(hypothesis.pieces), hypothesis.log_probability, hypothesis.score)
                 for row, beam in enumerate(beams)
-                for own in beam
+                for hypothesis in beam
             ]
         else:
             lines = [decode(beam[0].pieces) for beam in beams]

@@ -112,10 +112,10 @@ class Memory:
     alignment: Tensor | None = None  # the last layer's first head, where it is asked for
 
     def keep(self, sentences: Tensor | None, hypotheses: Tensor) -> None:
-        self.pasts = {at: [own.index_select(0, hypotheses) for own in past] for at, past in self.pasts.items()}
+        self.pasts = {at: [tensor.index_select(0, hypotheses) for tensor in past] for at, past in self.pasts.items()}
         if sentences is not None:
             self.is_source = self.is_source[sentences]
-            self.contexts = [[own[sentences] for own in context] for context in self.contexts]
+            self.contexts = [[tensor[sentences] for tensor in context] for context in self.contexts]
 
 
 class Transformer(nn.Module):
@@ -175,7 +175,7 @@ class Transformer(nn.Module):
 
     def _heads(self, values: Tensor, prefix: str, names: str) -> list[Tensor]:
         mapped = (self._map(values, prefix, name) for name in names)
-        return [own.unflatten(2, (self.layout.heads, -1)).transpose(1, 2) for own in mapped]
+        return [tensor.unflatten(2, (self.layout.heads, -1)).transpose(1, 2) for tensor in mapped]
 
     def _attend(self, prefix: str, heads: list[Tensor], mask: Tensor | None, is_causal: bool = False) -> Tensor:
         share = self._dropouts.attention * self.training
@@ -221,9 +221,9 @@ class Transformer(nn.Module):
 
     def _look_back(self, values: Tensor, prefix: str, past: list[Tensor]) -> Tensor:
         """Updates `past`."""
-        queries, *own = self._heads(self._process(values, self.layout.preprocess, f"{prefix}_Wo"), prefix, "qkv")
+        queries, *projected = self._heads(self._process(values, self.layout.preprocess, f"{prefix}_Wo"), prefix, "qkv")
         is_first = not past
-        past[:] = own if is_first else [torch.cat(both, dim=2) for both in zip(past, own, strict=True)]
+        past[:] = projected if is_first else [torch.cat(both, dim=2) for both in zip(past, projected, strict=True)]
         mixed = self._attend(prefix, [queries, *past], None, is_causal=is_first)
         return self._process(mixed, self.layout.postprocess, f"{prefix}_Wo", values)
 

@@ -92,8 +92,8 @@ def write_ctranslate2(weights: Arrays, blueprint: Blueprint, tokenizer: Tokenize
     }
     weights = dict(weights)
     for layer, owner in enumerate(layout.tied_layers, 1):
-        own = {name: array for name, array in weights.items() if name.startswith(f"decoder_l{owner}_")}
-        weights |= {name.replace(f"_l{owner}_", f"_l{layer}_"): array for name, array in own.items()}
+        owners_weights = {name: array for name, array in weights.items() if name.startswith(f"decoder_l{owner}_")}
+        weights |= {name.replace(f"_l{owner}_", f"_l{layer}_"): array for name, array in owners_weights.items()}
     if "decoder_ff_logit_out_Wt" in weights:
         weights["decoder_ff_logit_out_W"] = weights.pop("decoder_ff_logit_out_Wt").T
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -85,7 +85,8 @@ def surprises(network: Transformer, sources: list[Sentence], targets: list[Sente
         vectors = network.decode(pairs.previous, network.encode(pairs.sources, pairs.is_source)).flatten(0, 1)
         chunks = zip(vectors[pairs.places].split(_PLACES_AT_ONCE), pairs.wanted.split(_PLACES_AT_ONCE), strict=True)
         costs = [
-            torch.addmm(bias, own, weight.T).float().log_softmax(1).gather(1, wanted[:, None]) for own, wanted in chunks
+            torch.addmm(bias, chunk, weight.T).float().log_softmax(1).gather(1, wanted[:, None])
+            for chunk, wanted in chunks
         ]
         owners = pairs.places.cpu().numpy() // pairs.previous.shape[1]
         found[rows] = -np.bincount(owners, torch.cat(costs)[:, 0].cpu().numpy())

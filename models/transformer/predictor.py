@@ -80,8 +80,8 @@ class TransformerPredictor:
             scored = zip(found.scores or [0.0], found.hypotheses, strict=False)
             beams.append(
                 [
-                    Hypothesis(score, score * (len(own) + 1) ** search.normalize, target.piece_to_id(own[:most]))
-                    for score, own in scored
+                    Hypothesis(score, score * (len(result) + 1) ** search.normalize, target.piece_to_id(result[:most]))
+                    for score, result in scored
                 ]
             )
         return beams
@@ -95,7 +95,7 @@ class TransformerPredictor:
         is_fast = (self._folder / CTRANSLATE2_FOLDER).exists() and not torch.cuda.is_available()
         found = iter(self._decode_fast(parts, search, top) if is_fast else translate(self._network, parts, search))
         ranked = (list(zip(*islice(found, len(line)), strict=False))[:top] or [()] for line in lines)
-        return [[_joined(own) for own in beam] for beam in ranked]
+        return [[_joined(hypothesis) for hypothesis in beam] for beam in ranked]
 
     def translations(self, texts: list[str]) -> list[str]:
         return self._tokenizer.texts([beam[0].pieces for beam in self._beams(texts, 1)])
@@ -121,9 +121,15 @@ class TransformerPredictor:
         if not (isinstance(top, int) and 1 < top <= MOST_TOP):
             raise InputError(f"top: should be a whole number from 2 to {MOST_TOP}")
         found = [
-            (row, rank, self._tokenizer.target.decode_ids(own.pieces), own.log_probability, own.score)
+            (
+                row,
+                rank,
+                self._tokenizer.target.decode_ids(hypothesis.pieces),
+                hypothesis.log_probability,
+                hypothesis.score,
+            )
             for row, beam in enumerate(self._beams(texts, top))
-            for rank, own in enumerate(beam, 1)
+            for rank, hypothesis in enumerate(beam, 1)
         ]
         return pd.DataFrame(found, columns=["row", "rank", "translation", "log_probability", "score"])
 
@@ -149,8 +155,8 @@ def _source_in(record: dict[str, Any], place: int) -> Any:
 
 
 def _joined(parts: tuple[Hypothesis, ...]) -> Hypothesis:
-    score, total = sum(own.score for own in parts) / max(len(parts), 1), sum(own.log_probability for own in parts)
-    return Hypothesis(score, total, [piece for own in parts for piece in own.pieces])
+    score, total = sum(part.score for part in parts) / max(len(parts), 1), sum(part.log_probability for part in parts)
+    return Hypothesis(score, total, [piece for part in parts for piece in part.pieces])
 
 
 def _load_pyfunc(path: str) -> TransformerPredictor:

@@ -1,6 +1,8 @@
 import zoneinfo
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -80,6 +82,11 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
     REQUIREMENTS: ClassVar = ("torch", "sentencepiece")
     SHAPE: ClassVar = (*Layout.model_fields, "branch_scale", "optimizer")
     TAKES: ClassVar = "text"
+    EMBEDS: ClassVar = "pieces"
+    DATA_DEFAULTS: ClassVar = {"format": "parallel"}
+    STARTS_FROM: ClassVar = (".npz",)
+    SCORES_ROWS: ClassVar = False
+    TAKES_TOP: ClassVar = True
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -88,7 +95,7 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
         layers = self.tied_layers
         if layers and (
             len(layers) != self.decoder_depth
-            or any(own > at + 1 or layers[own - 1] != own for at, own in enumerate(layers))
+            or any(owner > at + 1 or layers[owner - 1] != owner for at, owner in enumerate(layers))
         ):
             raise ValueError(
                 "tied_layers should name, for each decoder layer, itself or an earlier one that names itself"
@@ -114,7 +121,24 @@ class TransformerSettings(Search, Layout, GradientSettings, Family):
     def requirements(self, exported: Path) -> tuple[str, ...]:
         return (*self.REQUIREMENTS, *["ctranslate2"] * (exported / CTRANSLATE2_FOLDER).exists())
 
-    def usual_metric(self) -> str:
+    def idle_settings(self) -> Iterator[tuple[str, str]]:
+        if not self.marian.translations:
+            yield "model.marian.n_best", "model.marian.translations names no file"
+        if not (self.marian.folder or self.marian.keep_best or not self.marian.overwrite):
+            yield "model.marian.model", "model.marian.folder names no folder"
+
+    def with_paths(self, absolute: Callable[[str], str]) -> Self:
+        files = (
+            self.marian.model_copy(update={"folder": absolute(self.marian.folder)})
+            if self.marian.folder
+            else self.marian
+        )
+        return self.model_copy(update={"marian": files})
+
+    def watchers(self, learner: Any, folder: Path) -> list[Any]:
+        return [import_module(self.module("marian_files")).MarianWatcher(learner, folder)]
+
+    def default_metric(self) -> str:
         return self.valid_metrics[0]
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:

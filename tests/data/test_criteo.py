@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import trainshed
 from benchmarks.clicks import clicks
 from tests.support import assert_same_arrays, learner_for, prepared, saved, selected, trained
-from trainshed.data import criteo
+from trainshed.data.formats import criteo
 from trainshed.data.settings import CRITEO_COLUMNS
 from trainshed.data.splits.lineage import TEST, TRAIN, VALID
 from trainshed.runtime.errors import InputError

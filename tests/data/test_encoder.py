@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import planted, prepared, saved
-from trainshed.data import prepare as prepare_module
 from trainshed.data.prepare.labels import infer_target
 from trainshed.data.settings import DataSettings
+from trainshed.kinds import preparation as prepare_module
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.frames import from_frame
 from trainshed.runtime.columns.hashing import hash_texts

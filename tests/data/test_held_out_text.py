@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 from tests.data.test_parallel_text import ROWS, pair, texts
-from tests.support import TEXT, planted_text, prepared, selected
-from trainshed.data import sentences
-from trainshed.data.prepare.prepared import prepare
+from tests.support import TEXT, planted_text, prepare, prepared, selected
+from trainshed.kinds.registry import kind_of
+from trainshed.kinds.text import corpus as sentences
 
 SPELLINGS = {
     "a doubled space": lambda text: text.replace(" ", "  ", 1),
@@ -43,7 +43,7 @@ def test_a_warm_start_is_not_judged_on_copies_of_what_its_parent_learnt(tmp_path
     pair(tmp_path, pd.concat([planted_text(200, day=1), ROWS.map(SPELLINGS["a doubled space"])]), "1")
     selection, settings = selected(tmp_path, first[0].lineage(), **TEXT, **files)
     selection.parent, selection.replay = first[0].lineage(), replay
-    data = prepare(selection, settings, tmp_path / ".cache", parent.folder)
+    data = kind_of(settings).preparation.prepare(selection, settings, tmp_path / ".cache", parent.folder)
     assert not set(texts(parent)) & {*texts(data, "valid"), *texts(data, "test")}
     assert data.contents.dropped.get("learnt before", 0) == (0 if replay else len(texts(parent)))
     assert sum(map(len, data.contents.sides.values())) + sum(data.contents.dropped.values()) == 1_000

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests import forms
 from tests.support import assert_same_arrays, planted, prepared, saved, table_of
-from trainshed.data import delimited
 from trainshed.data.files import identify, still_being_written
+from trainshed.data.formats import delimited
 from trainshed.data.ingest import ChangedWhileRead, ingest, ingest_all
 from trainshed.data.settings import DataSettings
 from trainshed.runtime.columns.cells import Cells
@@ -181,7 +181,7 @@ def test_any_quoted_text_comes_back_as_written(tmp_path_factory, rows):
 def test_a_process_that_reads_only_the_start_of_a_large_file_ends_cleanly(tmp_path):
     file = saved(tmp_path, "y,x\n" + "1,2\n" * 20_000)
     script = (
-        "import sys; from trainshed.data import delimited as d; d.BLOCK_BYTES = 1024;"
+        "import sys; from trainshed.data.formats import delimited as d; d.BLOCK_BYTES = 1024;"
         "blocks = d.DelimitedFile(lambda: open(sys.argv[1], 'rb'), d.ReadSettings(), ',').blocks();"
         "next(blocks); blocks.close()"
     )

@@ -21,8 +21,8 @@ def fitted(folder, frame=None, family="linear", **settings):
     """The predictor, and its figures on the test rows."""
     learner, _ = trained(family, data := prepared(folder, frame, **settings), folder / "checkpoints")
     test = data.rows("test")
-    figures = evaluate(learner.target.task, learner.scores("test"), test.labels, test.weights.astype(float))
-    return predictor_of(family, learner, folder / "model"), figures
+    metrics = evaluate(learner.target.task, learner.scores("test"), test.labels, test.weights.astype(float))
+    return predictor_of(family, learner, folder / "model"), metrics
 
 
 def by_code(values):
@@ -173,8 +173,8 @@ def test_lists_of_numbers_are_numbers(tmp_path, name):
     frame = pd.DataFrame({"y": 1 * (vectors @ [4, -3, 0, 1] + NOISE > 0), "vector": vectors.tolist()})
     writers = {"a.parquet": frame.to_parquet, "a.csv": lambda path: frame.to_csv(path, index=False)}
     writers.get(name, lambda path: frame.to_json(path, orient="records", lines=True))(tmp_path / name)
-    model, figures = fitted(tmp_path, train=str(tmp_path / name))
-    assert figures["auc"] > 0.93 and model.encoder.features.roles["numeric"] == ["vector"]
+    model, metrics = fitted(tmp_path, train=str(tmp_path / name))
+    assert metrics["auc"] > 0.93 and model.encoder.features.roles["numeric"] == ["vector"]
     spellings = [[1.0, 0.5, 0, 0], np.array([1.0, 0.5, 0, 0]), "[1.  0.5 0.  0. ]", "1|0.5|0|0"]
     assert len(set(np.round(chances(model, spellings, "vector"), 6))) == 1
     with pytest.raises(InputError, match=r"column 'vector' holds .* which is not a list of 4 numbers"):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import TEXT, planted_text, prepared, saved, selected
-from trainshed.data import scanned
+from trainshed.data.formats import scanned
 from trainshed.data.formats.parallel_text import Lines, SideBySide
 from trainshed.models.transformer.batches import lists_of
 from trainshed.runtime.encoding.tokenizer import Tokenizer

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from tests.support import saved
-from trainshed.data import delimited
 from trainshed.data.files import identify
+from trainshed.data.formats import delimited
 from trainshed.data.ingest import ingest
 from trainshed.runtime.errors import CellError, InputError
 from trainshed.runtime.reading import ReadSettings

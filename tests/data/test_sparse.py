@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import planted, prepared, saved, selected
-from trainshed.data import scanned, vowpal
+from trainshed.data.formats import scanned, vowpal
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.errors import InputError
 
@@ -143,12 +143,12 @@ def test_every_source_gives_the_same_rows_on_the_same_sides(tmp_path):
     for name, kind in (("map", pa.map_(pa.string(), pa.float64())), ("struct", None)):
         pyarrow.parquet.write_table(pa.table({"y": labels, "x": pa.array(objects, kind)}), tmp_path / f"{name}.parquet")
 
-    def margins(name):
+    def logits(name):
         rows = prepared(tmp_path, train=str(tmp_path / name), sparse="x").rows("train")
         return np.add.reduceat(rows.bag_ids * rows.bag_values, np.append(0, rows.bag_ends[:-1])).tolist()
 
-    assert 250 < len(margins("a.csv")) < 380
-    assert margins("a.csv") == margins("a.jsonl") == margins("map.parquet") == margins("struct.parquet")
+    assert 250 < len(logits("a.csv")) < 380
+    assert logits("a.csv") == logits("a.jsonl") == logits("map.parquet") == logits("struct.parquet")
 
 
 def test_json_lines_may_be_in_another_encoding(tmp_path):

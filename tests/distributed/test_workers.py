@@ -89,9 +89,9 @@ def together(cases, tmp_path_factory):
 def assert_alike(ours, theirs, workers):
     expected = json.loads((theirs / "figures-0.json").read_text())
     for rank in range(workers):
-        figures = json.loads((ours / f"figures-{rank}.json").read_text())
-        assert figures == pytest.approx({name: expected[name] for name in figures}, rel=2e-3, abs=1e-4)
-        assert any(name.startswith("valid_") for name in figures)
+        metrics = json.loads((ours / f"figures-{rank}.json").read_text())
+        assert metrics == pytest.approx({name: expected[name] for name in metrics}, rel=2e-3, abs=1e-4)
+        assert any(name.startswith("valid_") for name in metrics)
         scores = np.load(ours / f"scores-{rank}.npy")
         np.testing.assert_allclose(scores, np.load(theirs / "scores-0.npy"), rtol=1e-3, atol=1e-3)
 

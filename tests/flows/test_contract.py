@@ -1,6 +1,7 @@
 """What every family owes its users, checked through the command line and MLflow."""
 
 import json
+import shutil
 import subprocess
 import sys
 import venv
@@ -62,12 +63,11 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
     project.write_recipe(family, train={"epochs": 1})
     data = project.add_day(0)
     old = open_model(project.train().model_uri)
-    sources = source_code._sources
-
-    def with_a_class_renamed(*modules):
-        return {name: text.replace("Vocabulary", "Lexicon") for name, text in sources(*modules).items()}
-
-    monkeypatch.setattr(source_code, "_sources", with_a_class_renamed)
+    edited = project.folder / "edited"
+    shutil.copytree(source_code._ROOT, edited, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in edited.rglob("*.py"):
+        file.write_text(file.read_text().replace("Vocabulary", "Lexicon"))
+    monkeypatch.setattr(source_code, "_ROOT", edited)
     new = open_model(project.train("train.seed=1").model_uri)
     data.unlink()
     assert len({package.name for model in (old, new) for package in (model.folder / "code").iterdir()}) == 2

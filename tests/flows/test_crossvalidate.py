@@ -45,7 +45,7 @@ def test_an_id_keeps_its_fold_and_no_fold_learns_its_own_rows(project):
 
 def test_an_interrupted_run_keeps_its_finished_folds(project, monkeypatch):
     project.add_day(0, task="regression")
-    fit, fitted = folds.fit, []
+    fit, fitted = folds.fitted, []
 
     def fit_unless_third(*arguments):
         fitted.append(arguments)
@@ -53,7 +53,7 @@ def test_an_interrupted_run_keeps_its_finished_folds(project, monkeypatch):
             raise OSError("power cut")
         return fit(*arguments)
 
-    monkeypatch.setattr(folds, "fit", fit_unless_third)
+    monkeypatch.setattr(folds, "fitted", fit_unless_third)
     with pytest.raises(OSError, match="power cut"):
         trainshed.crossvalidate(project.recipe, folds=4)
     assert (trainshed.crossvalidate(project.recipe, folds=4).rows, len(fitted)) == (3000, 5)

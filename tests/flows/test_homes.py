@@ -20,6 +20,8 @@ from tests.support import SMALL, assert_same_arrays, planted, saved
 from trainshed.servers.prefect_api import server_environment
 from trainshed.training import loop
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @pytest.fixture(scope="module")
 def empty_store(tmp_path_factory):

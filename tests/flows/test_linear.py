@@ -8,6 +8,8 @@ import pytest
 import trainshed
 from tests.support import planted, saved
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 def vowpal_day(day):
     rows = planted(day=day)

@@ -9,6 +9,8 @@ import yaml
 import trainshed
 from tests.support import planted, saved
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @pytest.fixture
 def live(project):

@@ -15,6 +15,8 @@ from trainshed.runtime.columns.frames import from_frame
 from trainshed.training.checkpoints import Checkpoints
 from trainshed.training.loop import fit
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 ROOT = Path(__file__).parents[2]
 RECURRENT = {"network": f"{ROOT}/configs/recurrent.py:Recurrent", "stateful": True, "options": {"hidden": "8"}}
 
@@ -31,7 +33,7 @@ def test_a_state_is_carried_checkpointed_and_kept_apart_from_validations(tmp_pat
     whole, position = trained("custom", data, tmp_path / "whole", RECURRENT, **options)
     assert position.best_metrics["auc"] > 0.95
 
-    def die(figures, update):
+    def die(metrics, update):
         if update > 100:
             raise KeyboardInterrupt
 
@@ -131,7 +133,8 @@ def test_a_family_from_another_package_trains_and_loads_without_it(project, monk
     site = project.folder / "site"
     shutil.copytree(ROOT / "models/dcn", site / "crossed", ignore=shutil.ignore_patterns("__pycache__"))
     for file in (site / "crossed").iterdir():
-        file.write_text(file.read_text().replace("trainshed.models.dcn", "crossed").replace('"dcn"', '"crossed"'))
+        text = file.read_text().replace("trainshed.models.dcn", "crossed").replace('"dcn"', '"crossed"')
+        file.write_text(re.sub(r"from trainshed\S+", "from trainshed.plugins", text))
     saved(site, "Name: crossed\nVersion: 1\n", "crossed-1.dist-info/METADATA")
     saved(
         site, "[trainshed.families]\ncrossed = crossed.settings:DcnSettings\n", "crossed-1.dist-info/entry_points.txt"

@@ -12,6 +12,8 @@ from tests.support import planted_events, saved
 from trainshed.cli.arguments import main
 from trainshed.servers.serve import Champion, application
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 def test_it_beats_popularity_recommends_everywhere_and_retrains_on_new_users_and_items(project):
     clubs = pd.DataFrame({"user": [f"u{n}" for n in range(400)], "club": [f"c{n % 4}" for n in range(400)]})

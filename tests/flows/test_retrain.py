@@ -11,6 +11,8 @@ from tests.project import until
 from tests.support import planted
 from trainshed.home import Home
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @pytest.fixture
 def live(project):

@@ -10,6 +10,8 @@ import trainshed
 from tests.support import planted, saved
 from trainshed.tracking.downloads import fetch_run_artifacts
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 def visitors(day, share, names, rows=3000):
     """The first name has this share of the rows."""

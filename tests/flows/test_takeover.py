@@ -13,13 +13,15 @@ import trainshed
 from tests.project import until
 from tests.support import assert_same_arrays
 from trainshed.home import Home
+from trainshed.runs import controls, heartbeats
 from trainshed.runtime.arrays import map_arrays
 from trainshed.runtime.errors import TakenOver
 from trainshed.servers.prefect_api import connected, find_api
-from trainshed.tasks import controls, vitals
 from trainshed.tracking import journal
 from trainshed.tracking.runs import HOME_TAG
 from trainshed.training import loop
+
+pytestmark = pytest.mark.usefixtures("direct")
 
 TRAIN = {"epochs": 3, "checkpoint": {"every": "10 updates"}}
 
@@ -32,16 +34,16 @@ def move_to(project, shared_home, monkeypatch):
 
 
 def in_mid_run(patch, act):
-    report = journal.Courier.report
+    report = journal.Uploader.report
 
-    def reporting(courier, figures, update):
+    def reporting(uploader, metrics, update):
         if update > 25:
             act()
-            time.sleep(0.5)  # for the courier
-            patch.setattr(journal.Courier, "report", report)
-        report(courier, figures, update)
+            time.sleep(0.5)  # for the uploader
+            patch.setattr(journal.Uploader, "report", report)
+        report(uploader, metrics, update)
 
-    patch.setattr(journal.Courier, "report", reporting)
+    patch.setattr(journal.Uploader, "report", reporting)
 
 
 def lose_the_machine():
@@ -127,5 +129,5 @@ def test_a_long_run_is_alive_by_its_heartbeats_alone(project):
     with connected(find_api()), get_client(sync_client=True) as client:
         run = client.read_flow_run(flow_run)
         run.state = Running(timestamp=datetime(2020, 1, 1, tzinfo=UTC))
-        until(lambda: vitals._is_alive(run), 30)
-        assert not vitals._is_alive(run.model_copy(update={"id": uuid.uuid4()}))
+        until(lambda: heartbeats.is_alive(run), 30)
+        assert not heartbeats.is_alive(run.model_copy(update={"id": uuid.uuid4()}))

@@ -9,12 +9,12 @@ from prefect.exceptions import ParameterTypeError
 import trainshed
 from tests.project import until
 from tests.support import planted
+from trainshed.evaluation.agreement import ExportMismatch
 from trainshed.flows import deployed
 from trainshed.home import Home
 from trainshed.recipe.tester import load_tester
 from trainshed.runs.reports.markdown import escape
 from trainshed.servers.prefect_api import connected, find_api
-from trainshed.tracking.packaging import ExportMismatch
 from trainshed.training.tabular import TabularLearner
 
 

@@ -16,6 +16,8 @@ from trainshed.models.transformer.shape import Layout
 from trainshed.recipe.loading import load_recipe
 from trainshed.servers.serve import Champion, application
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 NEW = planted_text(3, seed=9)
 
 

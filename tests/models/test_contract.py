@@ -65,8 +65,8 @@ def test_a_run_resumed_in_mid_epoch_ends_exactly_as_an_unbroken_one(family, data
     options = {"epochs": 3, "checkpoint": {"every": "7 updates"}}
     unbroken, position = trained(family, data, tmp_path / "unbroken", model, **options)
 
-    def die_in_mid_epoch(figures, update):
-        if update > 1.4 * unbroken.steps_per_epoch and "train_loss" in figures:
+    def die_in_mid_epoch(metrics, update):
+        if update > 1.4 * unbroken.steps_per_epoch and "train_loss" in metrics:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

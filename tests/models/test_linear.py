@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, saved, trained
-from trainshed import parallel
 from trainshed.evaluation.metrics import evaluate
 from trainshed.models.linear import learner as learner_module
-from trainshed.models.linear.explanation import Explainer
+from trainshed.models.linear.explanation import LinearExplainer
 from trainshed.models.linear.strategy import Strategy
 from trainshed.recipe.loading import load_recipe
+from trainshed.runtime import parallel
 from trainshed.runtime.columns.frames import from_frame
 from trainshed.runtime.errors import InputError
 from trainshed.training.checkpoints import Checkpoints
@@ -46,7 +46,7 @@ def data(tmp_path_factory):
     return prepared(tmp_path_factory.mktemp("data"), with_words(planted(8000)), sparse="words", time="at")
 
 
-def figures(learner):
+def metrics(learner):
     labels = learner.data.rows("test").labels
     return evaluate(learner.target.task, learner.scores("test"), labels, np.ones(len(labels)))
 
@@ -63,7 +63,7 @@ def test_every_loss_and_optimizer_gives_calibrated_probabilities(tmp_path, model
     data = prepared(tmp_path, with_words(planted(10_000, task=task)), sparse="words")
     learner, _ = trained("linear", data, tmp_path / "run", model)
     scores, labels = learner.scores("test"), data.rows("test").labels
-    assert figures(learner)["logloss"] < most
+    assert metrics(learner)["logloss"] < most
     chances, hits = (scores, labels) if task == "binary" else (scores.max(axis=1), scores.argmax(axis=1) == labels)
     for third in np.array_split(np.argsort(chances), 3):
         assert chances[third].mean() == pytest.approx(hits[third].mean(), abs=0.08)
@@ -72,7 +72,7 @@ def test_every_loss_and_optimizer_gives_calibrated_probabilities(tmp_path, model
 @pytest.mark.parametrize("model", [{}, {"optimizer": "sgd"}, {"optimizer": "ftrl"}, VARIANTS[6]], ids=str)
 def test_a_regression_learns_from_values_in_large_units(tmp_path, model):
     data = prepared(tmp_path, with_words(planted(6000, task="regression")), sparse="words")
-    assert figures(trained("linear", data, tmp_path / "run", model)[0])["rmse"] < 25
+    assert metrics(trained("linear", data, tmp_path / "run", model)[0])["rmse"] < 25
 
 
 @pytest.mark.parametrize("model", VARIANTS, ids=str)
@@ -80,7 +80,7 @@ def test_it_resumes_exactly_and_a_warm_start_scores_as_its_parent(data, tmp_path
     model, options = {**model, "keep": {"0": 0.5}}, {"epochs": 2, "batch_size": 3, "checkpoint": {"every": "7 updates"}}
     parent, _ = trained("linear", data, tmp_path / "unbroken", model, **options)
 
-    def die(figures, update):
+    def die(metrics, update):
         if update > 1.4 * parent.steps_per_epoch:
             raise KeyboardInterrupt
 
@@ -160,14 +160,14 @@ def test_keeping_a_tenth_of_the_negatives_keeps_the_mean_prediction(large, tmp_p
 
 def test_eight_shards_are_as_good_as_one(large, tmp_path):
     one, eight = (trained("linear", large, tmp_path / str(n), {"shards": n}, epochs=None)[0] for n in (1, 8))
-    assert figures(eight)["logloss"] < 1.005 * figures(one)["logloss"]
+    assert metrics(eight)["logloss"] < 1.005 * metrics(one)["logloss"]
 
 
 def test_a_cross_learns_what_its_members_cannot(tmp_path):
     frame = planted(6000)
     frame["y"] = 1 * ((frame["size"] > 0) ^ frame.shop.str.len().eq(2))
     plain, crossed = (
-        figures(trained("linear", prepared(tmp_path, frame, crosses=crosses), tmp_path / str(len(crosses)))[0])["auc"]
+        metrics(trained("linear", prepared(tmp_path, frame, crosses=crosses), tmp_path / str(len(crosses)))[0])["auc"]
         for crosses in ([], [["Size", "shop"]])
     )
     assert plain < 0.6 < 0.98 < crossed
@@ -216,11 +216,11 @@ def test_contributions_come_by_size_and_add_up_to_the_margin(tmp_path, task):
     predictor_of(
         "linear", trained("linear", prepared(tmp_path, frame, sparse="words"), tmp_path / "r")[0], tmp_path / "m"
     )
-    explainer, rows = Explainer(tmp_path / "m"), frame[:50].assign(words=["price:9000", *frame.words[1:50]])
-    found, margins = explainer.explain(rows, 15), explainer.margins(explainer.encoded(from_frame(rows)))
+    explainer, rows = LinearExplainer(tmp_path / "m"), frame[:50].assign(words=["price:9000", *frame.words[1:50]])
+    found, logits = explainer.explain(rows, 15), explainer.logits(explainer.encoded(from_frame(rows)))
     sizes, scale = found.filter(like="contribution"), explainer.encoder.features.target.scale
-    bias = explainer.weights["weights"][0][margins.argmax(axis=1)]
-    np.testing.assert_allclose(sizes.sum(axis=1) / scale + bias, margins.max(axis=1), atol=1e-4)
+    bias = explainer.weights["weights"][0][logits.argmax(axis=1)]
+    np.testing.assert_allclose(sizes.sum(axis=1) / scale + bias, logits.max(axis=1), atol=1e-4)
     assert not (sizes.abs().diff(axis=1) > 0).any(axis=None) and found.reason_15.isna().all()
     assert found.reason_1[0] == "words=price" and f"shop={rows.shop[0]}" in found.loc[0].tolist()
     assert any(name.startswith("shop=s") for name in explainer.strongest(5))
@@ -256,7 +256,7 @@ def test_a_strategy_overrides_every_choice(data, tmp_path, optimizer):
         return learner_module.Model(learner.weights()["weights"], learner.encoder)[name].item()
 
     first = learner.batch(0, 0, 0)
-    assert (weight("shop=s3"), learner.usual_epochs, learner.optimizer.rule.batch) == (pytest.approx(7), 2, 4)
+    assert (weight("shop=s3"), learner.default_epochs, learner.optimizer.rule.batch) == (pytest.approx(7), 2, 4)
     assert 0.6 < sum(map(len, first.shards)) / len(first) < 0.9
     plain, _ = learner_for("linear", data, {"shards": 3, "optimizer": optimizer, "keep": {0: 0.5}}, batch_size=4)
     assert learner.step(first, 0) != plain.step(first, 0) and weight("bias") != plain.weights()["weights"][0]

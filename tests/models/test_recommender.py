@@ -125,9 +125,9 @@ def test_a_large_catalogue_goes_through_cosines_and_faiss(tmp_path, monkeypatch)
 def test_a_run_killed_in_its_first_stage_ends_as_an_unbroken_one(data, tmp_path, model):
     options = {"epochs": 2, "checkpoint": {"every": "7 updates"}}
 
-    def die(figures, update):
+    def die(metrics, update):
         if update > 20:
-            assert "recall/train_loss" in figures
+            assert "recall/train_loss" in metrics
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -220,8 +220,8 @@ def test_ndcg_is_that_of_scikit_learn(pairs):
     users = np.unique([user for user, _ in pairs])
     truth, scores = np.zeros((5, 31)), np.random.default_rng(0).random((5, 31)) * (np.arange(31) > 0)
     truth[*np.transpose(pairs)] = 1
-    figures = Trial(users, events_of(pairs, 5).of_users(users)).figures(np.argsort(-scores[users])[:, :10])
-    assert figures["ndcg_at_10"] == pytest.approx(ndcg_score(truth[users], scores[users], k=10))
+    metrics = Trial(users, events_of(pairs, 5).of_users(users)).metrics(np.argsort(-scores[users])[:, :10])
+    assert metrics["ndcg_at_10"] == pytest.approx(ndcg_score(truth[users], scores[users], k=10))
 
 
 def test_the_sources_follow_their_formulas(monkeypatch):

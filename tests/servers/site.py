@@ -67,11 +67,13 @@ class Site(Project):
 
     def start_long_run(self):
         """Returns the flow run and its process, once it has a checkpoint from mid-run."""
-        from trainshed.runs.locks import tickets
+        from trainshed.runs.locks import run_locks
 
         flow_run = self.press_run("train", overrides=LONG)
         until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()))
-        return flow_run, next(psutil.Process(ticket.pid) for ticket in tickets() if str(ticket.flow_run_id) == flow_run)
+        return flow_run, next(
+            psutil.Process(run_lock.pid) for run_lock in run_locks() if str(run_lock.flow_run_id) == flow_run
+        )
 
     def assert_one_whole_run(self):
         (run,) = self.runs()

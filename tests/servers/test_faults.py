@@ -89,15 +89,16 @@ def test_stopping_up_in_mid_run_loses_nothing(site, stop):
         site.assert_one_whole_run()
 
 
-def test_mlflow_down_for_two_minutes_loses_and_doubles_nothing(site, monkeypatch):
+def test_an_outage_of_mlflow_past_the_end_of_training_loses_and_doubles_nothing(site, monkeypatch):
     port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     with site.up():
         with site.team_mlflow(port):
             flow_run, _ = site.start_long_run()
         assert "does not answer" in site.command("status").stderr
-        time.sleep(120)
-        assert site.checkpoints()[-1].name == "step-000007500"
+        until(lambda: site.checkpoints()[-1].name == "step-000007500", 150)
+        tasks = {"flow_runs": {"id": {"any_": [flow_run]}}}
+        until(lambda: max(task["run_count"] for task in site.prefect("/task_runs/filter", tasks)) > 2)
         with site.team_mlflow(port):
             assert site.ending(flow_run) == "Promoted"
             site.assert_one_whole_run()

@@ -117,8 +117,8 @@ def test_one_press_trains_on_two_machines_and_outlives_the_loss_of_one(site):
         flow_run = site.press_run("train")
         until(lambda: any(int(path.name[5:]) > 100 for path in jobs.glob("*/*/checkpoints/step-*")), 150)
         assert {log.stem for log in jobs.glob("*/*/launches/*/*.log")} == set(machines)
-        tickets = [json.loads(file.read_text()) for file in jobs.parent.glob("tickets/*/ticket.json")]
-        psutil.Process(next(own["pid"] for own in tickets if own["flow_run_id"] != flow_run)).kill()
+        run_locks = [json.loads(file.read_text()) for file in jobs.parent.glob("tickets/*/ticket.json")]
+        psutil.Process(next(own["pid"] for own in run_locks if own["flow_run_id"] != flow_run)).kill()
         assert site.ending(flow_run, 240) == "Promoted"
         until(lambda: sorted(run["state_name"] for run in site.flow_runs()) == ["Completed", "Crashed", "Promoted"])
     (run,) = site.runs()

@@ -11,11 +11,11 @@ import trainshed
 from tests.stored.write import CASES, ROWS
 from tests.support import example_for, saved
 from trainshed.data.ingest import ingest_all
-from trainshed.data.prepare.prepared import Prepared, prepare
-from trainshed.data.splits.selection import select
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.kinds.registry import kind_of
 from trainshed.recipe.loading import load_recipe
 from trainshed.runs.job import Job
-from trainshed.tracking.registry.model import Standing
+from trainshed.tracking.registry.model import RegisteredModel
 from trainshed.training.checkpoints import Position, read_state
 
 pytestmark = pytest.mark.parametrize("case", CASES)
@@ -38,7 +38,10 @@ def test_a_recipe_means_what_it_meant_and_the_runs_records_open(samples, case):
     for stored in (job.recipe, trainshed.load(samples / case / "model").origin.recipe):
         assert (stored.data_key, stored.train) == (recipe.data_key, recipe.train)
         assert stored.model.model_dump(exclude={"network"}) == recipe.model.model_dump(exclude={"network"})
-    assert Standing.model_validate_json((samples / case / "standing.json").read_text()).true_history()[-1].version == 1
+    assert (
+        RegisteredModel.model_validate_json((samples / case / "standing.json").read_text()).true_history()[-1].version
+        == 1
+    )
 
 
 def test_a_checkpoint_validates_as_it_did_on_its_prepared_rows(samples, case):
@@ -53,9 +56,13 @@ def test_a_warm_start_goes_on_from_a_model_and_its_checkpoint(samples, case, tmp
     model = trainshed.load(samples / case / "model")
     new = saved(tmp_path, example_for(CASES[case][0], rows=ROWS, day=1)[0])
     recipe = load_recipe(samples / case / "recipe.yaml", [f"data.train=[{samples / case / 'data'}, {new}]"])
-    selection = select(ingest_all(recipe.data, tmp_path / "ingested"), recipe.data, model.lineage, 0, 1)
+    selection = kind_of(recipe.data).preparation.select(
+        ingest_all(recipe.data, tmp_path / "ingested"), recipe.data, model.lineage, 0, 1
+    )
     selection.parent = model.lineage
-    learner = recipe.model.learner(prepare(selection, recipe.data, tmp_path, model.data), recipe.train)
+    learner = recipe.model.learner(
+        kind_of(recipe.data).preparation.prepare(selection, recipe.data, tmp_path, model.data), recipe.train
+    )
     learner.restore(read_state(samples / case / "checkpoint"))
     assert selection.new_rows == ROWS
     assert np.isfinite(float(learner.step(learner.batch(0, 0, 0), 0)))

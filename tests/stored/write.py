@@ -15,7 +15,7 @@ from tests.project import Project
 from tests.support import SMALL, example_for
 from trainshed.runs.job import Job
 from trainshed.tracking.downloads import fetch_run_artifacts
-from trainshed.tracking.registry.versions import read_standing
+from trainshed.tracking.registry.versions import read_registered
 
 ROWS = 400
 _CLICKS = {"embedding_dim": 4, "bottom": [4], "top": [8]}
@@ -54,7 +54,7 @@ def write_case(name, family, model, train, folder):
     )
     shutil.copy(fetch_run_artifacts(result.run_id, Job.FILE), folder)
     shutil.copytree(Job.read(folder).prepared, folder / "prepared")
-    (folder / "standing.json").write_text(read_standing(name).model_dump_json())
+    (folder / "standing.json").write_text(read_registered(name).model_dump_json())
 
 
 def _anonymous(entry):

@@ -13,7 +13,7 @@ from trainshed.runtime.storage import fingerprint
 from trainshed.tracking.client import mlflow_client
 from trainshed.tracking.registry.model import Attempt, SetAside
 from trainshed.tracking.registry.status import read_status
-from trainshed.tracking.registry.versions import note_verdict, read_champion, read_standing, write_notes
+from trainshed.tracking.registry.versions import note_verdict, read_champion, read_registered, write_notes
 from trainshed.tracking.runs import close_run, log_parameters, open_run
 
 REASON = "no worse than the champion, with newer data (logloss 0.4874 against 0.4986)"
@@ -54,7 +54,7 @@ def test_promotions_go_on_and_each_writes_as_little_as_the_first(name, client, c
     written, set_tag = [], MlflowClient.set_registered_model_tag
     monkeypatch.setattr(MlflowClient, "set_registered_model_tag", lambda *given: written.append(set_tag(*given)))
     for number in range(count):
-        assert promote_unless_held(read_standing(name), number % 3 + 1, f"{number}: {REASON}") is None
+        assert promote_unless_held(read_registered(name), number % 3 + 1, f"{number}: {REASON}") is None
     assert len(written) < 1.5 * count and len(client.get_registered_model(name).tags) < 10
     status = read_status(name)
     assert (read_champion(name), status.rollback_target) == (1, 3)
@@ -64,29 +64,29 @@ def test_promotions_go_on_and_each_writes_as_little_as_the_first(name, client, c
 
 
 def test_many_files_are_set_aside_and_released(name, count):
-    standing, files = (
-        read_standing(name),
+    registered, files = (
+        read_registered(name),
         {fingerprint(day): f"/data/day={day}/part-{day % 4}.csv" for day in range(count)},
     )
-    standing.set_aside = {digest: SetAside(path=path, reason=REASON) for digest, path in files.items()}
-    write_notes(standing, "set_aside")
-    assert read_standing(name).set_aside == standing.set_aside
+    registered.set_aside = {digest: SetAside(path=path, reason=REASON) for digest, path in files.items()}
+    write_notes(registered, "set_aside")
+    assert read_registered(name).set_aside == registered.set_aside
     release_file(name, "/data/day=7/part-3.csv")
-    standing = read_standing(name)
-    assert (len(standing.set_aside), standing.released) == (count - 1, [fingerprint(7)])
+    registered = read_registered(name)
+    assert (len(registered.set_aside), registered.released) == (count - 1, [fingerprint(7)])
     for folder in range(4):
         assert f"files named part-{folder}.csv are released" in release_file(name, f"part-{folder}.csv")
-    standing = read_standing(name)
-    assert (standing.set_aside, set(standing.released)) == ({}, set(files))
+    registered = read_registered(name)
+    assert (registered.set_aside, set(registered.released)) == ({}, set(files))
 
 
 def test_long_and_odd_texts_keep_their_ends(name, client):
     promote_by_hand(name, 1, AWKWARD)
     note_verdict(name, 1, "promoted", AWKWARD)
-    standing = read_standing(name)
-    standing.set_aside = {"0": SetAside(path="/é" * 2_000 + "/day.csv", reason=AWKWARD)}
-    standing.last_attempt = Attempt(inputs="a", learning_key="b", at=1, outcome="rejected", reason=AWKWARD)
-    write_notes(standing, "set_aside", "last_attempt")
+    registered = read_registered(name)
+    registered.set_aside = {"0": SetAside(path="/é" * 2_000 + "/day.csv", reason=AWKWARD)}
+    registered.last_attempt = Attempt(inputs="a", learning_key="b", at=1, outcome="rejected", reason=AWKWARD)
+    write_notes(registered, "set_aside", "last_attempt")
     run = open_run(name, "job", AWKWARD, {"model": AWKWARD})
     log_parameters(run, {"label": AWKWARD, "options": {"a" * 60: {"b" * 60: {"c" * 60: {"d" * 60: {"e" * 60: 1}}}}}})
     close_run(run.id, "FINISHED", {"mlflow.note.content": AWKWARD})
@@ -105,12 +105,12 @@ def test_collections_in_one_tag_each_are_read_and_go_on(name, client):
         client.set_registered_model_tag(name, f"trainshed.{note}", json.dumps(value))
     client.set_registered_model_tag(name, "trainshed.history.0", json.dumps({0: history[0]}))  # as a crash leaves it
     client.set_registered_model_alias(name, "champion", "2")
-    assert read_standing(name).rollback_target() == 1
+    assert read_registered(name).rollback_target() == 1
     promote_by_hand(name, 3, "new")
     release_file(name, "a.csv")
-    standing = read_standing(name)
-    assert [(entry.version, entry.reason) for entry in standing.history] == [(1, "old"), (2, "old"), (3, "new")]
-    assert (list(standing.set_aside), standing.released) == (["b"], ["a", "c"])
+    registered = read_registered(name)
+    assert [(entry.version, entry.reason) for entry in registered.history] == [(1, "old"), (2, "old"), (3, "new")]
+    assert (list(registered.set_aside), registered.released) == (["b"], ["a", "c"])
 
 
 @pytest.mark.parametrize("version", [None, 2])

@@ -1,14 +1,14 @@
 import pytest
 
-from trainshed.tracking.registry.model import Serving, Standing
+from trainshed.tracking.registry.model import RegisteredModel, Serving
 
 
-def standing(champion, *versions):
+def registered(champion, *versions):
     """A negative version stands for a rollback to it."""
     history = [
         Serving(version=abs(v), since=0, action="promoted" if v > 0 else "rolled back", reason="") for v in versions
     ]
-    return Standing(name="m", champion=champion, history=history)
+    return RegisteredModel(name="m", champion=champion, history=history)
 
 
 @pytest.mark.parametrize(
@@ -25,4 +25,4 @@ def standing(champion, *versions):
     ],
 )
 def test_a_rollback_goes_to_what_was_live_before(champion, history, target):
-    assert standing(champion, *history).rollback_target() == target
+    assert registered(champion, *history).rollback_target() == target

@@ -4,7 +4,7 @@ import pytest
 from benchmarks.gate import evidence_for
 from trainshed.evaluation.gate import judge
 from trainshed.evaluation.metrics import METRICS
-from trainshed.training.settings import GateSettings
+from trainshed.evaluation.settings import GateSettings
 
 
 def verdict(gain=0.0, rows=5000, is_newer=True, settings=None, **changes):

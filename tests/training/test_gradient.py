@@ -4,7 +4,7 @@ import torch
 
 from tests.support import learner_for, planted, prepared, trained
 from trainshed.runtime.errors import InputError
-from trainshed.training import dense, trainer
+from trainshed.training.torch import dense, trainer
 from trainshed.training.torch.sparse import SparseOptimizer
 
 

@@ -25,10 +25,10 @@ class Scripted:
 
     steps_per_epoch = 2
     stopping_metric = METRICS["auc"]
-    prelude = useful_threads = None
-    usual_patience = 3
+    earlier_stage = useful_threads = None
+    default_patience = 3
     stops_on_relapse = False
-    usual_validation_period = Period(1, "epoch")
+    default_validation_period = Period(1, "epoch")
 
     def __init__(self, scores, dies_at=None, loss=0.5):
         self.scores, self.dies_at, self.loss, self.updates = scores, dies_at, loss, 0
@@ -124,7 +124,7 @@ def test_a_fault_while_saving_leaves_the_previous_checkpoint(tmp_path, monkeypat
 def test_periods_in_each_unit_and_the_last_update_are_validated(tmp_path, period, updates):
     reports = []
     run(Scripted([0.1, 0.2, 0.3, 0.4, 0.5]), tmp_path, reports, validate_every=period)
-    assert [update for figures, update in reports if "valid_auc" in figures] == updates
+    assert [update for metrics, update in reports if "valid_auc" in metrics] == updates
 
 
 @given(st.integers(1, 1500), st.integers(1, 300), st.integers(100, 20_000))
@@ -156,6 +156,6 @@ def test_losing_all_that_was_gained_stops_a_large_run_at_once_unless_patience_is
 
 def test_a_warm_start_sees_every_new_row_before_it_can_be_the_best(tmp_path):
     learner, reports = Scripted([0.5, 0.6, 0.7]), []
-    learner.usual_validation_period = Period(1, "update")
+    learner.default_validation_period = Period(1, "update")
     run(learner, tmp_path, reports, lambda: {"updates": np.array(0)})
-    assert [update for figures, update in reports if "valid_auc" in figures] == [0, 2, 3, 4]
+    assert [update for metrics, update in reports if "valid_auc" in metrics] == [0, 2, 3, 4]

@@ -6,8 +6,8 @@ import torch
 
 from tests.support import example_for, learner_for, prepared
 from trainshed.runtime.errors import InputError
-from trainshed.training import trainer
 from trainshed.training.shuffle import Shuffler
+from trainshed.training.torch import trainer
 
 NEURAL = {
     "dlrm": ("dlrm", {}),
@@ -25,7 +25,7 @@ def learner_of(name, folder, optimizer="sgd", **train):
     rows, settings = example_for(family, rows=1500)
     data = prepared(folder, rows, **{"time": "at"} | settings)
     learner, _ = learner_for(family, data, model | {"optimizer": optimizer, "cost": "mean"}, **train)
-    return learner.prelude or learner
+    return learner.earlier_stage or learner
 
 
 def with_room_for(learner, examples):

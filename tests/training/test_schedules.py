@@ -48,7 +48,7 @@ def test_an_update_grows_to_its_size(warmup, batches):
 def test_limits_and_periods_count_tokens_logical_epochs_and_accumulated_batches(tmp_path, settings, updates):
     reports = []
     run(Scripted([0.1, 0.2, 0.3, 0.4, 0.5]), tmp_path, reports, **{"epochs": None} | settings)
-    assert [update for figures, update in reports if "valid_auc" in figures] == updates
+    assert [update for metrics, update in reports if "valid_auc" in metrics] == updates
 
 
 @pytest.mark.parametrize("family", ["dlrm", "dcn"])

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trainshed import commands
+from trainshed.cli import commands
 from trainshed.cli.commands import Arguments
 from trainshed.runtime.errors import Diverged, InputError, Outage
 

@@ -52,6 +52,7 @@ def predict(arguments: Arguments) -> None:
     from trainshed import api
     from trainshed.data.files import expand
     from trainshed.data.writers import write_rows
+    from trainshed.kinds.registry import kind_of
     from trainshed.recipe.loading import load_recipe
 
     model, inputs, output, keep = arguments.model, [arguments.input], arguments.output, arguments.keep
@@ -65,7 +66,7 @@ def predict(arguments: Arguments) -> None:
         raise InputError(f"{output} is the input; name another output file")
     opened = api.load(model)
     blocks = api.predict_blocks(opened, inputs, arguments.overrides, arguments.explain, arguments.top, keep)
-    rows = write_rows(blocks, output or None, opened.features.translates)
+    rows = write_rows(blocks, output or None, kind_of(opened.features).requests.are_lines)
     if output:
         print(f"Wrote {rows:,} predictions to {output}")
 
@@ -224,12 +225,12 @@ def _show(result: "Result", as_json: bool, recipe: str) -> None:
     if result.outcome == "skipped":
         print(f"Skipped: {result.reason}.")
         return
-    figures = [
+    metrics = [
         f"{name} {'undefined' if value is None else f'{value:.4f}'}"
         for name, value in result.metrics.items()
         if name.startswith("test_")
     ]
-    print(f"{result.outcome.capitalize()} {result.model_uri}: {result.reason}.\n{', '.join(figures)}")
+    print(f"{result.outcome.capitalize()} {result.model_uri}: {result.reason}.\n{', '.join(metrics)}")
     home = Home.current()
     first = f"run `trainshed up {recipe}` and open " if home.tracking_uri() == home.mlflow_store else ""
     print(f"To browse the run, {first or 'open '}{result.run_url}")

@@ -15,15 +15,15 @@ from prefect.client.schemas.objects import State, StateType
 
 from trainshed.home import is_held
 from trainshed.runs.listing import Listing
-from trainshed.runs.locks import Ticket
+from trainshed.runs.locks import RunLock
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.storage import Document, remove
 
 log = logging.getLogger(__name__)
 
 SECONDS_PER_POLL = 0.2
-_SECONDS_PER_SUMMONS = 2
-_MOST_LOSSES_PER_MUSTER = 3  # for each node
+_SECONDS_PER_REQUEST = 2
+_MOST_LOSSES = 3  # for each node
 
 
 class Call(Document):
@@ -34,8 +34,8 @@ class Call(Document):
     members: list[str] = []  # the nodes that take part in it
 
 
-def call_folder(ticket: Ticket) -> Path:
-    return ticket.folder / "call"
+def call_folder(run_lock: RunLock) -> Path:
+    return run_lock.folder / "call"
 
 
 def presence(folder: Path, node: str) -> FileLock:
@@ -45,19 +45,19 @@ def presence(folder: Path, node: str) -> FileLock:
 class Nodes:
     """As the flow sees them, which is itself the first. With one node, all of this does nothing."""
 
-    def __init__(self, listing: Listing, ticket: Ticket) -> None:
-        self._ticket, self._call, self.folder = ticket, Call(listing=listing), call_folder(ticket)
+    def __init__(self, listing: Listing, run_lock: RunLock) -> None:
+        self._run_lock, self._call, self.folder = run_lock, Call(listing=listing), call_folder(run_lock)
         self.wanted = listing.recipe.train.nodes - 1
         self._flow_runs: set[UUID] = set()
 
     def call(self) -> None:
         if self.wanted:
             self._call.write(self.folder)
-            self._summon()
+            self._start_joins()
 
-    def _summon(self) -> int:
+    def _start_joins(self) -> int:
         """Have a `join` flow run under way for each node. Returns how many had ended."""
-        if not self._ticket.is_deployed:
+        if not self._run_lock.is_deployed:
             return 0
         with get_client(sync_client=True) as client:
             ended = [run for run in map(client.read_flow_run, self._flow_runs) if run.state and run.state.is_final()]
@@ -65,32 +65,32 @@ class Nodes:
                 raise InputError("train.nodes: a node does not see this run; give all the same TRAINSHED_HOME")
             self._flow_runs -= {run.id for run in ended}
             while len(self._flow_runs) < self.wanted:
-                deployment = client.read_deployment_by_name(f"join/{self._ticket.name}")
-                parameters = {"leader": str(self._ticket.flow_run_id)}
+                deployment = client.read_deployment_by_name(f"join/{self._run_lock.name}")
+                parameters = {"leader": str(self._run_lock.flow_run_id)}
                 self._flow_runs.add(client.create_flow_run_from_deployment(deployment.id, parameters=parameters).id)
         return len(ended)
 
     def _present(self) -> list[str]:
         return sorted(file.name for file in self.folder.glob("present/*") if is_held(presence(self.folder, file.name)))
 
-    def _muster(self) -> list[str]:
+    def _gather(self) -> list[str]:
         timeout = self._call.listing.recipe.train.worker_timeout.total_seconds()
-        started, summoned, losses, known = time.monotonic(), 0.0, 0, -1
-        how = "a further worker" if self._ticket.is_deployed else f"`trainshed join {self._ticket.name}`"
+        started, asked_at, losses, known = time.monotonic(), 0.0, 0, -1
+        how = "a further worker" if self._run_lock.is_deployed else f"`trainshed join {self._run_lock.name}`"
         while len(present := self._present()) < self.wanted:
             if known != (known := len(present)):
                 log.info("%d of %d nodes are here; each other one takes %s", known + 1, self.wanted + 1, how)
-            if time.monotonic() - summoned > _SECONDS_PER_SUMMONS:
+            if time.monotonic() - asked_at > _SECONDS_PER_REQUEST:
                 with suppress(httpx.HTTPError):
-                    summoned, losses = time.monotonic(), losses + self._summon()
-            if time.monotonic() - started > timeout or losses > _MOST_LOSSES_PER_MUSTER * self.wanted:
+                    asked_at, losses = time.monotonic(), losses + self._start_joins()
+            if time.monotonic() - started > timeout or losses > _MOST_LOSSES * self.wanted:
                 raise TimeoutError(f"train.nodes: only {known + 1} of {self.wanted + 1} came; each other takes {how}")
             time.sleep(SECONDS_PER_POLL)
         return present[: self.wanted]
 
     @contextmanager
     def launching(self, launch: Path) -> Iterator[None]:
-        self._post(launch, self._muster())
+        self._post(launch, self._gather())
         try:
             yield
         finally:
@@ -115,8 +115,8 @@ class Nodes:
 
 
 @contextmanager
-def calling_nodes(listing: Listing, ticket: Ticket) -> Iterator[Nodes]:
-    nodes = Nodes(listing, ticket)
+def calling_nodes(listing: Listing, run_lock: RunLock) -> Iterator[Nodes]:
+    nodes = Nodes(listing, run_lock)
     try:
         nodes.call()
         yield nodes

@@ -7,10 +7,10 @@ import uuid
 from pathlib import Path
 
 from trainshed.cluster.nodes import Nodes
-from trainshed.runs.fitting import NEWS, Fault, Order
+from trainshed.runs import fitting
+from trainshed.runs.fitting import REPORTS, Fault, Order
 from trainshed.runs.job import Job
 from trainshed.runtime.storage import remove
-from trainshed.tasks import fitting
 from trainshed.training.checkpoints import Position
 from trainshed.training.distributed.launch import launched
 from trainshed.training.loop import Report
@@ -21,9 +21,9 @@ _MOST_FRUITLESS_LAUNCHES = 3
 _SECONDS_PER_POLL = 0.1
 
 
-class NewsReader:
+class ReportReader:
     def __init__(self, job: Job, report: Report) -> None:
-        self._path, self._report, self._read = job.folder / NEWS, report, 0
+        self._path, self._report, self._read = job.folder / REPORTS, report, 0
         self._path.touch()
 
     def pass_on(self, with_log: bool = True) -> None:
@@ -44,7 +44,7 @@ class NewsReader:
         self._read = self._path.write_bytes(b"")
 
 
-def fit_with_workers(job: Job, parent: Path | None, news: NewsReader, nodes: Nodes) -> Position:
+def fit_with_workers(job: Job, parent: Path | None, news: ReportReader, nodes: Nodes) -> Position:
     settings, fruitless = job.recipe.train, 0
     while not job.test_scores_file.exists():
         remove(job.folder / "launches")

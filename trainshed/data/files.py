@@ -89,7 +89,7 @@ def passed_over(sources: Iterable[str | SqlSource]) -> dict[str, int]:
     for path, reason in (entry for found in surveys for entry in found.items()):
         if reason and path not in read:
             paths[reason][path] = None
-    return {f"{reason} ({listing((path.name for path in own), 3)})": len(own) for reason, own in paths.items()}
+    return {f"{reason} ({listing((path.name for path in group), 3)})": len(group) for reason, group in paths.items()}
 
 
 def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
@@ -104,15 +104,15 @@ def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
 def _paired(files: ParallelFiles, setting: str) -> dict[Path, list[Path]]:
     """A file whose partner has not come yet waits for it."""
     found = [_by_stars(pattern) for pattern in files.places]
-    whole = [key for key in found[0] if all(key in own for own in found)]
-    for own, pattern in zip(found, files.places, strict=True):
-        if not own:
+    whole = [key for key in found[0] if all(key in matches for matches in found)]
+    for matches, pattern in zip(found, files.places, strict=True):
+        if not matches:
             raise InputError(f"{setting}: no file matches {pattern}")
     if not whole:
         raise InputError(f"{setting}: no file of {files.source} has its partner in {files.target}")
-    if len({own[whole[0]] for own in found}) < len(found):
+    if len({matches[whole[0]] for matches in found}) < len(found):
         raise InputError(f"{setting}: {found[0][whole[0]]} is paired with itself; a TSV file needs only its name")
-    return {found[0][key]: [own[key] for own in found[1:]] for key in whole}
+    return {found[0][key]: [matches[key] for matches in found[1:]] for key in whole}
 
 
 def partners_of(settings: DataSettings) -> dict[Path, list[Path]]:
@@ -156,7 +156,7 @@ def file_state(*paths: Path) -> str:
 
 def identify(path: Path, side: Side, memory: Path, partners: Sequence[Path] = ()) -> DataFile:
     if partners:
-        digests, states = zip(*(_digest(own, memory) for own in (path, *partners)), strict=True)
+        digests, states = zip(*(_digest(file, memory) for file in (path, *partners)), strict=True)
         digest, state = fingerprint(digests), "+".join(states)
         return DataFile(path=str(path), side=side, digest=digest, state=state, partners=list(map(str, partners)))
     (digest, state), partition = _digest(path, memory), partition_of(path)

@@ -1,15 +1,16 @@
 """The `data` section of a recipe."""
 
 from datetime import datetime
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from trainshed.data.places import Files, ParallelFiles, Place, SqlSource
 from trainshed.runtime.reading import ReadSettings, Separator, Task, plain_name
+from trainshed.runtime.roles import ROLES, declared_roles
 from trainshed.runtime.settings import Duration, Names, Settings, as_list
 
-Goal = Task | Literal["ratings", "events", "translation"]  # a recommender has ratings, or events without labels
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 
@@ -66,7 +67,7 @@ class TableSettings(Settings):
     def _is_consistent(self) -> Self:
         if not self.path and (self.id or self.ignore):
             raise ValueError("id and ignore need a path")
-        names = [*self.numeric, *self.categorical, *self.multi_valued, *self.text, *self.ignore]
+        names = [*chain(*declared_roles(self).values()), *self.ignore]
         if len(set(names)) < len(names):
             raise ValueError("a column is listed twice")
         return self
@@ -74,9 +75,7 @@ class TableSettings(Settings):
     @property
     def declared(self) -> dict[str, str]:
         """Each listed column's role."""
-        return {
-            name: role for role in ("numeric", "categorical", "multi_valued", "text") for name in getattr(self, role)
-        }
+        return {name: role for role, names in declared_roles(self).items() for name in names}
 
 
 Pieces = Annotated[int, Field(ge=16, le=1_000_000)]
@@ -103,7 +102,7 @@ class VocabularySettings(Settings):
 
 
 # The settings that name columns. No column may be under two.
-COLUMN_USES = ("label", "user", "item", "weight", "numeric", "categorical", "multi_valued", "sparse", "dates", "ignore")
+COLUMN_USES = ("label", "user", "item", "weight", *(role.setting for role in ROLES.values()), "ignore")
 _FOR_TEXT = ("vocabulary", "max_length", "deduplicate", "all_caps_every", "title_case_every")
 _ALSO_FOR_TEXT = ("credentials", "train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
 _TEXT_SHARE = 0.02
@@ -234,7 +233,7 @@ class DataSettings(ReadSettings):
             raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
         for key in COLUMN_USES:
-            for column in as_list(getattr(self, key) or []):
+            for column in as_list(getattr(self, key, None) or []):
                 if (other := uses.setdefault(column, key)) != key:
                     raise ValueError(f"column {column!r} is under both {other} and {key}")
         timed = {
@@ -261,8 +260,8 @@ class DataSettings(ReadSettings):
             for files in self.train + self.valid + self.test
         ]
         return [
-            *(place for own in named for place in own),
-            *(own.path for own in (self.users, self.items) if own and own.path),
+            *(place for group in named for place in group),
+            *(table.path for table in (self.users, self.items) if table and table.path),
         ]
 
     @property
@@ -282,10 +281,8 @@ class DataSettings(ReadSettings):
 
     @property
     def declared_roles(self) -> dict[str, list[str]]:
-        return {
-            "numeric": self.numeric,
-            "categorical": self.categorical,
-            "multi_valued": self.multi_valued,
-            "date": self.dates,
-            "sparse": self.sparse,
-        }
+        return declared_roles(self)
+
+    @property
+    def kind(self) -> str:
+        return "text" if self.format == "parallel" else "events" if self.user else "table"

@@ -1,5 +1,6 @@
 """Reading an ingested file: its parts, and the file and line of a fault in them."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from trainshed.runtime.storage import Document, Record, fingerprint, publishing
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 ROW = "__row__"
 _PARTS_LOOKED_AT = 3
+_READING_HEADER = threading.Lock()  # NumPy parses it with `ast`, which in Python 3.11 can fail on two threads at once
 
 
 class PartInfo(Record):
@@ -100,7 +102,9 @@ class Source(DataFile):
             cells.reject(np.isnan(values), column, "and a split by time needs one")
             return values
 
-        is_told = any("day_first" in own for own in self.manifest.notation.values()) if day_first is not None else True
+        is_told = (
+            any("day_first" in facts for facts in self.manifest.notation.values()) if day_first is not None else True
+        )
         return self.derived(f"times-{fingerprint(column, None if is_told else day_first)}", np.float64, times)
 
     def derived(
@@ -114,18 +118,12 @@ class Source(DataFile):
 
         path = self.folder / f"{name}.npy"
         if not path.exists():
-            with publishing(path) as draft, draft.open("wb") as stream:
-                header = {
-                    "descr": np.dtype(dtype).str,
-                    "fortran_order": False,
-                    "shape": (self.manifest.rows,),
-                }
-                np.lib.format.write_array_header_1_0(stream, header)
-                for values in ordered_map(of_part, self.parts()):
-                    stream.write(values.data)
-        # np.load parses the header with `ast`, which can fail in Python 3.11 when two threads do so at once.
-        content = np.asarray(np.memmap(path, np.uint8, "r"))
-        return content[10 + int.from_bytes(content[8:10], "little") :].view(dtype)
+            with publishing(path) as draft:
+                values, parts = np.lib.format.open_memmap(draft, "w+", dtype, (self.manifest.rows,)), self.parts()
+                for part, found in zip(parts, ordered_map(of_part, parts), strict=True):
+                    values[part.span] = found
+        with _READING_HEADER:
+            return np.asarray(np.load(path, mmap_mode="r"))
 
 
 @dataclass

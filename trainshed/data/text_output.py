@@ -26,7 +26,7 @@ def _is_number(kind: pa.DataType) -> bool:
 def _json(value: Any) -> str:
     """`json.dumps` has no exact form for a decimal, and writes NaN, which is not JSON."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(name)}:{_json(own)}" for name, own in value.items()) + "}"
+        return "{" + ",".join(f"{json.dumps(name)}:{_json(inner)}" for name, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_json, value)) + "]"
     if isinstance(value, float) and not math.isfinite(value):

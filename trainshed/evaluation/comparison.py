@@ -7,6 +7,7 @@ from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.storage import Record
 
 _RESAMPLES = 400
+NOISE = 3.5  # standard errors, which chance all but never reaches
 
 
 class Comparison(Record):

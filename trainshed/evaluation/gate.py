@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from trainshed.evaluation.comparison import Comparison, compare
 from trainshed.evaluation.metrics import METRICS, Metric
+from trainshed.evaluation.settings import GateSettings
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.storage import Record
-from trainshed.training.settings import GateSettings
 
 _CLEARLY = 0.95
 _BY_HAND = "or promote this version by hand with `trainshed promote`"
@@ -29,7 +29,7 @@ class Evidence:
     latency_ms: float | None = None
     units: str = "rows"
     baseline: str = "a constant prediction"  # what `constant` is
-    figures: dict[str, float] | None = None  # for the floors, where they do not follow from the scores
+    metrics: dict[str, float] | None = None  # for the floors, where they do not follow from the scores
     slices: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
@@ -61,16 +61,16 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
         verdict.reason = objection
     elif verdict.champion:
         claim = "no worse than the champion, with newer data" if evidence.has_newer_data else "better than the champion"
-        verdict.passed, verdict.reason = True, f"{claim} ({_figures(metric, verdict.champion)})"
+        verdict.passed, verdict.reason = True, f"{claim} ({_compared(metric, verdict.champion)})"
     elif verdict.constant:
         verdict.passed = True
         verdict.reason = (
-            f"the first model, and clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
+            f"the first model, and clearly better than {evidence.baseline} ({_compared(metric, verdict.constant)})"
         )
     return verdict
 
 
-def _figures(metric: Metric, comparison: Comparison) -> str:
+def _compared(metric: Metric, comparison: Comparison) -> str:
     return f"{metric.name} {comparison.ours:.4f} against {comparison.theirs:.4f}"
 
 
@@ -83,15 +83,15 @@ def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings
     if np.isnan(verdict.constant.least_gain):
         return f"no verdict: {metric.name} is undefined on the test rows, which lack a class; add data, {_BY_HAND}"
     if verdict.constant.least_gain <= 0:
-        return f"not clearly better than {evidence.baseline} ({_figures(metric, verdict.constant)})"
+        return f"not clearly better than {evidence.baseline} ({_compared(metric, verdict.constant)})"
     return None
 
 
 def _against_floors(evidence: Evidence, settings: GateSettings) -> str | None:
     for name, floor in settings.floors.items():
         value = (
-            evidence.figures[name]
-            if evidence.figures
+            evidence.metrics[name]
+            if evidence.metrics
             else METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
         )
         if not METRICS[name].sign * (value - floor) >= 0:
@@ -122,9 +122,9 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
         return f"no verdict: {metric.name} is undefined on the rows that are new to the champion; wait, {_BY_HAND}"
     if evidence.has_newer_data and overall.least_gain < -margin:
         claim = "worse than the champion" if overall.gain < -margin else "possibly worse than the champion"
-        return f"{claim} by more than gate.margin ({_figures(metric, overall)})"
+        return f"{claim} by more than gate.margin ({_compared(metric, overall)})"
     if not evidence.has_newer_data and overall.least_gain <= 0:
-        return f"not clearly better than the champion, and has no newer data ({_figures(metric, overall)})"
+        return f"not clearly better than the champion, and has no newer data ({_compared(metric, overall)})"
 
     # Among many slices some look worse by chance, so here it takes clear evidence to object.
     slices = {
@@ -134,5 +134,12 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
     for name, rows in slices.items():
         verdict.slices[name] = comparison = on(rows, (1 - _CLEARLY) / len(slices))
         if comparison.least_gain < -settings.margin * abs(comparison.theirs):  # at this confidence, an upper bound
-            objection = objection or f"clearly worse than the champion where {name} ({_figures(metric, comparison)})"
+            objection = objection or f"clearly worse than the champion where {name} ({_compared(metric, comparison)})"
     return objection
+
+
+class Judgement(Record):
+    test_metrics: dict[str, float]
+    verdict: Verdict
+    popularity: dict[str, float] = {}  # a recommender's baseline on the same users
+    samples: list[list[str]] = []  # a source, its translation and the reference

@@ -6,17 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from trainshed.data.settings import Goal
 from trainshed.evaluation.overlap import corpus_score
 from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.objectives import OBJECTIVES, Goal
 from trainshed.runtime.errors import InputError, listing
 from trainshed.runtime.reading import Task
-from trainshed.training.settings import TASK_METRICS
 
 Reducer = Callable[[Floats], float]  # from each unit's weight to the figure; NaN where undefined
 
 _LEAST_PROBABILITY = 1e-15
-_GOALS = {"ratings": "a recommender", "events": "a recommender without labels", "translation": "translation"}
 
 
 @dataclass(frozen=True)
@@ -87,22 +85,20 @@ METRICS = {
 }
 
 
-def choose_metric(task: Goal, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
-    suitable = TASK_METRICS[task]
-    if name is not None and name not in suitable:
-        goal = _GOALS.get(task, f"a {task} task")
-        raise InputError(f"{setting}: {name} does not suit {goal}; choose from {listing(suitable)}")
-    return METRICS[name or suitable[0]]
+def choose_metric(goal: Goal, name: str | None, setting: str = "train.early_stopping.metric") -> Metric:
+    if name is not None and name not in goal.metrics:
+        raise InputError(f"{setting}: {name} does not suit {goal.title}; choose from {listing(goal.metrics)}")
+    return METRICS[name or goal.metrics[0]]
 
 
 def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dict[str, float]:
-    return {name: METRICS[name].over(scores, labels)(weights) for name in TASK_METRICS[task]}
+    return {name: METRICS[name].over(scores, labels)(weights) for name in OBJECTIVES[task].metrics}
 
 
-def defined(figures: dict[str, float], side: str) -> dict[str, float | None]:
+def defined(metrics: dict[str, float], side: str) -> dict[str, float | None]:
     """As results give them."""
-    return {f"{side}_{name}": value if np.isfinite(value) else None for name, value in figures.items()}
+    return {f"{side}_{name}": value if np.isfinite(value) else None for name, value in metrics.items()}
 
 
-def describe(figures: dict[str, float]) -> str:
-    return ", ".join(f"{name} {'undefined' if np.isnan(value) else f'{value:.4f}'}" for name, value in figures.items())
+def describe(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {'undefined' if np.isnan(value) else f'{value:.4f}'}" for name, value in metrics.items())

@@ -95,16 +95,16 @@ def plot_weights(folder: Path, weights: Mapping[str, float]) -> None:
         axes.set_yticks(range(len(names)), [name[:34] for name in names], fontsize=8)
 
 
-def plot_comparison(folder: Path, figures: pd.DataFrame, epochs: list[float]) -> None:
+def plot_comparison(folder: Path, metrics: pd.DataFrame, epochs: list[float]) -> None:
     """For each column, a curve over a run's epochs, or a bar for each model."""
-    for name in figures:
-        values, path = figures[name].to_numpy(), folder / "plots" / f"{name}.png"
+    for name in metrics:
+        values, path = metrics[name].to_numpy(), folder / "plots" / f"{name}.png"
         with plot(path, str(name), "Epoch" if epochs else "", "", 0.16 if epochs else 0.4) as axes:
             if epochs:
                 axes.plot(epochs, values, "o-")
             else:
                 axes.bar_label(axes.barh(range(len(values)), values), fmt="%.4f", label_type="center", color="white")
-                axes.set_yticks(range(len(values)), [model[-28:] for model in figures.index], fontsize=8)
+                axes.set_yticks(range(len(values)), [model[-28:] for model in metrics.index], fontsize=8)
                 axes.invert_yaxis()
 
 
@@ -115,7 +115,7 @@ def plot_search(folder: Path, values: Mapping[int, float], pruned: set[int], met
         axes.legend()
 
 
-def plot_latency(folder: Path, figures: Mapping[str, float], scenario: str) -> None:
-    latencies = {name.split("_")[1]: value for name, value in figures.items() if name.startswith("latency_")}
+def plot_latency(folder: Path, metrics: Mapping[str, float], scenario: str) -> None:
+    latencies = {name.split("_")[1]: value for name, value in metrics.items() if name.startswith("latency_")}
     with plot(folder / "latency.png", f"Latency, {scenario}", "Percentile", "Milliseconds") as axes:
         axes.bar_label(axes.bar(list(latencies), list(latencies.values())), fmt="%.3g")

@@ -31,7 +31,7 @@ _MOST_OFFLINE_SAMPLES = 20_000_000  # LoadGen keeps several hundred bytes for ea
 
 class Measurement(Record):
     is_valid: bool | None  # by LoadGen's rules and `max_latency`; there is no verdict in accuracy mode
-    figures: dict[str, float]
+    metrics: dict[str, float]
 
 
 class Harness:
@@ -151,14 +151,14 @@ class Harness:
             loadgen.DestroySUT(system)
         if self._fault:
             raise self._fault
-        return Measurement(is_valid=None, figures={}) if self._settings.accuracy else self._read_results(folder)
+        return Measurement(is_valid=None, metrics={}) if self._settings.accuracy else self._read_results(folder)
 
     def _read_results(self, folder: Path) -> Measurement:
         lines = (folder / "mlperf_log_detail.txt").read_text().splitlines()
         entries = (json.loads(line.removeprefix(":::MLLOG")) for line in lines if '"key": "result_' in line)
         results = {entry["key"].removeprefix("result_"): entry["value"] for entry in entries}
         unit = "per_query_latency_ns" if self._settings.scenario == "MultiStream" else "latency_ns"
-        figures = {
+        metrics = {
             f"latency_{name}_ms": results[f"{rank}_percentile_{unit}"] / 1e6 for name, rank in _PERCENTILES.items()
         }
         if self._settings.scenario == "MultiStream":
@@ -169,10 +169,10 @@ class Harness:
                 for key in ("samples_per_second", "completed_samples_per_sec", "qps_with_loadgen_overhead")
                 if key in results
             )
-        figures |= {"samples_per_second": rate, "rows_per_second": rate * self._rows_scored / self._samples_scored}
+        metrics |= {"samples_per_second": rate, "rows_per_second": rate * self._rows_scored / self._samples_scored}
         # LoadGen itself holds only Server to a bound.
-        is_in_time = figures["latency_p99_ms"] <= 1e3 * (self._settings.max_latency or np.inf)
-        return Measurement(is_valid=results["validity"] == "VALID" and is_in_time, figures=figures)
+        is_in_time = metrics["latency_p99_ms"] <= 1e3 * (self._settings.max_latency or np.inf)
+        return Measurement(is_valid=results["validity"] == "VALID" and is_in_time, metrics=metrics)
 
 
 def logged_answers(folder: Path, outputs: int) -> Floats:

@@ -6,8 +6,6 @@ This is for a recipe that is about to be used. The one stored in a model is not 
 from collections.abc import Iterator
 from functools import reduce
 
-from trainshed.models.click_settings import ClickSettings
-from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.recipe.schema import Recipe
 from trainshed.training.settings import GradientSettings
 
@@ -28,7 +26,7 @@ def _of_data(recipe: Recipe) -> Idle:
     if split.days or split.valid_from:
         reason = f"the split goes by {'days' if split.days else 'cut-off dates'}"
         yield from ((key, reason) for key in ("data.split.test", "retrain.replay"))
-    if data.test and recipe.model.TAKES != "text":  # whose shares are always filled in
+    if data.test and data.format != "parallel":  # whose shares are always filled in
         yield "data.split.test", "data.test names the files"
     if not data.time or split.valid_from:
         yield "data.split.max_rows", "it caps shares in a split by data.time"
@@ -41,14 +39,7 @@ def _of_model(recipe: Recipe) -> Idle:
     if isinstance(model, GradientSettings):
         unheeded = {"adagrad": ["betas"], "sgd": ["betas", "epsilon"]}.get(model.optimizer, [])
         yield from ((f"model.{key}", f"the optimizer is {model.optimizer}") for key in unheeded)
-    if isinstance(model, ClickSettings) and not model.top:
-        yield "model.dropout", "model.top has no hidden layer"
-    if isinstance(model, TransformerSettings):
-        files = model.marian
-        if not files.translations:
-            yield "model.marian.n_best", "model.marian.translations names no file"
-        if not (files.folder or files.keep_best or not files.overwrite):
-            yield "model.marian.model", "model.marian.folder names no folder"
+    yield from model.idle_settings()
 
 
 def _of_schedules(recipe: Recipe) -> Idle:

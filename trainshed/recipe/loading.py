@@ -15,7 +15,6 @@ from trainshed.data.files import SIDES, TABLES, format_of, is_table
 from trainshed.data.places import ParallelFiles, SqlSource, is_url
 from trainshed.data.settings import is_vowpal_name
 from trainshed.models.registry import FAMILIES
-from trainshed.models.transformer.settings import TransformerSettings
 from trainshed.recipe.idle import idle_settings
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.yaml_text import Key, YamlError, parse
@@ -79,12 +78,12 @@ def make_recipe(fields: dict[str, Any], overrides: Sequence[str], folder: Path, 
 def _connections(fields: dict[str, Any]) -> set[str]:
     data = fields["data"] if isinstance(fields.get("data"), dict) else {}
     sources = [
-        own
+        source
         for side in SIDES
-        for own in as_list(data.get(side))
-        if isinstance(own, dict) and {"sql", "database"} & set(own)
+        for source in as_list(data.get(side))
+        if isinstance(source, dict) and {"sql", "database"} & set(source)
     ]
-    return {fingerprint(own) for own in [*sources, data.get("credentials")] if own}
+    return {fingerprint(source) for source in [*sources, data.get("credentials")] if source}
 
 
 def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
@@ -120,11 +119,11 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
             update={key: made[key] if isinstance(found[key], list) else made[key][0] for key in made}
         )
 
+    def place(name: str) -> str:
+        return name if ":/" in name else os.path.normpath(folder / Path(name).expanduser())
+
     def places(section: Section, *keys: str) -> Section:
-        named = {key: name for key in keys if (name := getattr(section, key)) and ":/" not in name}
-        return section.model_copy(
-            update={key: os.path.normpath(folder / Path(name).expanduser()) for key, name in named.items()}
-        )
+        return section.model_copy(update={key: place(name) for key in keys if (name := getattr(section, key))})
 
     tables = {str(side): patterns(table, "path") for side in TABLES if (table := getattr(recipe.data, side))}
     tables["vocabulary"] = patterns(recipe.data.vocabulary, "files")
@@ -133,9 +132,8 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
         "data": patterns(recipe.data, *SIDES).model_copy(update=tables),
         "train": places(recipe.train, "start_from").model_copy(update={"snapshots": snapshots}),
         "predict": recipe.predict and places(patterns(recipe.predict, "input"), "model", "output"),
+        "model": recipe.model.with_paths(place),
     }
-    if isinstance(recipe.model, TransformerSettings):
-        sections["model"] = recipe.model.model_copy(update={"marian": places(recipe.model.marian, "folder")})
     return recipe.model_copy(update=sections)
 
 

@@ -3,30 +3,36 @@
 import zoneinfo
 from contextlib import suppress
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from trainshed.data.places import Place
-from trainshed.data.settings import DataSettings
+from trainshed.data.settings import COLUMN_USES, DataSettings
+from trainshed.evaluation.settings import GateSettings
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family
 from trainshed.recipe.space import Tuning
 from trainshed.runtime.errors import suggestion
 from trainshed.runtime.settings import Duration, Names, Settings, as_list
 from trainshed.runtime.storage import fingerprint
-from trainshed.training.settings import GateSettings, TrainSettings
+from trainshed.training.settings import TrainSettings
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$"
 
 _PATHS = {"credentials", "train", "valid", "test"}
 # What a warm start inherits from its parent, and so cannot change.
 _FEATURE_SETTINGS = (
-    *("label", "task", "positive", "no_label", "time", "id", "weight", "split"),
-    *("numeric", "categorical", "multi_valued", "dates", "ignore", "value_separator", "max_ind_range", "scaling"),
-    *("sparse", "crosses", "user", "item", "users", "items", "relevant_from", "vocabulary"),
+    *(key for key in COLUMN_USES if key in DataSettings.model_fields),
+    *("task", "positive", "no_label", "time", "id", "split", "value_separator", "max_ind_range", "scaling"),
+    *("crosses", "users", "items", "relevant_from", "vocabulary"),
 )
+_KIND_HINTS = {
+    "events": "data.user and data.item go with the recommender family, which needs both",
+    "text": "data.format: parallel goes with the transformer family, which reads nothing else",
+}
 
 
 class Schedule(Settings):
@@ -107,12 +113,12 @@ class Recipe(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_the_format_of_text(cls, fields: Any) -> Any:
+    def _with_the_familys_defaults(cls, fields: Any) -> Any:
         sections = [fields.get(key) for key in ("data", "model")] if isinstance(fields, dict) else [None]
         if all(isinstance(section, dict) for section in sections):
             with suppress(ValueError):  # which is raised where it names its key
-                if find_family(str(fields["model"].get("family"))).TAKES == "text":
-                    return fields | {"data": {"format": "parallel"} | fields["data"]}
+                defaults = find_family(str(fields["model"].get("family"))).DATA_DEFAULTS
+                return fields | {"data": defaults | fields["data"]}
         return fields
 
     @field_validator("model", mode="before")
@@ -124,14 +130,14 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if bool(self.data.user) != (self.model.TAKES == "events"):
-            raise ValueError("data.user and data.item go with the recommender family, which needs both")
-        if (self.data.format == "parallel") != (self.model.TAKES == "text"):
-            raise ValueError("data.format: parallel goes with the transformer family, which reads nothing else")
-        if (self.train.start_from or "").endswith(".npz") and self.model.TAKES != "text":
+        if self.data.kind != self.model.TAKES:
+            raise ValueError(
+                next(hint for kind, hint in _KIND_HINTS.items() if kind in (self.data.kind, self.model.TAKES))
+            )
+        if (self.train.start_from or "").endswith(".npz") and not self.foreign_start:
             raise ValueError("train.start_from: a Marian model is for the transformer family")
         self.model.check(self.data, self.train)
-        if self.model.TAKES != "table" and self.gate.slices:
+        if self.gate.slices and not self.model.SCORES_ROWS:
             raise ValueError("gate.slices: they are for the families that take a table")
         if self.schedule and self.data.split.valid_from:
             raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
@@ -140,7 +146,13 @@ class Recipe(Settings):
     @property
     def metric(self) -> str | None:
         """Of early stopping and the gate; None leaves it to the task."""
-        return self.train.early_stopping.metric or self.model.usual_metric()
+        return self.train.early_stopping.metric or self.model.default_metric()
+
+    @property
+    def foreign_start(self) -> Path | None:
+        """Another system's model that training starts from."""
+        start = self.train.start_from
+        return Path(start) if start and start.endswith(self.model.STARTS_FROM) else None
 
     @property
     def data_key(self) -> str:

@@ -5,8 +5,14 @@ from pathlib import Path
 from trainshed.data.files import identify
 from trainshed.home import Home
 from trainshed.runtime.errors import InputError, listing
-from trainshed.tracking.registry.model import Standing
-from trainshed.tracking.registry.versions import add_to_history, get_version, make_champion, read_standing, write_notes
+from trainshed.tracking.registry.model import RegisteredModel
+from trainshed.tracking.registry.versions import (
+    add_to_history,
+    get_version,
+    make_champion,
+    read_registered,
+    write_notes,
+)
 
 
 def _hold_after(version: int) -> str:
@@ -15,58 +21,58 @@ def _hold_after(version: int) -> str:
 
 def roll_back(name: str, reason: str) -> str:
     with Home.current().lock(f"alias-{name}"):
-        standing = read_standing(name)
-        live, target = standing.require_champion(), standing.rollback_target()
+        registered = read_registered(name)
+        live, target = registered.require_champion(), registered.rollback_target()
         if target is None:
             raise InputError(f"no version of {name} was live before version {live}")
         get_version(name, target)
         # The hold comes first, so that no crash leaves a rollback that the next retrain undoes.
-        standing.hold = _hold_after(live)
-        write_notes(standing, "hold")
-        make_champion(standing, target, "rolled back", reason or f"from version {live}, by hand")
+        registered.hold = _hold_after(live)
+        write_notes(registered, "hold")
+        make_champion(registered, target, "rolled back", reason or f"from version {live}, by hand")
     return (
         f"{name} is rolled back from version {live} to {target}. Nothing is promoted until `trainshed promote {name}`."
     )
 
 
-def promote_unless_held(standing: Standing, version: int, reason: str) -> str | None:
+def promote_unless_held(registered: RegisteredModel, version: int, reason: str) -> str | None:
     """Returns the hold. Machines share no lock, so one may have rolled the champion back since `standing` was read."""
-    if standing.hold:
-        return standing.hold
-    make_champion(standing.model_copy(), version, "promoted", reason)
-    live, target = standing.champion, standing.rollback_target()
-    if live and target and read_standing(standing.name).hold == _hold_after(live):
-        make_champion(standing, target, "rolled back", f"from version {live}, by hand")
+    if registered.hold:
+        return registered.hold
+    make_champion(registered.model_copy(), version, "promoted", reason)
+    live, target = registered.champion, registered.rollback_target()
+    if live and target and read_registered(registered.name).hold == _hold_after(live):
+        make_champion(registered, target, "rolled back", f"from version {live}, by hand")
         return _hold_after(live)
     return None
 
 
 def promote_by_hand(name: str, version: int | None, reason: str) -> str:
     with Home.current().lock(f"alias-{name}"):
-        standing = read_standing(name)
-        version = standing.require_champion() if version is None else version
-        if version != standing.champion:
+        registered = read_registered(name)
+        version = registered.require_champion() if version is None else version
+        if version != registered.champion:
             get_version(name, version)
-            make_champion(standing, version, "promoted", reason or "by hand")
-        elif reason or standing.hold:
-            add_to_history(standing, version, "kept", reason or "the hold was lifted by hand")
-        was_held, standing.hold = standing.hold is not None, None
-        write_notes(standing, "hold")
+            make_champion(registered, version, "promoted", reason or "by hand")
+        elif reason or registered.hold:
+            add_to_history(registered, version, "kept", reason or "the hold was lifted by hand")
+        was_held, registered.hold = registered.hold is not None, None
+        write_notes(registered, "hold")
     return f"Version {version} is the champion of {name}." + " The hold is lifted." * was_held
 
 
 def release_file(name: str, file: str) -> str:
     """The file skips the statistical checks from now on. It still has to parse."""
-    standing = read_standing(name)
-    digests = [digest for digest, note in standing.set_aside.items() if file in (note.path, Path(note.path).name)]
-    if not digests and standing.exists and Path(file).is_file():
+    registered = read_registered(name)
+    digests = [digest for digest, note in registered.set_aside.items() if file in (note.path, Path(note.path).name)]
+    if not digests and registered.exists and Path(file).is_file():
         digests = [identify(Path(file).absolute(), "train", Home.current().cache("digests")).digest]
     if not digests:
-        names = listing(Path(note.path).name for note in standing.set_aside.values()) or "none"
+        names = listing(Path(note.path).name for note in registered.set_aside.values()) or "none"
         raise InputError(f"{file} is not among the files set aside for {name}: {names}")
-    standing.released = sorted({*standing.released, *digests})
-    standing.set_aside = {digest: note for digest, note in standing.set_aside.items() if digest not in digests}
-    write_notes(standing, "released", "set_aside")
+    registered.released = sorted({*registered.released, *digests})
+    registered.set_aside = {digest: note for digest, note in registered.set_aside.items() if digest not in digests}
+    write_notes(registered, "released", "set_aside")
     if len(digests) > 1:
         return f"The {len(digests)} files named {file} are released; the next run of {name} takes them in."
     return f"{file} is released; the next run of {name} takes it in."

@@ -8,11 +8,24 @@ from trainshed.exported import DATA_FOLDER, Origin
 from trainshed.runs.job import Job
 from trainshed.runtime.storage import PARTIAL
 from trainshed.tracking.packaging import save_model
+from trainshed.training.checkpoints import Position
 from trainshed.training.learner import PipelineLearner
 
 
+class Trained:
+    """The end of training, with the learner if it is in this process, which spares the export building it again."""
+
+    def __init__(self, position: Position, learner: PipelineLearner | None = None) -> None:
+        self.position, self._learner = position, learner
+
+    def take_learner(self) -> PipelineLearner | None:
+        """Only once, since Prefect keeps a task's result, and the later stages need the memory."""
+        learner, self._learner = self._learner, None
+        return learner
+
+
 def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: float, folder: Path) -> None:
-    champion = job.intake.champion
+    champion = job.champion
     rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else time.time()
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         contents = Path(scratch) / Path(DATA_FOLDER).name

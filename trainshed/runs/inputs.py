@@ -10,13 +10,15 @@ from typing import TypeVar
 from trainshed.data.ingest import ChangedWhileRead
 from trainshed.data.prepare.profile import Change
 from trainshed.data.source import Source
-from trainshed.data.splits.selection import Selection, select
+from trainshed.data.splits.selection import Selection
 from trainshed.exported import ExportedModel
+from trainshed.kinds.registry import kind_of
 from trainshed.moves import moved, with_paths
+from trainshed.recipe.schema import Recipe
 from trainshed.runs.listing import Listing
 from trainshed.runtime.errors import FileError
 from trainshed.runtime.storage import Record
-from trainshed.tracking.registry.model import SetAside
+from trainshed.tracking.registry.model import RegisteredModel, SetAside
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +34,21 @@ def _opened_after(folder: Path, *moves: tuple[str, str]) -> ExportedModel:
     return model
 
 
-class Intake(Record):
+class RunInputs(Record):
     listing: Listing
     champion_folder: Path | None = None
     sources: list[Source] = []
     set_aside: dict[str, SetAside] = {}  # all that are left out, by digest
     drift: dict[str, Change] = {}
     champion_on_new_rows: dict[str, float] = {}
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.listing.recipe
+
+    @property
+    def registered(self) -> RegisteredModel:
+        return self.listing.registered
 
     @property
     def champion(self) -> ExportedModel | None:
@@ -55,7 +65,7 @@ class Intake(Record):
 
     def select(self) -> Selection:
         recipe, champion = self.listing.recipe, self.champion
-        selection = select(
+        selection = kind_of(recipe.data).preparation.select(
             self.sources, recipe.data, champion.lineage if champion else None, time.time(), recipe.retrain.min_new_rows
         )
         selection.champions_target = champion.features.target if champion else None

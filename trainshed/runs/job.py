@@ -7,33 +7,31 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trainshed.data.files import DataFile, Side
 from trainshed.data.ingest import ingest
-from trainshed.data.prepare.prepared import Prepared, prepare
-from trainshed.data.prepare.sample import Piece
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.source import Source
 from trainshed.data.splits.selection import Selection
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
+from trainshed.kinds.registry import kind_of
 from trainshed.moves import moved, with_paths
 from trainshed.recipe.schema import Recipe
 from trainshed.runs.followers import hand_over
-from trainshed.runs.inputs import Intake
+from trainshed.runs.inputs import RunInputs
 from trainshed.runs.listing import Listing
-from trainshed.runs.locks import Ticket
 from trainshed.runtime.columns.notation import Floats
-from trainshed.runtime.storage import Document, remove
+from trainshed.runtime.storage import Document, remove, stored_as
 from trainshed.training.checkpoints import Checkpoints
-from trainshed.training.distributed.process_group import Crew, working_in
+from trainshed.training.distributed.process_group import ProcessGroup, working_in
 from trainshed.training.learner import PipelineLearner
 
 
 class Job(Document):
     FILE: ClassVar[str] = "job.json"
     token: str  # finds its MLflow run
-    intake: Intake
+    inputs: RunInputs = stored_as("intake", "inputs")
     selection: Selection
     prepared: Path
     signature: str | None = None  # of the prepared rows
@@ -54,7 +52,20 @@ class Job(Document):
 
     @property
     def recipe(self) -> Recipe:
-        return self.intake.listing.recipe
+        return self.inputs.recipe
+
+    @property
+    def listing(self) -> Listing:
+        return self.inputs.listing
+
+    @property
+    def champion(self) -> ExportedModel | None:
+        return self.inputs.champion
+
+    @property
+    def champion_version(self) -> int | None:
+        """As the job began."""
+        return self.inputs.registered.champion
 
     @property
     def data(self) -> Prepared:
@@ -62,7 +73,7 @@ class Job(Document):
 
     @property
     def folder(self) -> Path:
-        return self.intake.listing.job_folder
+        return self.inputs.listing.job_folder
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -85,14 +96,10 @@ class Job(Document):
     def test_scores_file(self) -> Path:
         return self.folder / "test-scores.npy"
 
-    def raw_test_rows(self, most: int) -> tuple[NDArray[np.int64], list[Piece]]:
-        """A sample, or for a model whose answers depend on the rows before, the first."""
-        return self.data.raw_test_rows(self.selection, most, self.recipe.model.is_stateful)
-
     def lone_learner(self) -> PipelineLearner:
         """For exports and tests. What took several workers may not fit one GPU."""
         settings = self.recipe.train
-        with working_in(Crew()):
+        with working_in(ProcessGroup()):
             return self.recipe.model.learner(
                 self.data, settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings
             )
@@ -102,9 +109,7 @@ class Job(Document):
         return np.asarray(np.load(self.test_scores_file, mmap_mode="r"))
 
     @contextmanager
-    def under_way(self, ticket: Ticket) -> Iterator[None]:
-        ticket.job = self.token
-        ticket.save()
+    def under_way(self) -> Iterator[None]:
         try:
             yield
         except (OSError, MemoryError):  # the machine's fault or a server's: worth resuming
@@ -129,15 +134,19 @@ class Job(Document):
         """From the same files, where the cache has lost them or is another machine's."""
         home, data, start = Home.current(), self.recipe.data, self.recipe.train.start_from
         for sources in (self.selection.sources, self.selection.tables):
-            sources[:] = [ingest(find(own), data.reading_for(own.side), home.cache("ingested")) for own in sources]
-        parent = self.intake.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
+            sources[:] = [
+                ingest(find(source), data.reading_for(source.side), home.cache("ingested")) for source in sources
+            ]
+        parent = self.inputs.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
         inherited = ExportedModel(Path(parent)).data if parent else None
-        self.prepared = prepare(self.selection, data, home.cache("prepared"), inherited).folder
+        self.prepared = (
+            kind_of(data).preparation.prepare(self.selection, data, home.cache("prepared"), inherited).folder
+        )
 
     def can_resume(self, listing: Listing, flow_run_id: str) -> bool:
         """Later arrivals wait for the next run, but changed files make this another `train`."""
-        before = self.intake.listing
-        if not self.has_its_rows or listing.standing.champion not in (before.standing.champion, self.version or -1):
+        before = self.inputs.listing
+        if not self.has_its_rows or listing.registered.champion not in (before.registered.champion, self.version or -1):
             return False
         pinned, present = (
             {(file.digest, file.side) for file in files} for files in (self.selection.sources, listing.files)
@@ -145,7 +154,7 @@ class Job(Document):
         if flow_run_id == self.flow_run_id:  # Retry in the UI
             return True
         if self.has_failed:
-            return before.inputs(listing.standing) == listing.inputs(listing.standing)
+            return before.inputs(listing.registered) == listing.inputs(listing.registered)
         if listing.mode == "retrain":  # a file may have grown, but one that was withdrawn must not train
             return {source.path for source in self.selection.sources} <= {
                 *(file.path for file in listing.files),
@@ -168,7 +177,7 @@ def refile_jobs(listing: Listing) -> None:
     for file in list(home.jobs(listing.recipe.name).glob(f"[!.]*/{Job.FILE}")):
         job = Job.read(file.parent)
         moves = listing.moves_since(job.recipe)
-        if moves and (job.pinned & present or home.follow(job.intake.listing.recipe_file) == listing.recipe_file):
+        if moves and (job.pinned & present or home.follow(job.listing.recipe_file) == listing.recipe_file):
             job = with_paths(job, partial(moved, moves=moves))
             job.write(file.parent)
         if not job.folder.exists():
@@ -183,7 +192,7 @@ def interrupted_job(listing: Listing, flow_run_id: str) -> Job | None:
         remove(job.folder)
         return None
     job.flow_run_id, job.has_failed = flow_run_id, False
-    job.intake.listing.recipe = listing.recipe  # it may name another device, or keep more checkpoints
-    job.intake.listing.recipe_file = listing.recipe_file
+    job.listing.recipe = listing.recipe  # it may name another device, or keep more checkpoints
+    job.listing.recipe_file = listing.recipe_file
     job.save()
     return job

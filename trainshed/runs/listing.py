@@ -1,4 +1,4 @@
-"""The first stage: which files there are, and whether anything has changed. It parses none of them."""
+"""The files that a run has found, and whether anything has changed since the last."""
 
 import logging
 import time
@@ -9,8 +9,8 @@ from trainshed.data.files import DataFile
 from trainshed.home import Home
 from trainshed.moves import moves_between
 from trainshed.recipe.schema import Recipe
-from trainshed.runtime.storage import Record, fingerprint
-from trainshed.tracking.registry.model import Standing
+from trainshed.runtime.storage import Record, fingerprint, stored_as
+from trainshed.tracking.registry.model import RegisteredModel
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Listing(Record):
     mode: Mode
     files: list[DataFile]
     unsettled: list[str]  # still being written
-    standing: Standing
+    registered: RegisteredModel = stored_as("standing", "registered")
     newest_file_at: float
 
     @property
@@ -37,7 +37,7 @@ class Listing(Record):
         anchors = [home.root, *([Path(self.recipe_file).parent] if self.recipe_file else [])]
         return home.moves() | moves_between(earlier, self.recipe, anchors)
 
-    def inputs(self, standing: Standing) -> str:
+    def inputs(self, registered: RegisteredModel) -> str:
         """All that could make another run end differently."""
         files = [(file.digest, file.side) for file in self.files]
         recipe = self.recipe
@@ -46,15 +46,15 @@ class Listing(Record):
             recipe.learning_key,
             recipe.gate,
             recipe.retrain,
-            standing.champion,
-            standing.hold,
-            standing.released,
+            registered.champion,
+            registered.hold,
+            registered.released,
         )
 
     def unchanged(self) -> str | None:
         """The reason to skip, if the last conclusion still stands."""
-        last = self.standing.last_attempt
-        if self.mode == "train" or last is None or last.inputs != self.inputs(self.standing):
+        last = self.registered.last_attempt
+        if self.mode == "train" or last is None or last.inputs != self.inputs(self.registered):
             return None
         if last.next_label_at is not None and last.next_label_at <= time.time():
             return None

@@ -1,4 +1,4 @@
-"""Runs take turns, and each leaves a ticket by which a later one can close it if it dies."""
+"""Each flow run holds a lock while it lives, beside a note by which a later run can close it if it dies."""
 
 import logging
 import os
@@ -9,28 +9,20 @@ from pathlib import Path
 from typing import ClassVar, Literal
 from uuid import UUID
 
-import httpx
 from filelock import BaseFileLock, FileLock
-from prefect import get_client
-from prefect.client.schemas.objects import State, StateType
 from prefect.context import FlowRunContext
-from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogHandler
 
 from trainshed.home import Home, is_held
 from trainshed.runs.reports.prefect_links import announce
-from trainshed.runtime.errors import Outage
 from trainshed.runtime.machine import machine_name
-from trainshed.runtime.storage import Document, remove
+from trainshed.runtime.storage import Document
 from trainshed.tracking.runs import close_abandoned_run
 
 log = logging.getLogger(__name__)
 
-# After its last line, a flow needs a moment to report its own final state.
-_GRACE_SECONDS = 20
 
-
-class Ticket(Document):
+class RunLock(Document):
     FILE: ClassVar[str] = "ticket.json"
     name: str
     flow_run_id: UUID
@@ -52,6 +44,10 @@ class Ticket(Document):
         return FileLock(self.folder / "alive.lock")
 
     @property
+    def is_alive(self) -> bool:
+        return is_held(self.lock)
+
+    @property
     def is_here(self) -> bool:
         return self.machine in (None, machine_name())
 
@@ -71,11 +67,11 @@ class Ticket(Document):
             self.job = None
 
 
-def tickets() -> list[Ticket]:
+def run_locks() -> list[RunLock]:
     found = []
-    for file in (Home.current().root / "tickets").glob(f"[!.]*/{Ticket.FILE}"):
+    for file in (Home.current().root / "tickets").glob(f"[!.]*/{RunLock.FILE}"):
         with suppress(FileNotFoundError):
-            found.append(Ticket.read(file.parent))
+            found.append(RunLock.read(file.parent))
     return found
 
 
@@ -93,12 +89,12 @@ def logging_to_prefect() -> Iterator[None]:
 
 
 @contextmanager
-def attending(name: str) -> Iterator[Ticket]:
+def holding_run_lock(name: str) -> Iterator[RunLock]:
     home, context = Home.current(), FlowRunContext.get()
     assert context and context.flow_run
     run = context.flow_run
     home.create()
-    ticket = Ticket(
+    run_lock = RunLock(
         name=name,
         flow_run_id=run.id,
         run_count=run.run_count,
@@ -107,69 +103,21 @@ def attending(name: str) -> Iterator[Ticket]:
         home=home.id,
         is_deployed=bool(run.deployment_id),
     )
-    with logging_to_prefect(), ticket.lock:
-        ticket.save()
+    with logging_to_prefect(), run_lock.lock:
+        run_lock.save()
         try:
-            yield ticket
-            ticket.ending, ticket.job = "COMPLETED", None
+            yield run_lock
+            run_lock.ending, run_lock.job = "COMPLETED", None
         except Exception as error:
-            ticket.ending = "FAILED"
-            announce("run.failed", ticket.name, f"A run of {ticket.name} failed: {error}")
+            run_lock.ending = "FAILED"
+            announce("run.failed", run_lock.name, f"A run of {run_lock.name} failed: {error}")
             raise
         except BaseException:  # cancelled or terminated
-            ticket.ending = "CRASHED"
+            run_lock.ending = "CRASHED"
             raise
         finally:
             with suppress(Exception):  # whatever fails here, the ticket gets done later
-                ticket.close_mlflow_run()
+                run_lock.close_mlflow_run()
             with suppress(OSError):
-                ticket.ended_at = time.time()
-                ticket.save()
-
-
-@contextmanager
-def taking_turn(name: str, ticket: Ticket) -> Iterator[None]:
-    home = Home.current()
-    ticket.name = name
-    ticket.save()
-    home.jobs(name).mkdir(parents=True, exist_ok=True)
-    if is_held(lock := home.lock(f"run-{name}")):
-        log.info("Waiting for the run of %s that is under way", name)
-    with lock:
-        close_dead_runs()
-        yield
-
-
-def close_dead_runs() -> None:
-    """Make Prefect and MLflow show how each run without a process ended."""
-    with Home.current().lock("tickets"):
-        everyone = tickets()
-        dead = [ticket for ticket in everyone if not is_held(ticket.lock)]
-        resumed = {ticket.job for ticket in everyone if ticket not in dead}
-        for ticket in dead:
-            with suppress(Outage, httpx.HTTPError):  # the ticket stays for the next round
-                if ticket.job not in resumed:
-                    ticket.close_mlflow_run()
-                if ticket.is_the_originals or _close_flow_run(ticket):
-                    remove(ticket.folder)
-
-
-def _close_flow_run(ticket: Ticket) -> bool:
-    """Returns whether Prefect now has the truth."""
-    with get_client(sync_client=True) as client:
-        try:
-            run = client.read_flow_run(ticket.flow_run_id)
-        except ObjectNotFound:
-            return True
-        is_same_try = run.run_count == ticket.run_count
-        if is_same_try and run.state_type in (StateType.RUNNING, StateType.CANCELLING):
-            if time.time() - ticket.ended_at < _GRACE_SECONDS:
-                return False
-            is_cancelled = run.state_type == StateType.CANCELLING and ticket.ending in (None, "CRASHED")
-            ending = StateType.CANCELLED if is_cancelled else StateType(ticket.ending or "CRASHED")
-            client.set_flow_run_state(
-                run.id, State(type=ending, message="Its process ended without telling Prefect."), force=True
-            )
-    if ticket.ending is None:
-        announce("run.failed", ticket.name, f"A run of {ticket.name} was killed; the next run resumes it")
-    return True
+                run_lock.ended_at = time.time()
+                run_lock.save()

@@ -64,15 +64,20 @@ def _asks_alike(one: Recipe, other: Recipe) -> bool:
 def _covers(recipe: Recipe, file: SeenFile) -> bool:
     """A model's lineage also lists the files of a recipe that it took over from."""
     return any(
-        not isinstance(own, str) or is_url(own) or file.path == own or Path(file.path).is_relative_to(fixed_part(own))
-        for own in recipe.data.train
+        not isinstance(place, str)
+        or is_url(place)
+        or file.path == place
+        or Path(file.path).is_relative_to(fixed_part(place))
+        for place in recipe.data.train
     )
 
 
 def _sources(recipe: Recipe) -> set[str]:
     """The folders, globs, URLs and queries that it trains on."""
     follow = Home.current().follow
-    places = (follow(own) if isinstance(own, str) and not is_url(own) else repr(own) for own in recipe.data.train)
+    places = (
+        follow(place) if isinstance(place, str) and not is_url(place) else repr(place) for place in recipe.data.train
+    )
     return {place for place in places if not _is_frame(place)}
 
 

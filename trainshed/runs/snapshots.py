@@ -1,7 +1,8 @@
 """Models saved to the user's own folders at periods while training goes on."""
 
 import shutil
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.exported import ExportedModel
@@ -10,30 +11,36 @@ from trainshed.runs.job import Job
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.storage import remove
 from trainshed.training.checkpoints import Checkpoints, Position, read_state, write_checkpoint
-from trainshed.training.distributed.process_group import current_crew
-from trainshed.training.learner import PipelineLearner
-from trainshed.training.loop import Milestone
-from trainshed.training.settings import Snapshots
+from trainshed.training.distributed.process_group import current_process_group
+from trainshed.training.learner import PipelineLearner, Watcher
+from trainshed.training.settings import Period, Snapshots
 from trainshed.user_files import replacing
 
 SNAPSHOTS_CHECKPOINT = "checkpoint"
 
 
-def milestones(job: Job, learner: PipelineLearner) -> list[Milestone]:
-    return [(wanted.every, partial(_save, job, learner, wanted)) for wanted in job.recipe.train.snapshots]
+@dataclass
+class SnapshotWriter(Watcher):
+    job: Job
+    learner: PipelineLearner
+
+    def updated(self, position: Position, is_due: Callable[[Period], bool]) -> None:
+        for wanted in self.job.recipe.train.snapshots:
+            if position.is_finished or is_due(wanted.every):
+                _save(self.job, self.learner, wanted, position)
 
 
 def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Position) -> None:
     is_by_epoch = wanted.every.unit == "epoch" and wanted.every.amount % 1 == 0 and not job.recipe.train.epoch_size
     folder = Path(wanted.folder) / (str(position.pass_number) if is_by_epoch else Checkpoints.name(position.updates))
-    crew, saved = current_crew(), job.folder / "snapshot"
-    if wanted.with_optimizer or crew.size > 1:
-        if crew.is_leader:
+    process_group, saved = current_process_group(), job.folder / "snapshot"
+    if wanted.with_optimizer or process_group.size > 1:
+        if process_group.is_leader:
             remove(saved)
         write_checkpoint(learner.state(), position, saved)
-    if not crew.is_leader:
+    if not process_group.is_leader:
         return
-    if crew.size > 1:  # its own export would need the others
+    if process_group.size > 1:  # its own export would need the others
         (learner := job.lone_learner()).restore(read_state(saved))
     with replacing(folder) as draft:
         write_model(job, learner, Checkpoints.name(position.updates), 0.0, draft)

@@ -1,7 +1,7 @@
 """Faults whose messages are complete, and are shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class InputError(ValueError):
@@ -54,3 +54,11 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def by_reason(reasons: Mapping[str, str]) -> str:
+    """Every column is named, however many there are."""
+    columns: dict[str, list[str]] = {}
+    for column, reason in reasons.items():
+        columns.setdefault(reason, []).append(column)
+    return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in columns.items())

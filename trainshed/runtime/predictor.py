@@ -1,10 +1,10 @@
-"""Scoring raw rows with exported weights. This module, and all that it imports, ships with each model."""
+"""Scoring raw rows with exported weights."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -31,25 +31,40 @@ def rows_at_once(rows: Rows) -> int:
     return min(_CHUNK_ROWS, max(_PAIRS_AT_ONCE // fields**2, 16))
 
 
-def score_in_chunks(margins: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
-    chunks = map(margins, rows.runs(rows_at_once(rows)))
+def score_in_chunks(logits: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
+    chunks = map(logits, rows.runs(rows_at_once(rows)))
     return target.scores(np.concatenate([np.zeros((0, target.outputs)), *chunks]))
 
 
-class TabularPredictor(ABC):
-    """Later releases call these public methods on old models: keep them as they are."""
+class Predictor(Protocol):
+    """What a family's `_load_pyfunc` returns. Later releases call these methods on old models: keep them as they are.
 
+    Where the family takes `top`, the last two also get MLflow's `params`.
+    """
+
+    def scores(self, table: pa.Table) -> Floats: ...
+
+    def predict(self, rows: Any, *params: Any) -> pd.DataFrame: ...
+
+    def predict_records(self, rows: list[dict[str, Any]], *params: Any) -> list[dict[str, Any]]: ...
+
+
+class Ranker(Protocol):
+    def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array: ...
+
+
+class TabularPredictor(ABC):
     def __init__(self, folder: Path) -> None:
         self.encoder = Encoder.read(folder)
         self.weights = map_arrays(folder / WEIGHTS_FILE)
         self.columns = self.encoder.features.columns
 
     @abstractmethod
-    def margins(self, rows: Rows) -> Floats: ...
+    def logits(self, rows: Rows) -> Floats: ...
 
     def scores(self, table: pa.Table) -> Floats:
         """The positive class's probability, every class's, or the predicted number."""
-        return score_in_chunks(self.margins, self.encoded(table), self.encoder.features.target)
+        return score_in_chunks(self.logits, self.encoded(table), self.encoder.features.target)
 
     def encoded(self, table: pa.Table) -> Rows:
         cells = Cells(table)
@@ -102,7 +117,7 @@ class TabularPredictor(ABC):
         rows = self.encoder.encode_few(columns)
         if rows is None or not all(any(map(_is_plainly_given, row)) for row in zip(*columns.values(), strict=True)):
             return None
-        return self.encoder.features.target.scores(self.margins(rows))
+        return self.encoder.features.target.scores(self.logits(rows))
 
 
 def _is_plainly_given(cell: Any) -> bool:

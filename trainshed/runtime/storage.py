@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
 from trainshed.runtime.errors import InputError
@@ -113,10 +113,15 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def stored_as(key: str, name: str) -> Any:
+    """For a record's field whose key in stored files differs from its name."""
+    return Field(validation_alias=AliasChoices(key, name), serialization_alias=key)
+
+
 class Record(BaseModel):
     """A value that tasks hand on or that is part of a stored document."""
 
-    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="constants", serialize_by_alias=True)
 
 
 class Document(Record):

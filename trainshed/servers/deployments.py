@@ -56,7 +56,7 @@ def follow_home(redeployed: list[str]) -> None:
                 parameters = deployment.parameters | {"recipe": found}
                 client.update_deployment(deployment.id, DeploymentUpdate(parameters=parameters))
             elif is_left_behind(file) and deployment.name not in redeployed:
-                for schedule in (own for own in deployment.schedules if own.active):
+                for schedule in (schedule for schedule in deployment.schedules if schedule.active):
                     log.warning("%s did not move with the home; its schedule waits for `trainshed up %s`", file, file)
                     if schedule.slug == "recipe":  # deploying brings it back, but would not lift a pause
                         client.delete_deployment_schedule(deployment.id, schedule.id)

@@ -19,6 +19,7 @@ from starlette.routing import Route
 
 from trainshed.data.formats.delimited import check_width
 from trainshed.exported import ExportedModel
+from trainshed.kinds.registry import kind_of
 from trainshed.runtime.encoding.empty_rows import as_records
 from trainshed.runtime.errors import FileError, InputError
 from trainshed.runtime.reading import ReadSettings
@@ -26,8 +27,7 @@ from trainshed.scoring import score_file
 from trainshed.servers.guard import Guard
 from trainshed.servers.sockets import address_of, is_loopback, listen
 from trainshed.tracking.downloads import fetch_version
-from trainshed.tracking.example import made_up_row
-from trainshed.tracking.registry.versions import read_standing
+from trainshed.tracking.registry.versions import read_registered
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ class Champion:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self.live = self._load(read_standing(name).require_champion())
+        self.live = self._load(read_registered(name).require_champion())
 
     def _load(self, version: int) -> Live:
         model = ExportedModel(fetch_version(self._name, version))
-        model.predict_records([made_up_row(model.features)])
+        model.predict_records([kind_of(model.features).requests.example(model.features)])
         log.info("Serving version %d of %s", version, self._name)
         return Live(version, model)
 
@@ -61,7 +61,7 @@ class Champion:
         last_fault = ""
         while not stop.wait(_SECONDS_PER_POLL):
             try:
-                if (version := read_standing(self._name).require_champion()) != self.live.version:
+                if (version := read_registered(self._name).require_champion()) != self.live.version:
                     self.live = self._load(version)
                 last_fault = ""
             except Exception as error:  # whatever went wrong, the model in hand still answers
@@ -104,7 +104,9 @@ def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch) / "request.csv").write_bytes(body)
             try:
-                predictions = [own for block in score_file(model, path, reading) for own in as_records(block)]
+                predictions = [
+                    as_record for block in score_file(model, path, reading) for as_record in as_records(block)
+                ]
             except FileError as fault:
                 raise InputError(fault.fault) from None
         return json.dumps({"predictions": predictions})
@@ -131,7 +133,11 @@ def application(champion: Champion) -> Starlette:
         live = champion.live  # one version answers the whole request
         arguments = live.model, bytes(body), kind == "text/csv"
         try:
-            is_small = len(body) <= _INLINE_BYTES and kind == "application/json" and not live.model.features.translates
+            is_small = (
+                len(body) <= _INLINE_BYTES
+                and kind == "application/json"
+                and kind_of(live.model.features).requests.are_quick
+            )
             answer = _score(*arguments) if is_small else await run_in_threadpool(_score, *arguments)
         except InputError as error:
             return _refusal(400, str(error))

@@ -108,7 +108,7 @@ def _read_recipes(files: list[Path]) -> dict[Path, Recipe]:
 
 def _worker_environment(api_url: str, login: str | None) -> dict[str, str]:
     home = Home.current()
-    home.tracking_uri()  # moves any password out of the address
+    home.export_mlflow_login()
     return {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -14,18 +14,16 @@ import psutil
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.responses import WorkerFlowRunResponse
-from prefect.states import Cancelled, Crashed
+from prefect.states import Cancelled
 from prefect.workers.process import ProcessWorker
 
-from trainshed.cluster.heartbeats import SILENCE, close_if_silent
-from trainshed.home import Home, is_held
-from trainshed.runs.locks import close_dead_runs, tickets
+from trainshed.runs.dead_runs import close_dead_runs, close_if_gone
+from trainshed.runs.heartbeats import SILENCE
+from trainshed.runs.locks import run_locks
 from trainshed.runtime.parallel import when_parent_ends
 from trainshed.servers.deployments import POOL
 
 log = logging.getLogger(__name__)
-
-_STARTING_TIME = timedelta(seconds=90)
 
 
 class Worker(ProcessWorker):
@@ -48,10 +46,17 @@ class Worker(ProcessWorker):
     async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:
         """A machine is one node of a run, and leaves the others to other workers."""
         due = await super()._get_scheduled_flow_runs()
-        starting = [await self.client.read_flow_run(own) for own in list(self._submitting_flow_run_ids)]
-        here = [str(own.flow_run_id) for own in tickets() if own.is_here and is_held(own.lock)]
+        starting = [
+            await self.client.read_flow_run(submitting_flow_run_id)
+            for submitting_flow_run_id in list(self._submitting_flow_run_ids)
+        ]
+        here = [str(run_lock.flow_run_id) for run_lock in run_locks() if run_lock.is_here and run_lock.is_alive]
         taken = {*self._taken.values(), *map(_leader_of, starting), *here}
-        return [own for leader, own in {_leader_of(own.flow_run): own for own in due}.items() if leader not in taken]
+        return [
+            response
+            for leader, response in {_leader_of(response.flow_run): response for response in due}.items()
+            if leader not in taken
+        ]
 
     async def get_and_submit_flow_runs(self) -> list[FlowRun]:
         try:
@@ -89,22 +94,16 @@ class Worker(ProcessWorker):
 
     async def _close_orphans(self) -> None:
         """Runs whose worker died: one that never started holds its queue, and a cancelled one never hears of it."""
-        alive = {ticket.flow_run_id: ticket for ticket in tickets() if is_held(ticket.lock)}
+        alive = {run_lock.flow_run_id: run_lock for run_lock in run_locks() if run_lock.is_alive}
         children = {child.pid for child in psutil.Process().children(recursive=True)}
-        # On a team's server, a running flow without a ticket here may be another machine's.
-        is_alone = Home.current().addresses().serves_prefect
         for run in await self._runs(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
             assert run.state
-            if ticket := alive.get(run.id):
-                if run.state.is_cancelling() and ticket.is_here and ticket.pid not in children:
-                    await asyncio.to_thread(_end, [psutil.Process(ticket.pid)])
+            if run_lock := alive.get(run.id):
+                if run.state.is_cancelling() and run_lock.is_here and run_lock.pid not in children:
+                    await asyncio.to_thread(_end, [psutil.Process(run_lock.pid)])
                     await self.client.set_flow_run_state(run.id, Cancelled(), force=True)
-            elif (is_alone or run.state.is_pending()) and datetime.now(UTC) - run.state.timestamp > _STARTING_TIME:
-                has_ticket = any((known.flow_run_id, known.run_count) == (run.id, run.run_count) for known in tickets())
-                if not has_ticket:  # with one, `close_dead_runs` knows better how it ended
-                    await self.client.set_flow_run_state(run.id, Crashed(message="Its process is gone."), force=True)
-            elif datetime.now(UTC) - self._in_touch_since > SILENCE and not run.state.is_pending():
-                await asyncio.to_thread(close_if_silent, run, str(run.work_queue_name).partition(".")[0])
+            else:
+                await asyncio.to_thread(close_if_gone, run, self._in_touch_since)
 
 
 def _leader_of(run: FlowRun) -> str:
@@ -122,9 +121,9 @@ def _end(flows: list[psutil.Process]) -> None:
 def _stop() -> None:
     """Interrupt the running flows, which close their runs; the next run resumes from the checkpoint."""
     flows = psutil.Process().children()
-    for ticket in tickets():
-        if ticket.is_deployed and ticket.is_here and is_held(ticket.lock):
-            flows.append(psutil.Process(ticket.pid))
+    for run_lock in run_locks():
+        if run_lock.is_deployed and run_lock.is_here and run_lock.is_alive:
+            flows.append(psutil.Process(run_lock.pid))
     _end(flows)
     with suppress(Exception):
         close_dead_runs()

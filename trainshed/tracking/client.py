@@ -36,6 +36,7 @@ def _client(uri: str, home: Home) -> MlflowClient:
 def mlflow_client() -> Iterator[MlflowClient]:
     """A client for the current home. A fault that waiting may cure is raised as an Outage."""
     home = Home.current()
+    home.export_mlflow_login()
     uri = home.tracking_uri()
     if home.places()[-1:] != [home.root]:  # it has been elsewhere since this process last used it
         _client.cache_clear()

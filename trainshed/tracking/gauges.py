@@ -20,7 +20,7 @@ class Gauges:
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
             with suppress(psutil.Error):
                 resident += process.memory_info().rss
-        figures = {
+        metrics = {
             "cpu_utilization_percentage": psutil.cpu_percent(),
             "system_memory_usage_megabytes": psutil.virtual_memory().used / 1e6,
             "process_memory_megabytes": resident / 1e6,
@@ -28,6 +28,6 @@ class Gauges:
         }
         if self._gpus:
             self._gpus.collect_metrics()
-            figures |= self._gpus.aggregate_metrics()
+            metrics |= self._gpus.aggregate_metrics()
             self._gpus.clear_metrics()
-        return figures
+        return metrics

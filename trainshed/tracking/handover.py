@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trainshed.tracking.client import artifacts_at, mlflow_client
-from trainshed.tracking.journal import CHECKPOINT_FOLDERS
+from trainshed.tracking.journal import stored_checkpoints
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Position
 
@@ -21,6 +21,6 @@ def download_checkpoints(run: Run, folder: Path) -> None:
     """The whole ones."""
     with mlflow_client():
         store = artifacts_at(run.artifact_uri)
-        for entry in (entry for inner in CHECKPOINT_FOLDERS for entry in store.list_artifacts(inner)):
-            if any(Path(file.path).name == Position.FILE for file in store.list_artifacts(entry.path)):
-                store.download_artifacts(entry.path, str(folder))
+        for path in stored_checkpoints(store):
+            if any(Path(file.path).name == Position.FILE for file in store.list_artifacts(path)):
+                store.download_artifacts(path, str(folder))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from mlflow.entities import Metric
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 from trainshed.home import Home
 from trainshed.runtime.errors import Outage, TakenOver
@@ -18,12 +19,10 @@ from trainshed.tracking.client import artifacts_at, mlflow_client, upload
 from trainshed.tracking.gauges import Gauges
 from trainshed.tracking.runs import Run, require_ours
 from trainshed.training.checkpoints import Checkpoints, Position
-from trainshed.training.learner import PRELUDE
 
 log = logging.getLogger(__name__)
 
 CHECKPOINTS = "checkpoints"
-CHECKPOINT_FOLDERS = (CHECKPOINTS, f"{CHECKPOINTS}/{PRELUDE}")
 _SECONDS_PER_DELIVERY = 5
 
 
@@ -43,10 +42,10 @@ class Journal:
         self._known = {(entry.key, entry.step) for entry in self._entries}
         self._delivered = 0
 
-    def record(self, figures: dict[str, float], step: int) -> None:
+    def record(self, metrics: dict[str, float], step: int) -> None:
         """An undefined figure is left out: MLflow's charts would show it as zero."""
         now = int(time.time() * 1000)
-        self._add(Metric(name, value, now, step) for name, value in figures.items() if math.isfinite(value))
+        self._add(Metric(name, value, now, step) for name, value in metrics.items() if math.isfinite(value))
 
     def _add(self, entries: Iterable[Metric]) -> None:
         with self._lock, self._path.open("a") as stream:
@@ -74,7 +73,7 @@ class Journal:
             self._delivered += len(waiting)
 
 
-class Courier:
+class Uploader:
     """While training runs, delivers the journal, mirrors the checkpoints and samples the machine."""
 
     def __init__(self, run: Run, journal: Journal, checkpoints: Checkpoints) -> None:
@@ -100,10 +99,10 @@ class Courier:
             self._sample()
             self._deliver()
 
-    def report(self, figures: dict[str, float], step: int) -> None:
+    def report(self, metrics: dict[str, float], step: int) -> None:
         if self._loss:
             raise self._loss
-        self._journal.record(figures, step)
+        self._journal.record(metrics, step)
 
     def _work(self) -> None:
         is_failing = False
@@ -128,7 +127,7 @@ class Courier:
 
     def _deliver(self) -> None:
         root = self._checkpoints.folder
-        local = self._checkpoints.all() or Checkpoints(root / PRELUDE).all()
+        local = self._checkpoints.all() or [found for stage in self._checkpoints.stages() for found in stage.all()]
         if not Home.current().uses_own_mlflow():
             require_ours(self._run)
         self._journal.deliver()  # first, so that no checkpoint there is ahead of its metrics
@@ -140,17 +139,24 @@ class Courier:
                 files = sorted(checkpoint.iterdir(), key=lambda file: file.name == Position.FILE)
                 upload(files, root, self._run.artifact_uri, CHECKPOINTS)
                 self._mirrored.add(checkpoint)
-            store, kept = artifacts_at(self._run.artifact_uri), {*local, *(own.parent for own in local)}
-            for entry in (entry for inner in CHECKPOINT_FOLDERS for entry in store.list_artifacts(inner)):
-                if root / Path(entry.path).relative_to(CHECKPOINTS) not in kept:
-                    store.delete_artifacts(entry.path)
+            store, kept = artifacts_at(self._run.artifact_uri), {*local, *(checkpoint.parent for checkpoint in local)}
+            for path in stored_checkpoints(store):
+                if root / Path(path).relative_to(CHECKPOINTS) not in kept:
+                    store.delete_artifacts(path)
         self._mirrored, self._settled = set(local), local
 
 
-def log_figures(run: Run, figures: dict[str, float]) -> None:
+def stored_checkpoints(store: ArtifactRepository, folder: str = CHECKPOINTS) -> list[str]:
+    """Their paths, and those of earlier stages, each of which comes after what it holds."""
+    paths = [entry.path for entry in store.list_artifacts(folder)]
+    stages = [path for path in paths if not Path(path).name.startswith("step-")]
+    return [inner for stage in stages for inner in stored_checkpoints(store, stage)] + paths
+
+
+def log_metrics(run: Run, metrics: dict[str, float]) -> None:
     """For a run that is never resumed."""
     now = int(time.time() * 1000)
     with mlflow_client() as client:
         client.log_batch(
-            run.id, [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
+            run.id, [Metric(name, value, now, 0) for name, value in metrics.items() if math.isfinite(value)]
         )

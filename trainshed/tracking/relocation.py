@@ -64,7 +64,9 @@ def settle(home: Home) -> None:
 def _relocate(database: sqlite3.Connection, store: Path, home: Home) -> None:
     here, is_own = artifacts_beside(store), store == home.mlflow_file
     found = {location.rpartition("/")[0] for (location,) in database.execute(_OUR_EXPERIMENTS)}
-    formers = sorted(own for own in found if own.endswith(f"/{_ARTIFACTS}") and own != here.as_uri())
+    formers = sorted(
+        location for location in found if location.endswith(f"/{_ARTIFACTS}") and location != here.as_uri()
+    )
     # A home that notes its places has always kept its files to itself.
     if not (is_own and home.places()):
         for former in formers:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from trainshed.runtime.arrays import Arrays, map_arrays, save_arrays
 from trainshed.runtime.storage import PARTIAL, Document, flush, publishing, remove
-from trainshed.training.distributed.process_group import current_crew
+from trainshed.training.distributed.process_group import current_process_group
 
 PART_MARK = "@"  # `table@8` is one worker's part of `table`, from its column 8 on
 
@@ -49,17 +49,17 @@ class Position(Document):
 
 def write_checkpoint(state: Arrays, position: Position, folder: Path) -> None:
     """Each worker writes its own parts, and the leader all that they have in common."""
-    crew, parts = current_crew(), {name: array for name, array in state.items() if PART_MARK in name}
-    with publishing(folder) if crew.is_leader else nullcontext(folder) as own_draft:
-        (draft := Path(crew.agreed(str(own_draft)))).mkdir(parents=True, exist_ok=True)
+    process_group, parts = current_process_group(), {name: array for name, array in state.items() if PART_MARK in name}
+    with publishing(folder) if process_group.is_leader else nullcontext(folder) as own_draft:
+        (draft := Path(process_group.agreed(str(own_draft)))).mkdir(parents=True, exist_ok=True)
         if parts:
-            save_arrays(parts, file := draft / f"worker-{crew.rank}.safetensors")
+            save_arrays(parts, file := draft / f"worker-{process_group.rank}.safetensors")
             flush(file)
-        if crew.is_leader:
+        if process_group.is_leader:
             save_arrays({name: state[name] for name in state if name not in parts}, draft / "state.safetensors")
             position.write(draft)
-        crew.agreed("written")
-    crew.agreed("published")
+        process_group.agreed("written")
+    process_group.agreed("published")
 
 
 def read_state(checkpoint: Path) -> Arrays:
@@ -84,6 +84,10 @@ class Checkpoints:
     def all(self) -> list[Path]:
         return sorted(self.folder.glob("step-*"))
 
+    def stages(self) -> "list[Checkpoints]":
+        """Those of the stages that train first."""
+        return [Checkpoints(folder) for folder in self.folder.glob("[!.]*") if not folder.name.startswith("step-")]
+
     def latest(self) -> Path | None:
         return next(reversed(self.all()), None)
 
@@ -98,7 +102,7 @@ class Checkpoints:
 
     def save(self, state: Arrays, position: Position) -> None:
         write_checkpoint(state, position, self.folder / self.name(position.updates))
-        if not current_crew().is_leader:
+        if not current_process_group().is_leader:
             return
         if self._on_saved:
             self._on_saved(self.folder / self.name(position.updates))

@@ -1,5 +1,6 @@
 """The seam between the training loop and a model family."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,7 +15,6 @@ from trainshed.training.checkpoints import Position
 from trainshed.training.settings import Period
 
 State = Arrays
-PRELUDE = "recall"
 
 
 class Batch(Protocol):
@@ -47,7 +47,10 @@ class Watcher:
     def reported(self, position: Position, loss: float) -> None:
         """Before the position's `weighted_loss` and `loss_tokens` start anew."""
 
-    def validated(self, position: Position, figures: dict[str, float]) -> None: ...
+    def validated(self, position: Position, metrics: dict[str, float]) -> None: ...
+
+    def updated(self, position: Position, is_due: Callable[[Period], bool]) -> None:
+        """After each update, and any validation of it. `is_due` tells whether a period has just ended."""
 
     def saved(self, position: Position) -> None:
         """At the checkpoints' period, and at the end."""
@@ -57,15 +60,16 @@ class Watcher:
 
 
 class Learner(Protocol):
-    prelude: "Learner | None"  # a recall stage that trains first. Its state is part of this one's, as `recall.*`.
+    stage: str = ""  # its name, where a model has several stages
+    earlier_stage: "Learner | None" = None  # trains first; its state is part of this one's, under its name
     steps_per_epoch: int
     useful_threads: int | None = None  # where more would only wait for each other
     stopping_metric: Metric
     # What suits the data, where the recipe does not say.
-    usual_epochs: int
-    usual_patience: int
+    default_epochs: int
+    default_patience: int
     stops_on_relapse: bool  # at once, when a validation after the first epoch is worse than the very first
-    usual_validation_period: Period
+    default_validation_period: Period
 
     def batch(self, seed: int, epoch: int, position: int) -> Batch:
         """The same arguments always give the same batch: that is what makes a resumed run exact."""
@@ -97,14 +101,10 @@ class PipelineLearner(Learner, Protocol):
     def export(self, folder: Path) -> None:
         """Write all that the family's predictor needs."""
 
-    def watcher(self, folder: Path) -> Watcher:
-        """What it leaves in `folder` goes to MLflow."""
-        return Watcher()
-
     def foreign_state(self, file: Path) -> State:
         """To start from a model in another system's format."""
         raise InputError(f"train.start_from: this family cannot start from {file}")
 
 
-def preludes_part(state: State) -> State:
-    return {name.partition(".")[2]: array for name, array in state.items() if name.startswith(f"{PRELUDE}.")}
+def state_of_stage(state: State, stage: str) -> State:
+    return {name.partition(".")[2]: array for name, array in state.items() if name.startswith(f"{stage}.")}

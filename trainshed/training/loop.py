@@ -10,8 +10,8 @@ from trainshed.evaluation.metrics import METRICS, describe
 from trainshed.runtime.errors import Diverged, InputError
 from trainshed.runtime.parallel import limited_to
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
-from trainshed.training.distributed.process_group import current_crew
-from trainshed.training.learner import PRELUDE, Learner, State, Watcher, preludes_part, tokens_in
+from trainshed.training.distributed.process_group import current_process_group
+from trainshed.training.learner import Learner, State, Watcher, state_of_stage, tokens_in
 from trainshed.training.progress import Progress
 from trainshed.training.schedules import next_update
 from trainshed.training.settings import Period, TrainSettings
@@ -19,7 +19,6 @@ from trainshed.training.settings import Period, TrainSettings
 log = logging.getLogger(__name__)
 
 Report = Callable[[dict[str, float], int], None]  # figures, and the update that they belong to
-Milestone = tuple[Period, Callable[[Position], None]]  # also reached at the end
 
 _REPORTS_PER_EPOCH = 20
 _MOST_UPDATES_PER_REPORT = 500
@@ -34,74 +33,74 @@ def fit(
     checkpoints: Checkpoints,
     report: Report,
     parent: Callable[[], State] | None = None,
-    milestones: Sequence[Milestone] = (),
-    watcher: Watcher | None = None,
+    watchers: Sequence[Watcher] = (),
 ) -> Position:
     """Train from the latest checkpoint, or else from `parent`'s state, and leave the learner at its best.
 
     An interruption is any exception: it passes through, and the last checkpoint stands.
     """
-    if learner.prelude and not checkpoints.latest():
-        parent = _fit_prelude(learner.prelude, settings, checkpoints, report, parent)
-    watcher = watcher or Watcher()
+    if learner.earlier_stage and not checkpoints.latest():
+        parent = _fit_stage(learner.earlier_stage, settings, checkpoints, report, parent)
+        log.info("Training the %s stage", learner.stage)
     with limited_to(learner.useful_threads):
-        position = _Loop(learner, settings, checkpoints, report, watcher).run(parent, milestones)
+        position = _Loop(learner, settings, checkpoints, report, watchers).run(parent)
     if position.best_updates is None:
         raise InputError(
             f"validation {learner.stopping_metric.name} was never defined, as with rows of one class; "
             "give the validation split more rows, or choose another train.early_stopping.metric"
         )
     learner.restore(read_state(checkpoints.best(position)))
-    watcher.finished()
+    for watcher in watchers:
+        watcher.finished()
     return position
 
 
-def _fit_prelude(
-    prelude: Learner,
+def _fit_stage(
+    learner: Learner,
     settings: TrainSettings,
     checkpoints: Checkpoints,
     report: Report,
     parent: Callable[[], State] | None,
 ) -> Callable[[], State] | None:
     """Returns the rest of the parent's state."""
+    stage = learner.stage
 
-    def report_as_prelude(figures: dict[str, float], update: int) -> None:
-        report({f"{PRELUDE}/{name}": value for name, value in figures.items()}, update)
+    def report_as_stage(metrics: dict[str, float], update: int) -> None:
+        report({f"{stage}/{name}": value for name, value in metrics.items()}, update)
 
-    log.info("Training the recall stage")
-    fit(
-        prelude,
-        settings,
-        Checkpoints(checkpoints.folder / PRELUDE),
-        report_as_prelude,
-        parent and (lambda: preludes_part(parent())),
-    )
-    log.info("Training the rank stage")
-    return parent and (lambda: {name: array for name, array in parent().items() if not name.startswith(f"{PRELUDE}.")})
+    log.info("Training the %s stage", stage)
+    start = parent and (lambda: state_of_stage(parent(), stage))
+    fit(learner, settings, Checkpoints(checkpoints.folder / stage), report_as_stage, start)
+    return parent and (lambda: {name: array for name, array in parent().items() if not name.startswith(f"{stage}.")})
 
 
 class _Loop:
     def __init__(
-        self, learner: Learner, settings: TrainSettings, checkpoints: Checkpoints, report: Report, watcher: Watcher
+        self,
+        learner: Learner,
+        settings: TrainSettings,
+        checkpoints: Checkpoints,
+        report: Report,
+        watchers: Sequence[Watcher],
     ) -> None:
         self._learner = learner
         self._settings = settings
         self._checkpoints = checkpoints
         self._report = report
-        self._watcher = watcher
+        self._watchers = watchers
         self._position = Position()
-        self._crew = current_crew()
-        epochs = settings.epochs or (None if settings.stop_after else learner.usual_epochs)
+        self._process_group = current_process_group()
+        epochs = settings.epochs or (None if settings.stop_after else learner.default_epochs)
         self._limits = settings.stop_after + ([Period(epochs, "epoch")] if epochs else [])
-        self._patience = settings.early_stopping.patience or learner.usual_patience
-        self._validation_period = settings.validate_every or learner.usual_validation_period
+        self._patience = settings.early_stopping.patience or learner.default_patience
+        self._validation_period = settings.validate_every or learner.default_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
         self._report_period = settings.report_every or Period(min(reporting, _MOST_UPDATES_PER_REPORT), "update")
         self._unread_loss: Any = 0.0
         self._before: dict[str, int] = {}  # the counts before the last update
         self._saved_at = time.monotonic()
 
-    def run(self, parent: Callable[[], State] | None, milestones: Sequence[Milestone]) -> Position:
+    def run(self, parent: Callable[[], State] | None) -> Position:
         settings = self._settings
         if latest := self._checkpoints.latest():
             self._position = Position.read(latest)
@@ -127,11 +126,11 @@ class _Loop:
                 if position.validations_since_best >= self._patience:
                     position.is_finished = True
                     log.info("Stopping early; the best model is that of update %s", position.best_updates)
-                for period, reach in milestones:
-                    if position.is_finished or self._is_due(period):
-                        reach(position)
-                if is_saving := position.is_finished or self._is_due(settings.checkpoint.every):
-                    self._watcher.saved(position)
+                for watcher in self._watchers:
+                    watcher.updated(position, self._is_due)
+                is_saving = position.is_finished or self._is_due(settings.checkpoint.every)
+                for watcher in self._watchers if is_saving else ():
+                    watcher.saved(position)
                 if is_best or is_saving:
                     self._save()
         return position
@@ -165,15 +164,15 @@ class _Loop:
         """Whether the last update crossed a multiple of the period."""
         if period.unit in _SECONDS:
             is_late = time.monotonic() - self._saved_at >= period.amount * _SECONDS[period.unit]
-            return (self._crew.size == 1 or self._position.updates % _UPDATES_PER_CLOCK == 0) and self._crew.agreed(
-                is_late
-            )
+            return (
+                self._process_group.size == 1 or self._position.updates % _UPDATES_PER_CLOCK == 0
+            ) and self._process_group.agreed(is_late)
         amount, unit = self._counted(period)
         return int(self._position.count(unit) / amount + 1e-9) > int(self._before[unit] / amount + 1e-9)
 
     def _read_loss(self) -> None:
         """The one place that waits for a device."""
-        self._position.weighted_loss += self._crew.total(float(self._unread_loss))
+        self._position.weighted_loss += self._process_group.total(float(self._unread_loss))
         self._unread_loss = 0.0
         if not math.isfinite(self._position.weighted_loss):
             raise Diverged(
@@ -185,7 +184,8 @@ class _Loop:
         self._read_loss()
         position, epoch = self._position, self._position.epoch
         loss = position.weighted_loss / position.loss_tokens
-        self._watcher.reported(position, loss)
+        for watcher in self._watchers:
+            watcher.reported(position, loss)
         position.weighted_loss, position.loss_tokens = 0.0, 0
         if self._settings.report_every:
             log.info("Epoch %.2f: train loss %.4f", epoch, loss)
@@ -194,31 +194,32 @@ class _Loop:
     def _validate(self) -> bool:
         """Returns whether the model is the best so far."""
         position, metric = self._position, self._learner.stopping_metric
-        figures = self._crew.agreed(self._learner.validate())  # to the last digit, or some would stop alone
+        metrics = self._process_group.agreed(self._learner.validate())  # to the last digit, or some would stop alone
         position.validations += 1
-        self._report({f"valid_{name}": value for name, value in figures.items()}, position.updates)
+        self._report({f"valid_{name}": value for name, value in metrics.items()}, position.updates)
         best = metric.sign * position.best_metrics[metric.name] if position.best_metrics else -math.inf
-        is_best = metric.sign * figures[metric.name] > best + self._settings.early_stopping.min_delta
+        is_best = metric.sign * metrics[metric.name] > best + self._settings.early_stopping.min_delta
         if is_best:
             position.best_updates, position.best_metrics, position.validations_since_best = (
                 position.updates,
-                figures,
+                metrics,
                 0,
             )
         elif position.updates:
             position.validations_since_best += 1
         if position.first_figure is None:
-            position.first_figure = figures[metric.name] if is_best else None
-        elif self._has_relapsed(metric.sign * (figures[metric.name] - position.first_figure)):
+            position.first_figure = metrics[metric.name] if is_best else None
+        elif self._has_relapsed(metric.sign * (metrics[metric.name] - position.first_figure)):
             position.validations_since_best = self._patience
-        for name, value in figures.items():
+        for name, value in metrics.items():
             sign = METRICS[name].sign
             if sign * value > sign * position.records.get(name, -sign * math.inf):
                 position.records[name], position.stalls[name] = value, 0
             else:
                 position.stalls[name] = position.stalls.get(name, 0) + 1
-        self._watcher.validated(position, figures)
-        log.info("Epoch %.2f: valid %s%s", position.epoch, describe(figures), " (best)" * is_best)
+        for watcher in self._watchers:
+            watcher.validated(position, metrics)
+        log.info("Epoch %.2f: valid %s%s", position.epoch, describe(metrics), " (best)" * is_best)
         return is_best
 
     def _has_relapsed(self, gain_since_first: float) -> bool:

@@ -1,48 +1,46 @@
-"""Each task's loss and its derivative, for gradients that are written out."""
+"""Losses and their gradients, compiled. `task` is an objective's `kernel`."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined, kernel
 
-TASK_CODES = {"binary": 0, "multiclass": 1, "regression": 2}
-
 
 @inlined
-def loss_and_slopes(task: int, margins: NDArray[np.float64], label: float) -> float:
+def loss_and_gradients(task: int, logits: NDArray[np.float64], label: float) -> float:
     """Turns the margins into the loss's derivatives, in place."""
     if task == 2:
-        margins[0] -= label
-        return float(margins[0] ** 2 / 2)
+        logits[0] -= label
+        return float(logits[0] ** 2 / 2)
     if task == 0:
-        odds = np.exp(-abs(margins[0]))  # of the less likely class
-        loss = max(margins[0], 0) + np.log(1 + odds) - label * margins[0]
-        margins[0] = (1 if margins[0] > 0 else odds) / (1 + odds) - label
+        odds = np.exp(-abs(logits[0]))  # of the less likely class
+        loss = max(logits[0], 0) + np.log(1 + odds) - label * logits[0]
+        logits[0] = (1 if logits[0] > 0 else odds) / (1 + odds) - label
         return float(loss)
-    highest, total, own = margins[0], 0.0, margins[int(label)]
-    for output in range(len(margins)):
-        highest = max(highest, margins[output])
-    for output in range(len(margins)):
-        margins[output] = np.exp(margins[output] - highest)
-        total += margins[output]
-    for output in range(len(margins)):
-        margins[output] = margins[output] / total - (output == label)
-    return float(np.log(total) + highest - own)
+    highest, total, labels_logit = logits[0], 0.0, logits[int(label)]
+    for output in range(len(logits)):
+        highest = max(highest, logits[output])
+    for output in range(len(logits)):
+        logits[output] = np.exp(logits[output] - highest)
+        total += logits[output]
+    for output in range(len(logits)):
+        logits[output] = logits[output] / total - (output == label)
+    return float(np.log(total) + highest - labels_logit)
 
 
 @kernel
-def mean_loss_and_slopes(
+def mean_loss_and_gradients(
     task: int,
-    margins: NDArray[np.float32],
+    logits: NDArray[np.float32],
     labels: NDArray[np.float32],
     weights: NDArray[np.float32],
-    slopes: NDArray[np.float32],
+    gradients: NDArray[np.float32],
 ) -> float:
-    total, own = 0.0, np.empty(margins.shape[1])
+    total, row_logits = 0.0, np.empty(logits.shape[1])
     for row in range(len(labels)):
-        for output in range(len(own)):
-            own[output] = margins[row, output]
-        total += weights[row] * loss_and_slopes(task, own, labels[row])
-        for output in range(len(own)):
-            slopes[row, output] = own[output] * weights[row] / len(labels)
+        for output in range(len(row_logits)):
+            row_logits[output] = logits[row, output]
+        total += weights[row] * loss_and_gradients(task, row_logits, labels[row])
+        for output in range(len(row_logits)):
+            gradients[row, output] = row_logits[output] * weights[row] / len(labels)
     return total / len(labels)

@@ -5,22 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
-from trainshed.data.settings import Goal
-from trainshed.runtime.settings import Duration, Names, Settings, amount_and_unit, as_list
-
-MetricName = Literal[
-    "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"
-]
-
-# The first of each is the default for early stopping and the gate.
-TASK_METRICS: dict[Goal, tuple[MetricName, ...]] = {
-    "binary": ("logloss", "auc", "accuracy"),
-    "multiclass": ("logloss", "accuracy"),
-    "regression": ("rmse", "mae"),
-    "ratings": ("ndcg_at_10", "recall_at_10", "rmse", "mae"),
-    "events": ("ndcg_at_10", "recall_at_10"),
-    "translation": ("bleu", "chrf", "cross_entropy"),
-}
+from trainshed.evaluation.settings import MetricName
+from trainshed.runtime.settings import Duration, Settings, amount_and_unit, as_list
 
 
 class Period(NamedTuple):
@@ -168,20 +154,3 @@ class GradientSettings(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="`auto` is bf16 on a GPU that has it, and for `transformer` and `paddlerec` on such a CPU."
     )
-
-
-class LatencyBound(Settings):
-    max_ms: float = Field(gt=0, description="The exported model must answer a request of raw rows within this.")
-    rows: int = Field(1, gt=0, le=100_000, description="Rows in a request.")
-    percentile: float = Field(99, gt=0, le=100, description="The share of requests that must be that quick.")
-
-
-class GateSettings(Settings):
-    margin: float = Field(
-        0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure."
-    )
-    confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the bootstrap must be.")
-    min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
-    slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")
-    floors: dict[MetricName, float] = Field({}, description="Figures to reach in any case, such as `{auc: 0.7}`.")
-    latency: LatencyBound | None = None

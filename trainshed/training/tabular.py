@@ -14,7 +14,7 @@ from trainshed.runtime.arrays import save_arrays
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.predictor import WEIGHTS_FILE, rows_at_once
-from trainshed.training.distributed.process_group import current_crew
+from trainshed.training.distributed.process_group import current_process_group
 from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.settings import Period, TrainSettings
 
@@ -26,21 +26,21 @@ _SMALL_TABLE = 200_000
 
 class TabularLearner(PipelineLearner, ABC):
     def __init__(self, data: Prepared, settings: TrainSettings) -> None:
-        self.prelude, self.crew = None, current_crew()
+        self.process_group = current_process_group()
         self.data = data
         self.encoder = data.encoder
         self.target = data.encoder.features.target
         self.training_rows = data.rows("train")
         self.mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
-        self.stopping_metric = choose_metric(self.target.task, settings.early_stopping.metric)
+        self.stopping_metric = choose_metric(self.target.objective, settings.early_stopping.metric)
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
         # On a small table an epoch is cheap, and its validation figure is noisy.
-        self.usual_epochs, self.usual_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
+        self.default_epochs, self.default_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
         self.stops_on_relapse = len(self.training_rows) >= _SMALL_TABLE
-        self.usual_validation_period = Period(1 / int(validations), "epoch")
+        self.default_validation_period = Period(1 / int(validations), "epoch")
 
     @abstractmethod
-    def margins(self, rows: Rows) -> Floats:
+    def logits(self, rows: Rows) -> Floats:
         """[rows, outputs], before the sigmoid, softmax or rescaling."""
 
     @abstractmethod
@@ -48,15 +48,15 @@ class TabularLearner(PipelineLearner, ABC):
         """The part of the state that prediction needs."""
 
     def scores(self, side: Side) -> Floats:
-        return self.scores_by(self.margins, self.data.rows(side))
+        return self.scores_by(self.logits, self.data.rows(side))
 
-    def scores_by(self, margins: Callable[[Rows], Floats], rows: Rows) -> Floats:
+    def scores_by(self, logits: Callable[[Rows], Floats], rows: Rows) -> Floats:
         """Each worker scores its share, in as many calls as the others: a sharded table takes them all to answer."""
-        own, longest = rows[self.crew.share(len(rows))], -(-len(rows) // self.crew.size)
+        local, longest = rows[self.process_group.share(len(rows))], -(-len(rows) // self.process_group.size)
         step = rows_at_once(rows)
-        chunks = [margins(own[start : start + step]) for start in range(0, longest, step)]
-        own_margins = np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)])
-        return self.target.scores(self.crew.joined(own_margins))
+        chunks = [logits(local[start : start + step]) for start in range(0, longest, step)]
+        own_logits = np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)])
+        return self.target.scores(self.process_group.joined(own_logits))
 
     def validate(self) -> dict[str, float]:
         rows = self.data.rows("valid")

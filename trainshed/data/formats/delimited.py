@@ -197,10 +197,10 @@ def _with_empty_rows(table: pa.Table, places: NDArray[np.int64]) -> pa.Table:
 class DelimitedFile:
     """Arrow parses it. Only a file in which that meets something odd is also walked through line by line."""
 
-    def __init__(self, opener: Opener, settings: ReadSettings, usual_delimiter: str) -> None:
+    def __init__(self, opener: Opener, settings: ReadSettings, default_delimiter: str) -> None:
         self._opener = opener
         self._settings = settings
-        self.layout = layout = find_layout(opener, settings, usual_delimiter)
+        self.layout = layout = find_layout(opener, settings, default_delimiter)
         self.skipped = 0
         self.passed_over = {"lines above the header": sum(len(record.lines) for record in layout.above_rows[:-1])}
         self._is_odd = len(layout.names) == 1 or any(len(record.lines) > 1 for record in layout.above_rows)

@@ -133,7 +133,7 @@ def _exact_type(values: pa.Array, for_integers: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind := values.type):
         return pa.list_(_exact_type(values.flatten(), for_integers))
     if pa.types.is_struct(kind):
-        return pa.struct((own.name, _exact_type(values.field(at), for_integers)) for at, own in enumerate(kind))
+        return pa.struct((field.name, _exact_type(values.field(at), for_integers)) for at, field in enumerate(kind))
     if pa.types.is_floating(kind) and pc.any(pc.greater_equal(pc.abs(values), float(_LARGEST_EXACT))).as_py():
         return for_integers
     return pa.string() if pa.types.is_timestamp(kind) else kind

@@ -34,8 +34,8 @@ class TabbedLines(Lines):
         fields = pc.split_pattern(lines, "\t", max_splits=len(COLUMNS) - 1)
         starts, sizes = np.asarray(fields.offsets)[:-1], np.asarray(pc.list_value_length(fields))
         columns = [fields.flatten().take(pa.array(starts + at, mask=sizes <= at)) for at in range(len(COLUMNS))]
-        if all(pc.all(pc.match_substring_regex(own, '^".*"$'), min_count=2).as_py() for own in columns[:2]):
-            columns = [pc.replace_substring(pc.utf8_slice_codeunits(own, 1, -1), '""', '"') for own in columns]
+        if all(pc.all(pc.match_substring_regex(column, '^".*"$'), min_count=2).as_py() for column in columns[:2]):
+            columns = [pc.replace_substring(pc.utf8_slice_codeunits(column, 1, -1), '""', '"') for column in columns]
         return pa.table(columns, COLUMNS)
 
 
@@ -56,12 +56,14 @@ class SideBySide(Lines):
         nothing, done = pa.chunked_array([], pa.string()), 0
         waiting = [nothing] * len(streams)
         while True:
-            waiting = [own if len(own) else next(stream, nothing) for own, stream in zip(waiting, streams, strict=True)]
+            waiting = [
+                lines if len(lines) else next(stream, nothing) for lines, stream in zip(waiting, streams, strict=True)
+            ]
             if not (count := min(map(len, waiting))):
                 break
-            yield pa.table([own[:count] for own in waiting], COLUMNS[: len(waiting)])
-            waiting, done = [own[count:] for own in waiting], done + count
-        rests = [[own, *stream] if len(own) else [] for own, stream in zip(waiting, streams, strict=True)]
+            yield pa.table([lines[:count] for lines in waiting], COLUMNS[: len(waiting)])
+            waiting, done = [lines[count:] for lines in waiting], done + count
+        rests = [[lines, *stream] if len(lines) else [] for lines, stream in zip(waiting, streams, strict=True)]
         # Empty lines at the very end are an editor's.
         if any(pc.any(pc.not_equal(pc.utf8_trim_whitespace(block), "")).as_py() for rest in rests for block in rest):
             counts = (

@@ -91,7 +91,7 @@ def _open_for_seeking(opener: Opener) -> IO[bytes]:
 def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequence[str] = ()) -> TableFile:
     opener, name = partial(_open, path, member), member or path.name
     if partners:
-        return SideBySide({str(own): partial(_open, Path(own), "") for own in (str(path), *partners)}, settings)
+        return SideBySide({str(file): partial(_open, Path(file), "") for file in (str(path), *partners)}, settings)
     match format_of(name) if settings.format == "parallel" and is_table(name) else settings.format or format_of(name):
         case "parallel":
             return TabbedLines(opener, settings)

@@ -48,15 +48,15 @@ class SlotsFile(ScannedFile):
         for name, places in zip(slots.dictionary.to_pylist(), by_slot, strict=False):
             if not name or (self._sparse and name not in self._sparse and name not in self._dense):
                 continue
-            sizes, own = np.bincount(owners[places], minlength=len(lines)), values.take(codes[places])
+            sizes, slot_values = np.bincount(owners[places], minlength=len(lines)), values.take(codes[places])
             if name in self._dense:
                 is_bad |= self._wrong_sizes(name, sizes)
                 starts, is_complete = np.cumsum(sizes) - sizes, sizes == self._dense[name]
                 for place, column in enumerate(dense_columns(name, self._dense[name])):
-                    columns.append(own.take(pa.array(starts + place, mask=~is_complete)))
+                    columns.append(slot_values.take(pa.array(starts + place, mask=~is_complete)))
                     fields.append(pa.field(column, pa.string()))
             else:
-                lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)), own, mask=pa.array(sizes == 0))
+                lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)), slot_values, mask=pa.array(sizes == 0))
                 columns.append(pc.binary_join(lists, "|").dictionary_encode())
                 fields.append(pa.field(name, columns[-1].type, metadata=ID_LISTS if sizes.max() > 1 else IDS))
         kept = np.flatnonzero(is_filled & ~is_bad)

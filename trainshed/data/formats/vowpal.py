@@ -63,18 +63,18 @@ class VowpalFile(ScannedFile):
         by_group = _by_group(runs[:run_count])
         fields, columns = [], []
         for group, name in (*enumerate(VOWPAL_COLUMNS), *enumerate(names, FIRST_NAMESPACE)):
-            own = by_group[group]
-            if group >= FIRST_NAMESPACE and not len(own):
+            members = by_group[group]
+            if group >= FIRST_NAMESPACE and not len(members):
                 continue
             if group >= FIRST_NAMESPACE and (cause := _fault_in_name(name, names)):
-                raise LineError(int(lines[own["row"][0]]), cause)
-            texts, (offsets, found) = _texts_of(text, spellings[group]), gather(codes, own)
+                raise LineError(int(lines[members["row"][0]]), cause)
+            texts, (offsets, found) = _texts_of(text, spellings[group]), gather(codes, members)
             if group < FIRST_NAMESPACE:
-                columns.append(_header_column(texts, found, own["row"], rows, group))
+                columns.append(_header_column(texts, found, members["row"], rows, group))
             else:
                 tokens = pa.DictionaryArray.from_arrays(found, texts, safe=False)
                 columns.append(
-                    pa.ListArray.from_arrays(offsets[np.searchsorted(own["row"], np.arange(rows + 1))], tokens)
+                    pa.ListArray.from_arrays(offsets[np.searchsorted(members["row"], np.arange(rows + 1))], tokens)
                 )
             fields.append(pa.field(name, columns[-1].type, metadata=NAMED_VALUES if group >= FIRST_NAMESPACE else None))
         return Scan([(pa.table(columns, schema=pa.schema(fields)), lines[:rows].copy())], line, skipped)

@@ -77,16 +77,16 @@ def scan(
     while at < len(text):
         first_run, fault, group, has_bar = run, CLEAN, LABEL, False
         while text[np.uint64(at)] != _NEWLINE:
-            byte, own = text[np.uint64(at)], group
+            byte, token_group = text[np.uint64(at)], group
             if byte <= _SPACE:
                 at += 1
                 continue
             if byte == _BAR:
-                at, own, has_bar = at + 1, NAMES, True
+                at, token_group, has_bar = at + 1, NAMES, True
             end, digest = _token(text, at)
             if not has_bar:
                 if byte == _QUOTE or text[end] == _BAR:
-                    at, own = at + (byte == _QUOTE), TAG
+                    at, token_group = at + (byte == _QUOTE), TAG
                     end, digest = _token(text, at)
                 elif group == TAG:
                     fault = LONG_HEADER
@@ -95,25 +95,25 @@ def scan(
                     for place in range(at, end):
                         fault = COSTS if text[place] == _COLON or text[place] == _COMMA else fault
 
-            digest += np.uint64(own) * np.uint64(0xD6E8FEB86659FD93)
+            digest += np.uint64(token_group) * np.uint64(0xD6E8FEB86659FD93)
             slot = digest >> shift
             entry = np.uint32(slots[slot])
             while entry and entries[entry].hash != digest:
                 slot = (slot + np.uint64(1)) & mask
                 entry = np.uint32(slots[slot])
             if not entry:
-                if filled == len(entries) or (own == NAMES and distinct[own] == MOST_NAMESPACES):
+                if filled == len(entries) or (token_group == NAMES and distinct[token_group] == MOST_NAMESPACES):
                     return CROWDED if filled == len(entries) else MANY_NAMESPACES, line, 0, 0, 0, 0
                 slots[slot] = entry = np.uint32(filled)
                 new = entries[entry]
-                new.hash, new.code, new.group, new.start, new.end = digest, distinct[own], own, at, end
-                distinct[own] += 1
+                new.hash, new.code, new.group, new.start, new.end = digest, distinct[token_group], token_group, at, end
+                distinct[token_group] += 1
                 filled += 1
 
-            if own == NAMES or not has_bar:
+            if token_group == NAMES or not has_bar:
                 if has_bar:
-                    own = group = FIRST_NAMESPACE + entries[entry].code
-                runs[run].row, runs[run].group, runs[run].start, runs[run].end = row, own, token, token
+                    token_group = group = FIRST_NAMESPACE + entries[entry].code
+                runs[run].row, runs[run].group, runs[run].start, runs[run].end = row, token_group, token, token
                 run += 1
             if byte != _BAR:
                 codes[np.uint64(token)] = entries[entry].code

@@ -16,11 +16,11 @@ def pooled_notation(files: Iterable[Mapping[str, Mapping[str, str]]], columns: I
     """What the files that settle a column's decimal mark, or order of day and month, agree on."""
     said: dict[tuple[str, str], set[str]] = {}
     for file in files:
-        for name, own in file.items():
+        for name, facts in file.items():
             for key in (
-                own.keys() & {"decimal", "day_first"} if own.get("decimal") != "?" else own.keys() & {"day_first"}
+                facts.keys() & {"decimal", "day_first"} if facts.get("decimal") != "?" else facts.keys() & {"day_first"}
             ):
-                said.setdefault((plain_name(name), key), set()).add(own[key])
+                said.setdefault((plain_name(name), key), set()).add(facts[key])
 
     def agreed(column: str, key: str) -> str | None:
         values = said.get((plain_name(column), key), set())

@@ -30,13 +30,13 @@ from trainshed.runtime.encoding.outliers import label_limits, without_outliers
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import InputError, listing, suggestion
 from trainshed.runtime.reading import plain_name
+from trainshed.runtime.roles import ROLES
 
 # A column this close to a type has that type, and its other cells are faults.
 _NEARLY_ALL = 0.95
 _ENOUGH_ROWS = 20
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
-_ROLES = ("numeric", "categorical", "multi_valued", "date", "sparse", "text")
 _ALWAYS_DIFFERENT = "is different in every row"
 _MOST_CLASSES_LOOKED_AT = 8
 _ITEMS_LOOKED_AT = 2_000
@@ -108,13 +108,15 @@ def _with_roles(
     features = Features(
         target=target,
         vectors={
-            own: _vector_size(sample, own, separator) for own in having("numeric") if _has_lists(sample, own, separator)
+            name: _vector_size(sample, name, separator)
+            for name in having("numeric")
+            if _has_lists(sample, name, separator)
         },
         categorical=having("categorical"),
         multi_valued=having("multi_valued"),
         sparse=having("sparse"),
         text=having("text"),
-        left_out={column: reason for column, reason in roles.items() if reason not in _ROLES},
+        left_out={column: reason for column, reason in roles.items() if reason not in ROLES},
         weight=weight,
         value_separator=separator,
     )
@@ -189,7 +191,7 @@ def _has_floats(lists: pa.Array) -> bool:
 
 def _member(name: str, features: Features) -> str:
     known = [
-        *(own.column for own in features.numeric),
+        *(feature.column for feature in features.numeric),
         *features.single_fields,
         *features.multi_valued,
         *features.sparse,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.prepare.sample import Piece
+from trainshed.data.prepare.sample import PartRows
 from trainshed.data.settings import DataSettings
 from trainshed.data.splits.lineage import TRAIN, UNUSED
 from trainshed.data.splits.selection import Selection
@@ -74,7 +74,7 @@ def new_classes(selection: Selection, settings: DataSettings, target: Target) ->
     return target.lacks(infer_target(counts, settings.model_copy(update={"task": target.task})).classes)
 
 
-def rows_that_count(selection: Selection, settings: DataSettings, target: Target) -> Iterator[Piece]:
+def rows_that_count(selection: Selection, settings: DataSettings, target: Target) -> Iterator[PartRows]:
     """The training rows with a label and a weight. A label that cannot be read is reported when its row is encoded."""
     for part, rows in selection.pieces(TRAIN):
         with part.blamed():

@@ -18,13 +18,13 @@ _MOST_ROWS = 100_000
 _MOST_CELLS = 2_000_000
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
-Piece = tuple[Part, NDArray[np.int64]]
+PartRows = tuple[Part, NDArray[np.int64]]
 
 
 class Sample:
     """A cell that cannot be read counts as missing here; encoding reports it with its line."""
 
-    def __init__(self, pieces: Sequence[Piece], columns: list[str]) -> None:
+    def __init__(self, pieces: Sequence[PartRows], columns: list[str]) -> None:
         self.total = sum(len(rows) for _, rows in pieces)
         files = {part.source.path: part.manifest.notation for part, _ in pieces}
         self.notation = pooled_notation(files.values(), columns)
@@ -38,14 +38,16 @@ class Sample:
             if draw.any():
                 table = decoded(_without_named_values(with_columns(part.table(rows[draw]), columns)))
                 alike[table.schema.serialize().to_pybytes()].append(table)
-        self.blocks = [Cells(pa.concat_tables(own).combine_chunks(), self.notation) for own in alike.values()]
+        self.blocks = [Cells(pa.concat_tables(tables).combine_chunks(), self.notation) for tables in alike.values()]
 
     def drop_bad_rows(self) -> bool:
         """Those in which a cell could not be read so far. Returns whether there were any."""
         if not 0 < (count := sum(int(cells.bad.sum()) for cells in self.blocks)) < len(self):
             return False
         self.total -= count
-        self.blocks = [Cells(own.table.filter(~own.bad), self.notation) for own in self.blocks if not own.bad.all()]
+        self.blocks = [
+            Cells(block.table.filter(~block.bad), self.notation) for block in self.blocks if not block.bad.all()
+        ]
         return True
 
     def __len__(self) -> int:

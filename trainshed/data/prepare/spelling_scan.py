@@ -46,7 +46,7 @@ def scan_spellings(features: Features, parts: Sequence[Scanned], parent: Encoder
         for field, odd in found:
             by_field.setdefault(field, []).append(odd)
     for field, odds in by_field.items():
-        plain = ((files[own[0].source.path], ids) for own in parts for _, ids in _ids(features, own, [field]))
+        plain = ((files[part[0].source.path], ids) for part in parts for _, ids in _ids(features, part, [field]))
         odd = pd.concat(odds, ignore_index=True).drop_duplicates()
         spellings = spellings.learn(field, odd, plain, parent.vocabulary if parent else None)
     return spellings

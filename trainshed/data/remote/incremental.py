@@ -126,11 +126,11 @@ def catch_up(database: Database, source: SqlSource, folder: Path) -> str:
     if not (theirs := ranges.totals()):
         raise InputError(f"{source}: the query has no rows")  # the copy stays: the table may be being refilled
     ours = _totals(files, ranges.names)
-    if not (differing := sorted(own for own in {*ours, *theirs} if ours.get(own) != theirs.get(own))):
+    if not (differing := sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))):
         return "0 new rows"
     doubted, free_names, read, new = _Doubted(files, differing), _free_names(files, folder), 0, 0
     for chunk in ranges.read(differing):
-        rows, marks = [as_text(own[2:]) for own in chunk], np.array([own[:2] for own in chunk], _MARK)
+        rows, marks = [as_text(record[2:]) for record in chunk], np.array([record[:2] for record in chunk], _MARK)
         if (is_new := ~doubted.confirm(_keys(rows, ranges.names), marks)).any():
             _write(next(free_names), table_of(rows, ranges.names).filter(is_new), marks[is_new])
         read, new = read + len(rows), new + int(np.count_nonzero(is_new))

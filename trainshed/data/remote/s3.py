@@ -66,7 +66,10 @@ def _update(url: str, secrets: Secrets) -> str:
     client = boto3.Session().client("s3", config=Config(retries={"mode": "standard"}, connect_timeout=10), **options)
     pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=re.split(r"[*?\[]", pattern)[0])
     tags = {
-        own["Key"]: own["ETag"] for page in pages for own in page.get("Contents", []) if _matches(own["Key"], pattern)
+        entry["Key"]: entry["ETag"]
+        for page in pages
+        for entry in page.get("Contents", [])
+        if _matches(entry["Key"], pattern)
     }
     folders = {str(parent) for key in tags for parent in PurePosixPath(key).parents}
     if not (tags := {key: tag for key, tag in tags.items() if key not in folders}):

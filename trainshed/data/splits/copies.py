@@ -106,9 +106,9 @@ def copies_of_held_out(sources: Sequence[Source], settings: DataSettings) -> dic
         if not (held_out := [source for source in sources if source.side == side and source.manifest.rows]):
             continue
         identifying = identifying_columns([*training, *held_out], settings)
-        headers = [ColumnNames(own) for own in {tuple(source.manifest.columns) for source in held_out}]
+        headers = [ColumnNames(header) for header in {tuple(source.manifest.columns) for source in held_out}]
         wanted = identifying or _compared_columns(training, settings)
-        if shared := [name for name in wanted if all(own.find(name) for own in headers)]:
+        if shared := [name for name in wanted if all(header.find(name) for header in headers)]:
             keys = [source.row_keys(None, shared) for source in training]
             theirs = np.concatenate([source.row_keys(None, shared) for source in held_out])
             for source, is_copy in zip(training, _copies(keys, theirs, not identifying), strict=False):
@@ -134,14 +134,14 @@ def _copies(training: list[Keys], held_out: Keys, may_repeat: bool) -> list[NDAr
     distinct, counts = np.unique(held_out, return_counts=True)
     index = KeyIndex(distinct)
     places = [index.find(keys) for keys in training]
-    trained = sum(np.bincount(own[own >= 0], minlength=len(distinct)) for own in places)
+    trained = sum(np.bincount(place[place >= 0], minlength=len(distinct)) for place in places)
     if not (shared := counts[np.asarray(trained) > 0].sum() / len(held_out)):
         return []
     if not may_repeat:
-        return [own >= 0 for own in places]
+        return [place >= 0 for place in places]
     own_counts = np.unique(np.concatenate(training), return_counts=True)[1]
     repeating = own_counts[own_counts > 1].sum() / own_counts.sum()
     if shared <= repeating + 3 * np.sqrt(repeating * (1 - repeating) / len(held_out)):
         return []
     is_copy = np.append((counts < 3) | (trained <= counts), False)  # a row that is common on both sides stays
-    return [is_copy[own] for own in places]
+    return [is_copy[place] for place in places]

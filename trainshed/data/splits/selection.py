@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from math import inf
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,7 @@ from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import CellError, InputError
 from trainshed.runtime.storage import Record, fingerprint
 
+Copies = Literal["near", "exact"] | None
 BAD_ROWS = "bad rows"
 HELD_OUT_TOO = "training rows that data.valid or data.test has too"
 CHAMPION_HAD = "rows that the champion has had"
@@ -161,7 +163,12 @@ class Selection(Record):
 
 
 def select(
-    sources: list[Source], settings: DataSettings, champion: Lineage | None, now: float, enough_new_rows: int
+    sources: list[Source],
+    settings: DataSettings,
+    champion: Lineage | None,
+    now: float,
+    enough_new_rows: int,
+    copies: Copies,
 ) -> Selection:
     """Cut the rows so that the test falls on rows that the champion, if there is one, has not used."""
     rule, tables = split_rule(settings), [source for source in sources if source.side in TABLES]
@@ -171,18 +178,17 @@ def select(
     training = [source for source in sources if source.side == "train"]
     if not any(source.manifest.rows for source in training):
         raise InputError(f"data.train: {training[0].path} has no rows")
-    are_rows = settings.format != "parallel"  # text is compared sentence by sentence, as it is prepared
     chosen = partial(
         Selection,
         sources=sources,
         tables=tables,
         rule=rule,
-        compared=settings if are_rows and len(training) < len(sources) else None,
+        compared=settings if copies and len(training) < len(sources) else None,
         totals=_totals(sources, settings),
     )
-    is_dealt = are_rows and bool(valid_share or test_share) and not settings.split.days
+    is_dealt = copies and bool(valid_share or test_share) and not settings.split.days
     earlier = champion.split if champion and champion.rule == rule else None
-    hashed = _hashed_columns(training, settings, earlier) if is_dealt else None
+    hashed = _hashed_columns(training, settings, earlier, copies) if is_dealt else None
     if settings.time is None:
         split = Split(id=settings.id, hashed=hashed)
         if settings.split.days:
@@ -218,22 +224,32 @@ def select(
     return chosen(split=split, new_rows=line.new_rows, next_label_at=next_label_at)
 
 
-def _hashed_columns(training: list[Source], settings: DataSettings, earlier: Split | None) -> list[str] | None:
+def _hashed_columns(
+    training: list[Source], settings: DataSettings, earlier: Split | None, copies: Copies
+) -> list[str] | None:
     """A row keeps its side, unless its copies would then be on several."""
     hashed = earlier.hashed if earlier else None
     if not (earlier or settings.time):
         varying = varying_columns(training)
         hashed = None if is_whole_row(training, varying) and not settings.id else varying
-    if settings.user or (settings.id and not settings.time) or not (shared := identifying_columns(training, settings)):
+    if (
+        copies != "near"
+        or (settings.id and not settings.time)
+        or not (shared := identifying_columns(training, settings))
+    ):
         return hashed
     names = ColumnNames([*shared, str(settings.label)])
-    deciding = hashed or ([settings.time] if settings.time else all_columns(own.manifest.columns for own in training))
+    deciding = hashed or (
+        [settings.time] if settings.time else all_columns(source.manifest.columns for source in training)
+    )
     return hashed if all(map(names.find, deciding)) else shared
 
 
 def _totals(sources: list[Source], settings: DataSettings) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
-    for part, row in (own for source in sources if settings.label for own in totals_rows(source, settings.label)):
+    for part, row in (
+        totals_row for source in sources if settings.label for totals_row in totals_rows(source, settings.label)
+    ):
         if settings.bad_rows == "fail":
             with part.blamed():
                 raise CellError(row, "this row sums up the others; delete it, or set data.bad_rows: skip")

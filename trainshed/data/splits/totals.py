@@ -57,6 +57,6 @@ def _sums_up(cells: Cells, rows: range, row: int, sheet: list[Part], part: Part,
     others = others[~np.isnan(others)]
     if np.count_nonzero(others) < 3 or not (may_be_mean or abs(value) > np.abs(others).max()):
         return False
-    others = np.concatenate([others, *(Cells(own.table()).numbers(label) for own in sheet if own is not part)])
+    others = np.concatenate([others, *(Cells(other.table()).numbers(label) for other in sheet if other is not part)])
     candidates = [np.nansum(others), *[np.nanmean(others)] * may_be_mean]
     return bool(np.isclose(value, candidates, rtol=1e-3 if may_be_mean else 1e-6).any())

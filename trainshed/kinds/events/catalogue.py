@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trainshed.data.files import Side
 from trainshed.data.prepare.inference import fit_attributes
-from trainshed.data.prepare.sample import Piece, Sample
+from trainshed.data.prepare.sample import PartRows, Sample
 from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
 from trainshed.data.prepare.tally import BlockIds, Tally, renumber
 from trainshed.data.settings import DataSettings, TableSettings
@@ -20,15 +20,15 @@ from trainshed.runtime.columns.names import ColumnNames, all_columns, as_named
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.events import (
     EARLIER,
-    KINDS,
+    ENTITY_TYPES,
     NEW,
     TESTED,
     VALIDATED,
     WITHHELD,
     Catalogue,
     Entities,
+    EntityType,
     Events,
-    Kind,
     Numbering,
     Numbers,
 )
@@ -39,7 +39,7 @@ from trainshed.runtime.encoding.vocabulary import Vocabulary
 from trainshed.runtime.errors import FileError, listing
 
 
-def _table_parts(selection: Selection, kind: Kind) -> list[Part]:
+def _table_parts(selection: Selection, kind: EntityType) -> list[Part]:
     return [part for source in selection.tables if source.side == kind for part in source.parts()]
 
 
@@ -55,7 +55,7 @@ def listed_ids(features: Features, selection: Selection, settings: DataSettings)
     """The parts of the tables, each with its column of users or of items."""
     return [
         (part, dict.fromkeys(features.categorical) | {column: getattr(settings, kind).id or column})
-        for kind, column in zip(KINDS, features.categorical, strict=True)
+        for kind, column in zip(ENTITY_TYPES, features.categorical, strict=True)
         for part in _table_parts(selection, kind)
     ]
 
@@ -65,7 +65,7 @@ def tally_listed(tally: Tally, encoder: Encoder, selection: Selection, settings:
     for part, names in listed_ids(encoder.features, selection, settings):
         with part.cells() as cells:
             ids = {column: cells.coded(name) for column, name in names.items() if name}
-        listed = pa.table({column: own.texts.take(own.codes) for column, own in ids.items()})
+        listed = pa.table({column: coded.texts.take(coded.codes) for column, coded in ids.items()})
         _tallied(tally, encoder, Cells(with_columns(listed, encoder.features.categorical)))
 
 
@@ -74,7 +74,8 @@ def build_catalogue(
 ) -> Catalogue:
     numbering = Numbering(encoder)
     users, items = (
-        _entities(kind, numbering, encoder.features, selection, settings, getattr(parent, kind, None)) for kind in KINDS
+        _entities(kind, numbering, encoder.features, selection, settings, getattr(parent, kind, None))
+        for kind in ENTITY_TYPES
     )
     blocks = []
     if parent:
@@ -91,8 +92,8 @@ def build_catalogue(
 
 
 def _descriptions(
-    kind: Kind, numbering: Numbering, column: str, selection: Selection, table: TableSettings
-) -> list[tuple[Piece, Numbers]]:
+    kind: EntityType, numbering: Numbering, column: str, selection: Selection, table: TableSettings
+) -> list[tuple[PartRows, Numbers]]:
     """The row that describes each, which is the last in its table or among the events, with its number."""
     parts = _table_parts(selection, kind) if table.path else selection.parts() if table.declared else []
     is_described, found = np.arange(numbering.count(kind)) == 0, []
@@ -109,7 +110,7 @@ def _descriptions(
 
 
 def _attribute_features(
-    pieces: list[Piece], column: str, table: TableSettings, target: Target, settings: DataSettings
+    pieces: list[PartRows], column: str, table: TableSettings, target: Target, settings: DataSettings
 ) -> Features:
     if not pieces:
         return Features(target=target)
@@ -126,14 +127,14 @@ def _attribute_features(
 
 
 def _entities(
-    kind: Kind,
+    kind: EntityType,
     numbering: Numbering,
     events: Features,
     selection: Selection,
     settings: DataSettings,
     parent: Entities | None,
 ) -> Entities:
-    table, column = getattr(settings, kind) or TableSettings(), events.categorical[KINDS.index(kind)]
+    table, column = getattr(settings, kind) or TableSettings(), events.categorical[ENTITY_TYPES.index(kind)]
     found = _descriptions(kind, numbering, column, selection, table)
     pieces, earlier = [piece for piece, _ in found], parent.encoder if parent else None
     features = earlier.features if earlier else _attribute_features(pieces, column, table, events.target, settings)

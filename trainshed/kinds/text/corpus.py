@@ -20,11 +20,10 @@ from trainshed.data.splits.selection import BAD_ROWS, Selection
 from trainshed.runtime.columns.cells import Cells, texts_of
 from trainshed.runtime.columns.hashing import Keys, hash_texts, mix
 from trainshed.runtime.encoding.rows import Rows
-from trainshed.runtime.encoding.tokenizer import Sentence, Tokenizer, flattened, learn_pieces
+from trainshed.runtime.encoding.tokenizer import LINK_BITS, Sentence, Tokenizer, flattened, learn_pieces
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.settings import as_list
 
-LINK_BITS = 16  # a link is the source's place, shifted by this, plus the target's
 MOST_HELD_OUT = 2_000  # of each side that is split from the training files
 
 Sides = NDArray[np.int8]

@@ -47,10 +47,10 @@ def lay_out(
     starts = (np.cumsum(slots) - slots.ravel()).reshape(slots.shape)
     ids = np.empty(slots.sum(), np.int32)
     values = np.ones(len(ids), np.float32) if has_values else None
-    for field, (bag, own) in enumerate(zip(bags, indices, strict=True)):
+    for field, (bag, bag_indices) in enumerate(zip(bags, indices, strict=True)):
         ids[starts[bag.sizes == 0, field]] = 2 * (first_field + field)
         places = places_of_runs(starts[:, field], bag.sizes)
-        ids[places] = own
+        ids[places] = bag_indices
         if values is not None and bag.values is not None:
             values[places] = bag.values
     return slots, ids, values

@@ -169,7 +169,7 @@ class Cells:
 
     def is_constant(self, name: str) -> bool:
         values = self._column(name)
-        return all(own[1:].equals(own[:-1]) for own in (values[:100], values))
+        return all(stretch[1:].equals(stretch[:-1]) for stretch in (values[:100], values))
 
     def is_blank(self) -> NDArray[np.bool_]:
         """Which rows have nothing in any column."""
@@ -313,7 +313,10 @@ def places_of(column: str, size: int) -> list[str]:
 
 def decoded(table: pa.Table) -> pa.Table:
     """A few rows of a part would otherwise drag its whole dictionaries along."""
-    fields = [own.with_type(own.type.value_type) if pa.types.is_dictionary(own.type) else own for own in table.schema]
+    fields = [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in table.schema
+    ]
     return table.cast(pa.schema(fields))
 
 

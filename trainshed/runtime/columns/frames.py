@@ -147,7 +147,7 @@ def refuse_misnamed(
             return np.zeros(len(cells), bool)
         return cells.is_filled(name) if is_given is None else is_given[name]
 
-    has = {name: given(own) for name, own in found.items()}
+    has = {name: given(spelt) for name, spelt in found.items()}
     lacks_all = ~np.any(list(has.values()), axis=0) & needs_any
     omitted = [name for name in wanted if not has[name].all()]
     is_costly = len(unknown) * len(omitted) > _MOST_COMPARED

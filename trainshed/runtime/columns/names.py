@@ -37,10 +37,10 @@ def all_columns(headers: Iterable[Collection[str]]) -> list[str]:
     """Of several files, each by its first spelling. 'a' and 'A' in one file are two columns."""
     groups: dict[str, list[str]] = {}
     for header in dict.fromkeys(map(tuple, headers)):
-        own: dict[str, list[str]] = {}
+        in_header: dict[str, list[str]] = {}
         for name in header:
-            own.setdefault(plain_name(name), []).append(name)
-        groups |= {plain: names for plain, names in own.items() if len(names) > len(groups.get(plain, []))}
+            in_header.setdefault(plain_name(name), []).append(name)
+        groups |= {plain: names for plain, names in in_header.items() if len(names) > len(groups.get(plain, []))}
     return [name for names in groups.values() for name in names]
 
 

@@ -96,7 +96,7 @@ def read_numbers(texts: pa.Array, decimal: str | None, trained: Notation | None 
     # Such as 1.234. The other cells and training each have a say, and must agree.
     evident = decimal_marks(texts)
     for mark, other in (".,", ",."):
-        says = {mark if own == mark else other for own in evident}
+        says = {mark if seen == mark else other for seen in evident}
         says |= {mark} if trained.decimal == mark else {other} if trained.thousands == mark else set()
         says = says or ({"."} if mark == "." and decimal is None else set())
         has_mark = is_doubtful & np.asarray(pc.match_substring(texts, mark).fill_null(False))

@@ -128,7 +128,7 @@ class Encoder:
             Coded.of(pa.array(cells.numbers(column).clip(-3e38, 3e38).astype(np.float32) + 0, from_pandas=True))
             for column in features.exact
         ]
-        bags = [self._lists(cells, *own) for own in enumerate(features.multi_valued, first + len(singles))]
+        bags = [self._lists(cells, *numbered) for numbered in enumerate(features.multi_valued, first + len(singles))]
         if features.reading.format == "vw":  # a namespace that no row has is simply not written
             cells.add_absent(features.sparse)
         bags += [cells.named_values(column) for column in features.sparse]
@@ -149,8 +149,8 @@ class Encoder:
     def gap_words(self) -> dict[str, str]:
         """By column, a word such as NA that training wrote for a gap, and that an empty cell is therefore read as."""
         fields = sorted(self.spellings.fields) if self.features.has_gaps else []
-        words = (self.spellings.respell(Coded.of(pa.nulls(1)), own, True)[0].texts[0].as_py() for own in fields)
-        return {self.features.fields[own]: word for own, word in zip(fields, words, strict=True) if word}
+        words = (self.spellings.respell(Coded.of(pa.nulls(1)), field, True)[0].texts[0].as_py() for field in fields)
+        return {self.features.fields[index]: word for index, word in zip(fields, words, strict=True) if word}
 
     def gap_ids(self) -> NDArray[np.int32]:
         """Each field's index for an empty cell."""

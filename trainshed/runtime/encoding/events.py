@@ -19,8 +19,8 @@ from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.features import BIN_SLOTS
 from trainshed.runtime.encoding.rows import Rows
 
-Kind = Literal["users", "items"]
-KINDS: tuple[Kind, ...] = ("users", "items")  # in the order of the events' two fields
+EntityType = Literal["users", "items"]
+ENTITY_TYPES: tuple[EntityType, ...] = ("users", "items")  # in the order of the events' two fields
 Numbers = NDArray[np.int32]
 
 # Where a user met an item more than once, the first of these stands.
@@ -135,28 +135,28 @@ class Numbering:
         self._encoder = encoder
         self._vocabulary = vocabulary = encoder.vocabulary
         fields = np.asarray(vocabulary.entries["field"])
-        self._entries = {kind: np.flatnonzero(fields == field) for field, kind in enumerate(KINDS)}
+        self._entries = {kind: np.flatnonzero(fields == field) for field, kind in enumerate(ENTITY_TYPES)}
         self.numbers = np.zeros(len(vocabulary), np.int32)  # by index
         for entries in self._entries.values():
             self.numbers[entries + vocabulary.reserved] = np.arange(1, len(entries) + 1)
 
-    def count(self, kind: Kind) -> int:
+    def count(self, kind: EntityType) -> int:
         return len(self._entries[kind]) + 1
 
-    def find(self, kind: Kind, ids: Coded) -> Numbers:
+    def find(self, kind: EntityType, ids: Coded) -> Numbers:
         """For ids that another model or stage hands on."""
-        field = KINDS.index(kind)
+        field = ENTITY_TYPES.index(kind)
         return self.numbers[self._vocabulary.lookup([self._encoder.spellings.respell(ids, field, False)[0]], field)[0]]
 
-    def read(self, kind: Kind, cells: Cells, column: str | None = None) -> Numbers:
-        field = KINDS.index(kind)
+    def read(self, kind: EntityType, cells: Cells, column: str | None = None) -> Numbers:
+        field = ENTITY_TYPES.index(kind)
         return self.numbers[self._vocabulary.lookup([self._encoder.ids(cells, field, column)], field)[0]]
 
     @cached_property
     def _texts(self) -> pa.Array:
         return self._vocabulary.entries["text"].combine_chunks()
 
-    def texts(self, kind: Kind, numbers: NDArray[np.integer]) -> pa.Array:
+    def texts(self, kind: EntityType, numbers: NDArray[np.integer]) -> pa.Array:
         """Null for 0."""
         return self._texts.take(pa.array(self._entries[kind][numbers - 1], mask=numbers == 0))
 
@@ -169,7 +169,7 @@ class Catalogue:
 
     def write(self, folder: Path) -> None:
         self.events.write(folder)
-        for kind in KINDS:
+        for kind in ENTITY_TYPES:
             getattr(self, kind).write(folder / kind)
 
     @classmethod

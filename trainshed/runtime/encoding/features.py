@@ -10,7 +10,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from trainshed.data.settings import Goal
 from trainshed.runtime.columns.bags import CROSS_MARK
 from trainshed.runtime.columns.cells import Cells, places_of
 from trainshed.runtime.columns.coded import Coded
@@ -18,6 +17,7 @@ from trainshed.runtime.columns.notation import Floats, Notation
 from trainshed.runtime.encoding.outliers import usual_bounds, without_outliers
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.reading import ReadSettings
+from trainshed.runtime.roles import ROLES
 from trainshed.runtime.storage import Document, Record
 
 QUANTILES = 16
@@ -42,9 +42,9 @@ def scaled(values: Floats, mean: Any, scale: Any, is_logged: Any, floor: Any, ce
 def _is_skewed(values: Floats) -> bool:
     """As a whole, and not only through its last few values."""
 
-    def skew(own: Floats) -> float:
+    def skew(sample: Floats) -> float:
         with np.errstate(all="ignore"):
-            return float(abs(np.mean(((own - own.mean()) / own.std()) ** 3)))
+            return float(abs(np.mean(((sample - sample.mean()) / sample.std()) ** 3)))
 
     return not (skew(values) < 2 or skew(values.clip(*np.quantile(values, [0.005, 0.995]))) < 1)
 
@@ -159,18 +159,15 @@ class Features(Document):
         if not (isinstance(fields, dict) and fields.get("format") == 1 and "notation" not in fields):
             return fields
         order = Notation(day_first=fields["day_first"])
-        others = [own["column"] for own in fields["numeric"]] + [*fields["categorical"], *fields["left_out"]]
-        notation = dict.fromkeys(others, Notation()) | {own["column"]: order for own in fields["calendar"]}
+        others = [field["column"] for field in fields["numeric"]] + [*fields["categorical"], *fields["left_out"]]
+        notation = dict.fromkeys(others, Notation()) | {field["column"]: order for field in fields["calendar"]}
         # Hashed ids were stored without all their spellings.
         is_exact = bool(fields["buckets"]) or fields["reading"]["format"] in ("criteo", "mlperf")
         return fields | {"notation": notation, "has_exact_ids": is_exact}
 
     @property
-    def goal(self) -> Goal:
-        """Which metrics apply."""
-        if self.translates:
-            return "translation"
-        return ("ratings" if self.target.column else "events") if self.has_events else self.target.task
+    def kind(self) -> str:
+        return "text" if self.translates else "events" if self.has_events else "table"
 
     @property
     def reading_of_requests(self) -> ReadSettings:
@@ -213,14 +210,11 @@ class Features(Document):
     @property
     def roles(self) -> dict[str, list[str]]:
         vector_of = self.vector_of
-        return {
-            "numeric": list(dict.fromkeys(vector_of.get(feature.column, feature.column) for feature in self.numeric)),
-            "categorical": self.categorical,
-            "date": list(dict.fromkeys(feature.column for feature in self.calendar)),
-            "multi_valued": self.multi_valued,
-            "sparse": self.sparse,
-            "text": self.text,
+        derived = {
+            "numeric": [vector_of.get(feature.column, feature.column) for feature in self.numeric],
+            "date": [feature.column for feature in self.calendar],
         }
+        return {role: list(dict.fromkeys(derived[role])) if role in derived else getattr(self, role) for role in ROLES}
 
     @property
     def columns(self) -> list[str]:

@@ -99,14 +99,15 @@ class Spellings:
         if field not in self.fields:
             return Coded(meant, ids.codes), None
         found = self._find(meant, field)
-        own = self._texts.take(pa.array(found, mask=found < 0))
-        texts = pc.coalesce(own, meant)
-        if not (has_twins := (found >= 0) & ~is_given(own)).any():
+        kept = self._texts.take(pa.array(found, mask=found < 0))
+        texts = pc.coalesce(kept, meant)
+        if not (has_twins := (found >= 0) & ~is_given(kept)).any():
             return Coded(texts, ids.codes), None
         is_known = self._find(pc.binary_join_element_wise(_TWIN, ids.texts, ""), field) >= 0
         is_doubtful = has_twins & ~is_known & is_given(meant)
         return Coded(pc.if_else(is_known, ids.texts, texts), ids.codes), is_doubtful[ids.codes]
 
+    @cached_property
     def with_twins(self) -> set[int]:
         """The fields in which different ids have one meaning, other than a gap."""
         entries = self.table.entries.filter(self.table.entries["text"].is_null())
@@ -143,9 +144,9 @@ class Spellings:
         """Missing for a meaning that is new to the parent, which no gap is."""
         texts = pa.array(meant.tolist(), pa.string())
         found = self._find(texts, field)
-        own = pc.coalesce(self._texts.take(pa.array(found, mask=found < 0)), texts)
+        kept = pc.coalesce(self._texts.take(pa.array(found, mask=found < 0)), texts)
         is_known = (found >= 0) | (parent.find(texts, np.full(len(texts), field, np.int32)) >= 0)
-        spelt: pd.Series[str] = pc.if_else(is_known | np.asarray(meant == ""), own, None).to_pandas()
+        spelt: pd.Series[str] = pc.if_else(is_known | np.asarray(meant == ""), kept, None).to_pandas()
         return spelt
 
     def of_known_ids(self, vocabulary: Vocabulary) -> "Spellings":
@@ -170,10 +171,10 @@ class Spellings:
         """For a model of format 1, to which every spelling was an id of its own."""
         spellings, all_fields = cls(), np.asarray(vocabulary.entries["field"])
         texts = vocabulary.entries["text"].combine_chunks().cast(pa.string())
-        for own in fields:
-            known = pa.concat_arrays([texts.filter(all_fields == own), pa.nulls(1, pa.string())])
+        for index in fields:
+            known = pa.concat_arrays([texts.filter(all_fields == index), pa.nulls(1, pa.string())])
             if len(odd := odd_spellings(known, has_gaps)):
-                spellings = spellings.learn(own, odd.assign(file=0), [(0, known)], None)
+                spellings = spellings.learn(index, odd.assign(file=0), [(0, known)], None)
         return spellings
 
 

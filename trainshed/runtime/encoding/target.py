@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.coded import NO_VALUE
 from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.objectives import OBJECTIVES, Objective
 from trainshed.runtime.errors import listing
 from trainshed.runtime.reading import Task, plain_name
 from trainshed.runtime.storage import Record
@@ -42,14 +43,18 @@ class Target(Record):
     no_label: list[str] = []  # besides an empty cell and, among numbers, words such as NA
 
     @property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.task]
+
+    @property
     def outputs(self) -> int:
-        return len(self.classes) if self.task == "multiclass" else 1
+        return self.objective.outputs(self)
 
     def read(self, cells: Cells) -> Floats:
         """The class's index or the number itself; NaN for a row without a label."""
         if self.no_label:
             cells.blank_out(self.column, self.no_label)
-        if self.task == "regression":
+        if not self.classes:
             return cells.numbers(self.column) if self.column else np.ones(len(cells))
         index = {class_key(name): position for position, name in enumerate(self.classes)}
         truths = {TRUTH.get(name.casefold()): position for position, name in enumerate(self.classes)}
@@ -97,7 +102,7 @@ class Target(Record):
 
     def aligned(self, scores: Floats, theirs: "Target") -> Floats:
         """Another model's scores in this one's order of classes. A class that it lacks gets zero."""
-        if self.task == "regression":
+        if not self.classes:
             return scores
         positions = theirs.positions_of(self.classes)
         if self.task == "binary":
@@ -106,25 +111,10 @@ class Target(Record):
 
     def constant_scores(self, rows: int) -> Floats:
         """What one would predict knowing only the training labels."""
-        if self.task == "multiclass":
-            return np.tile(self.prior, (rows, 1))
-        return np.full(rows, self.prior[-1])
+        return self.objective.constant_scores(self, rows)
 
-    def constant_margins(self) -> Floats:
-        """Where to start the output's bias, so that an untrained model is the best constant."""
-        if self.task == "regression":
-            return np.zeros(1)
-        return np.diff(np.log(self.prior)) if self.task == "binary" else np.log(self.prior)
-
-    def scores(self, margins: Floats) -> Floats:
-        """[rows, outputs] raw outputs as probabilities or numbers: 2-d for multiclass, otherwise 1-d."""
-        if self.task == "regression":
-            return margins[:, 0] * self.scale + self.mean
-        if self.task == "binary":
-            return np.exp(-np.logaddexp(0, -margins[:, 0]))
-        odds = margins - margins.max(axis=1, keepdims=True)
-        np.exp(odds, out=odds)
-        return np.asarray(np.divide(odds, odds.sum(axis=1, keepdims=True), out=odds))
+    def scores(self, logits: Floats) -> Floats:
+        return self.objective.scores(self, logits)
 
     @cached_property
     def _class_values(self) -> NDArray[Any]:
@@ -133,18 +123,12 @@ class Target(Record):
             return values.astype(np.int64)
         return np.asarray(values == "true") if set(self.classes) == {"false", "true"} else values
 
-    def values_of(self, labels: Floats) -> NDArray[Any]:
+    def values_of(self, labels: NDArray[Any]) -> NDArray[Any]:
         """The reverse of `read`."""
         return self._class_values[labels.astype(np.int64)] if self.classes else labels
 
     def answers(self, scores: Floats) -> dict[str, NDArray[Any]]:
-        """The columns of a prediction."""
-        if self.task == "regression":
-            return {"prediction": scores}
-        if self.task == "binary":
-            return {"prediction": self._class_values[(scores >= 0.5).astype(int)], "probability": scores}
-        shares = {f"probability_{name}": scores[:, place] for place, name in enumerate(self.classes)}
-        return {"prediction": self._class_values[scores.argmax(axis=1)], **shares}
+        return self.objective.answers(self, scores)
 
     def predictions(self, scores: Floats, index: "pd.Index[Any] | None" = None) -> pd.DataFrame:
         return pd.DataFrame(self.answers(scores), index, copy=False)

@@ -59,10 +59,10 @@ class Tokenizer:
         models = []
         for file in files:
             try:
-                own = cls([model := file.read_bytes()]).source
+                processor = cls([model := file.read_bytes()]).source
             except (RuntimeError, ValueError):
                 raise InputError(f"data.vocabulary.files: {file} is not a SentencePiece model") from None
-            if not model or (own.eos_id(), own.unk_id()) != (END, UNKNOWN):
+            if not model or (processor.eos_id(), processor.unk_id()) != (END, UNKNOWN):
                 raise InputError(
                     f"data.vocabulary.files: {file} should be learnt with --eos_id=0 --unk_id=1 --bos_id=-1"
                 )
@@ -87,3 +87,6 @@ class Tokenizer:
 def flattened(lists: Sequence[Sequence[int]]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """All values in one run, and each list's size."""
     return np.fromiter(chain.from_iterable(lists), np.int32), np.fromiter(map(len, lists), np.int32, len(lists))
+
+
+LINK_BITS = 16  # a link is the source's place, shifted by this, plus the target's

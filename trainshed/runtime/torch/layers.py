@@ -68,7 +68,7 @@ class ClickNetwork(nn.Module):
         self.top = Mlp([interactions, *top], dropout)
         self.output = nn.Linear([interactions, *top][-1], features.target.outputs)
         with torch.no_grad():
-            self.output.bias.copy_(torch.from_numpy(features.target.constant_margins()))
+            self.output.bias.copy_(torch.from_numpy(features.target.objective.constant_logits(features.target)))
             if self.pieces:  # a column that was never missing in training then reads a gap as its mean, and no more
                 next(self.bottom.parameters())[:, -self.columns :] = 0
 
@@ -83,5 +83,5 @@ class ClickNetwork(nn.Module):
     def forward(self, numbers: Tensor, bins: Tensor, fields: Tensor) -> Tensor:
         """[rows, columns] twice and [rows, fields, width] to [rows, outputs]."""
         dense = self.bottom(self.bottom_input(numbers, bins))
-        margins: Tensor = self.output(self.top(self.interact(dense, fields)))
-        return margins
+        logits: Tensor = self.output(self.top(self.interact(dense, fields)))
+        return logits

@@ -30,13 +30,13 @@ class Architecture(Document):
     arguments: dict[str, Any]
 
 
-def network_margins(network: Forward, look_up: Callable[[Tensor], Tensor], device: torch.device, rows: Rows) -> Floats:
+def network_logits(network: Forward, look_up: Callable[[Tensor], Tensor], device: torch.device, rows: Rows) -> Floats:
     """Always in float32, so that the trainer and the exported model agree."""
     with torch.no_grad():
         batch = TensorRows.of(rows, device)
         looked_up = look_up(batch.all_ids())
-        margins = network(batch.numbers, batch.bins, batch.field_vectors(looked_up)) if len(rows) else torch.zeros(0)
-    return np.asarray(margins.cpu(), np.float64)
+        logits = network(batch.numbers, batch.bins, batch.field_vectors(looked_up)) if len(rows) else torch.zeros(0)
+    return np.asarray(logits.cpu(), np.float64)
 
 
 class NeuralPredictor(TabularPredictor):
@@ -61,6 +61,6 @@ class NeuralPredictor(TabularPredictor):
             return self._network_on_gpu, torch.device("cuda")
         return self.network, self.table.device
 
-    def margins(self, rows: Rows) -> Floats:
+    def logits(self, rows: Rows) -> Floats:
         network, device = self.network_for(rows)
-        return network_margins(network, self.look_up, device, rows)
+        return network_logits(network, self.look_up, device, rows)

@@ -34,7 +34,7 @@ class Attempt(Record):
     next_label_at: float | None = None
 
 
-class Standing(Record):
+class RegisteredModel(Record):
     name: str
     exists: bool = False
     champion: int | None = None

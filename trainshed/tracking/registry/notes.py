@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from trainshed.tracking.registry.model import Standing
+from trainshed.tracking.registry.model import RegisteredModel
 from trainshed.tracking.text import MOST_CHARACTERS, storable
 
 PREFIX = "trainshed."
@@ -37,13 +37,13 @@ def read_notes(tags: Mapping[str, str]) -> dict[str, Any]:
     return notes | {note: json.loads(tags[PREFIX + note]) for note in _SINGLE + _COLLECTIONS if PREFIX + note in tags}
 
 
-def changed_tags(standing: Standing, note: str, tags: Mapping[str, str]) -> dict[str, str | None]:
+def changed_tags(registered: RegisteredModel, note: str, tags: Mapping[str, str]) -> dict[str, str | None]:
     """What to set, and after that what to delete (None), for `tags` to hold this note of the standing."""
-    value = standing.model_dump(include={note})[note]
+    value = registered.model_dump(include={note})[note]
     if note in _SINGLE:
         return {PREFIX + note: json.dumps(_fitted(value))}
     if note == "history":
-        value = {str(number): entry for number, entry in enumerate(value, standing.history_start)}
+        value = {str(number): entry for number, entry in enumerate(value, registered.history_start)}
     elif note == "released":
         value = dict.fromkeys(value, True)
     before = _pages(tags, note)

@@ -2,7 +2,7 @@
 
 from trainshed.tracking.client import artifacts_at, mlflow_client
 from trainshed.tracking.journal import CHECKPOINTS
-from trainshed.tracking.registry.versions import all_versions, logged_model_of, read_standing
+from trainshed.tracking.registry.versions import all_versions, logged_model_of, read_registered
 from trainshed.tracking.runs import JOB_TAG
 
 
@@ -11,7 +11,7 @@ def prune_versions(name: str, keep: int) -> list[int]:
     old = all_versions(name)[keep:]
     if not old:
         return []
-    target = read_standing(name).rollback_target()
+    target = read_registered(name).rollback_target()
     with mlflow_client() as client:
         spared = {target, *map(int, client.get_registered_model(name).aliases.values())}
         pruned = [version for version in old if int(version.version) not in spared and "outcome" in version.tags]

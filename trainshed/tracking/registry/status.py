@@ -5,7 +5,7 @@ from datetime import datetime
 from trainshed.home import Home
 from trainshed.runtime.storage import Record
 from trainshed.tracking.registry.model import Attempt, Serving, SetAside
-from trainshed.tracking.registry.versions import all_versions, read_standing
+from trainshed.tracking.registry.versions import all_versions, read_registered
 
 
 class Version(Record):
@@ -54,9 +54,9 @@ def _when(moment: float | None) -> str:
 
 
 def read_status(name: str) -> Status:
-    standing = read_standing(name)
-    if not standing.exists:
-        standing.require_champion()
+    registered = read_registered(name)
+    if not registered.exists:
+        registered.require_champion()
     versions = [
         Version(
             version=int(entry.version),
@@ -66,16 +66,16 @@ def read_status(name: str) -> Status:
         )
         for entry in all_versions(name)
     ]
-    target = standing.rollback_target()  # after a rollback, retention may have deleted the next
+    target = registered.rollback_target()  # after a rollback, retention may have deleted the next
     follow = Home.current().follow
-    set_aside = [note.model_copy(update={"path": follow(note.path)}) for note in standing.set_aside.values()]
+    set_aside = [note.model_copy(update={"path": follow(note.path)}) for note in registered.set_aside.values()]
     return Status(
         name=name,
-        champion=standing.champion,
-        rollback_target=target if target in {own.version for own in versions} else None,
-        hold=standing.hold,
-        last_run=standing.last_attempt,
-        history=standing.true_history(),
+        champion=registered.champion,
+        rollback_target=target if target in {version.version for version in versions} else None,
+        hold=registered.hold,
+        last_run=registered.last_attempt,
+        history=registered.true_history(),
         versions=versions,
         set_aside=sorted(set_aside, key=lambda note: note.path),
     )

@@ -14,22 +14,22 @@ from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.storage import publishing
 from trainshed.tracking.client import is_absent, mlflow_client, upload
-from trainshed.tracking.registry.model import CHAMPION, Action, Serving, Standing
+from trainshed.tracking.registry.model import CHAMPION, Action, RegisteredModel, Serving
 from trainshed.tracking.registry.notes import PREFIX, changed_tags, read_notes
 from trainshed.tracking.text import storable
 
 _MOST_HISTORY = 200
 
 
-def read_standing(name: str) -> Standing:
+def read_registered(name: str) -> RegisteredModel:
     with mlflow_client() as client:
         try:
             model = client.get_registered_model(name)
         except MlflowException as error:
             if is_absent(error):
-                return Standing(name=name)
+                return RegisteredModel(name=name)
             raise
-    return Standing(name=name, exists=True, champion=model.aliases.get(CHAMPION), **read_notes(model.tags))
+    return RegisteredModel(name=name, exists=True, champion=model.aliases.get(CHAMPION), **read_notes(model.tags))
 
 
 def read_champion(name: str) -> int:
@@ -40,7 +40,7 @@ def read_champion(name: str) -> int:
         except MlflowException as error:
             if not (is_absent(error) or error.error_code == "INVALID_PARAMETER_VALUE"):
                 raise
-    return read_standing(name).require_champion()
+    return read_registered(name).require_champion()
 
 
 def _ensure_model(client: MlflowClient, name: str) -> None:
@@ -51,33 +51,33 @@ def _ensure_model(client: MlflowClient, name: str) -> None:
             raise
 
 
-def write_notes(standing: Standing, *notes: str) -> None:
+def write_notes(registered: RegisteredModel, *notes: str) -> None:
     with mlflow_client() as client:
-        if not standing.exists:
-            _ensure_model(client, standing.name)
-        tags = client.get_registered_model(standing.name).tags
+        if not registered.exists:
+            _ensure_model(client, registered.name)
+        tags = client.get_registered_model(registered.name).tags
         for note in notes:
-            for tag, text in changed_tags(standing, note, tags).items():
+            for tag, text in changed_tags(registered, note, tags).items():
                 if text is None:
-                    client.delete_registered_model_tag(standing.name, tag)
+                    client.delete_registered_model_tag(registered.name, tag)
                 else:
-                    client.set_registered_model_tag(standing.name, tag, text)
+                    client.set_registered_model_tag(registered.name, tag, text)
 
 
-def add_to_history(standing: Standing, version: int, action: Action, reason: str) -> None:
+def add_to_history(registered: RegisteredModel, version: int, action: Action, reason: str) -> None:
     entry = Serving(version=version, since=time.time(), action=action, reason=storable(reason))
-    history = [*standing.true_history(), entry]
-    standing.history = history[-_MOST_HISTORY:]
-    standing.history_start += len(history) - len(standing.history)
-    write_notes(standing, "history")
+    history = [*registered.true_history(), entry]
+    registered.history = history[-_MOST_HISTORY:]
+    registered.history_start += len(history) - len(registered.history)
+    write_notes(registered, "history")
 
 
-def make_champion(standing: Standing, version: int, action: Action, reason: str) -> None:
+def make_champion(registered: RegisteredModel, version: int, action: Action, reason: str) -> None:
     """The history comes first: a crash between the two leaves the old champion, and an entry that a repeat reuses."""
-    add_to_history(standing, version, action, reason)
+    add_to_history(registered, version, action, reason)
     with mlflow_client() as client:
-        client.set_registered_model_alias(standing.name, CHAMPION, str(version))
-    standing.champion = version
+        client.set_registered_model_alias(registered.name, CHAMPION, str(version))
+    registered.champion = version
 
 
 def get_version(name: str, version: int) -> ModelVersion:

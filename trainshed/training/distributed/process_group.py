@@ -16,7 +16,7 @@ def share_of(count: int, index: int, shares: int) -> slice:
     return slice(-(-count * index // shares), -(-count * (index + 1) // shares))
 
 
-class Crew:
+class ProcessGroup:
     """A worker that is alone, and needs no torch."""
 
     rank = local_rank = 0
@@ -52,17 +52,17 @@ class Crew:
         return sum(self.values(number))
 
 
-_current = Crew()
+_current = ProcessGroup()
 
 
-def current_crew() -> Crew:
+def current_process_group() -> ProcessGroup:
     return _current
 
 
 @contextmanager
-def working_in(crew: Crew) -> Iterator[None]:
+def working_in(process_group: ProcessGroup) -> Iterator[None]:
     global _current
-    before, _current = _current, crew
+    before, _current = _current, process_group
     try:
         yield
     finally:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, distributed
 
-from trainshed.training.distributed.process_group import Crew
+from trainshed.training.distributed.process_group import ProcessGroup
 from trainshed.training.settings import GradientSettings
 from trainshed.training.torch.dense import DenseOptimizer, Moments
 
@@ -12,19 +12,27 @@ class ReplicatedOptimizer(DenseOptimizer):
     """The parameters become views of one flat tensor, which is exchanged in one piece."""
 
     def __init__(
-        self, parameters: list[Tensor], settings: GradientSettings, crew: Crew, sharding: str, has_sharded_rows: bool
+        self,
+        parameters: list[Tensor],
+        settings: GradientSettings,
+        process_group: ProcessGroup,
+        sharding: str,
+        has_sharded_rows: bool,
     ) -> None:
-        self._sharers = {"none": 1, "local": crew.local_size, "global": crew.size}[sharding]
-        self._row_copies, self._copies = 1 if has_sharded_rows else crew.size, crew.size // self._sharers
+        self._sharers = {"none": 1, "local": process_group.local_size, "global": process_group.size}[sharding]
+        self._row_copies, self._copies = (
+            1 if has_sharded_rows else process_group.size,
+            process_group.size // self._sharers,
+        )
         self._among_sharers = self._among_copies = None  # all workers
         if self._sharers > 1 and self._copies > 1:
-            ranks = torch.arange(crew.size).view(self._copies, self._sharers)
+            ranks = torch.arange(process_group.size).view(self._copies, self._sharers)
             self._among_sharers, self._among_copies = (
                 distributed.new_subgroups_by_enumeration(groups.tolist())[0] for groups in (ranks, ranks.T)
             )
         self._shapes = [value.shape for value in parameters]
         each = -(-sum(value.numel() for value in parameters) // self._sharers)
-        self._own = slice(crew.rank % self._sharers * each, (crew.rank % self._sharers + 1) * each)
+        self._own = slice(process_group.rank % self._sharers * each, (process_group.rank % self._sharers + 1) * each)
         self._flat, self._gradient = (parameters[0].new_zeros(each * self._sharers) for _ in range(2))
         for value, view in zip(parameters, self._views(self._flat), strict=True):
             value.data = view.copy_(value.detach())
@@ -34,7 +42,7 @@ class ReplicatedOptimizer(DenseOptimizer):
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         sizes = [shape.numel() for shape in self._shapes]
-        return [own.view(shape) for own, shape in zip(flat[: sum(sizes)].split(sizes), self._shapes, strict=True)]
+        return [chunk.view(shape) for chunk, shape in zip(flat[: sum(sizes)].split(sizes), self._shapes, strict=True)]
 
     def exchange(self, gradients: list[Tensor]) -> list[Tensor]:
         torch._foreach_copy_(self._gradient_views, gradients)
@@ -49,7 +57,7 @@ class ReplicatedOptimizer(DenseOptimizer):
         return [summed]
 
     def norm(self, gradients: list[Tensor]) -> Tensor:
-        *rows, dense = (own.flatten() @ own.flatten() for own in gradients)
+        *rows, dense = (gradient.flatten() @ gradient.flatten() for gradient in gradients)
         distributed.all_reduce(squares := dense / self._copies + sum(rows) / self._row_copies)
         return squares.sqrt()
 
@@ -70,25 +78,27 @@ class ReplicatedOptimizer(DenseOptimizer):
     def moments(self) -> Moments:
         """As one worker would have them, on the host."""
 
-        def by_parameter(own: Tensor) -> list[Tensor]:
-            if not own.dim():
-                return [own.cpu()] * len(self._shapes)
-            return self._views((own if self._sharers == 1 else self._gather(own.repeat(self._sharers))).cpu())
+        def by_parameter(local: Tensor) -> list[Tensor]:
+            if not local.dim():
+                return [local.cpu()] * len(self._shapes)
+            return self._views((local if self._sharers == 1 else self._gather(local.repeat(self._sharers))).cpu())
 
-        return {name: by_parameter(own) for name, (own,) in self.state.items()}
+        return {name: by_parameter(local) for name, (local,) in self.state.items()}
 
     def restore(self, moments: Moments) -> None:
-        for name, (own,) in self.state.items():
+        for name, (local,) in self.state.items():
             saved = (
-                torch.cat([value.flatten() for value in moments[name]])[self._own] if own.dim() else moments[name][0]
+                torch.cat([value.flatten() for value in moments[name]])[self._own] if local.dim() else moments[name][0]
             )
-            own.view(-1)[: saved.numel()] = saved.to(own.device)
+            local.view(-1)[: saved.numel()] = saved.to(local.device)
 
 
-def reconcile(tensors: list[Tensor], crew: Crew) -> int:
+def reconcile(tensors: list[Tensor], process_group: ProcessGroup) -> int:
     """Give every worker the leader's copy of each tensor on which any disagree. Returns how many those were."""
-    checksums = crew.values([int(own.reshape(-1).view(torch.int32).sum(dtype=torch.int32)) for own in tensors])
-    differing = [own for own, *sums in zip(tensors, *checksums, strict=True) if len(set(sums)) > 1]
+    checksums = process_group.values(
+        [int(tensor.reshape(-1).view(torch.int32).sum(dtype=torch.int32)) for tensor in tensors]
+    )
+    differing = [tensor for tensor, *sums in zip(tensors, *checksums, strict=True) if len(set(sums)) > 1]
     follow_leader(differing)
     return len(differing)
 

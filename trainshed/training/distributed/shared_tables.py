@@ -32,12 +32,12 @@ class ShardedTable(Table):
         super().__init__(plan, device, optimizer, range(plan.width)[rank * each : (rank + 1) * each])
         self._mesh = distributed.device_mesh.init_device_mesh(device.type, (workers,))
 
-    def _recut(self, own: Tensor, rows: int, before: int, after: int | None) -> Tensor:
+    def _recut(self, local: Tensor, rows: int, before: int, after: int | None) -> Tensor:
         """From being cut along one axis to being cut along another, or along none."""
         from torch.distributed.tensor import DTensor, Replicate, Shard  # takes a second to load
 
         shape, stride = torch.Size([rows, self.width]), (self.width, 1)
-        spread = DTensor.from_local(own.contiguous(), self._mesh, [Shard(before)], shape=shape, stride=stride)
+        spread = DTensor.from_local(local.contiguous(), self._mesh, [Shard(before)], shape=shape, stride=stride)
         return spread.redistribute(placements=[Replicate() if after is None else Shard(after)]).to_local()
 
     def look_up(self, ids: Tensor) -> Tensor:

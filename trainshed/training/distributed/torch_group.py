@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 
 from trainshed.training.distributed.launch import end_with_the_launch
-from trainshed.training.distributed.process_group import Crew, working_in
+from trainshed.training.distributed.process_group import ProcessGroup, working_in
 from trainshed.training.torch.devices import choose_device
 
 
@@ -40,7 +40,7 @@ def gathered(rows: Tensor, lengths: list[int]) -> Tensor:
     return blocks.flatten(0, 1)
 
 
-class TorchCrew(Crew):
+class TorchProcessGroup(ProcessGroup):
     def __init__(self) -> None:
         self.rank, self.size, self.local_rank, self.local_size = (
             int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
@@ -55,20 +55,20 @@ class TorchCrew(Crew):
         return unpadded(gathered(rows, lengths), lengths).numpy()
 
 
-def work_in_crew(work: Callable[[], object], folder: Path, device_name: str, timeout: timedelta) -> NoReturn:
+def work_in_process_group(work: Callable[[], object], folder: Path, device_name: str, timeout: timedelta) -> NoReturn:
     """The life of a process that the launcher started. Workers meet through a file: torch's server has no login."""
     end_with_the_launch()
-    with working_in(crew := TorchCrew()):
+    with working_in(process_group := TorchProcessGroup()):
         if is_cuda := (device := choose_device(device_name)).type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group(
             "cpu:gloo,cuda:nccl" if is_cuda else "gloo",
             timeout=timeout,
-            store=distributed.FileStore(str(folder / "store"), crew.size),  # type: ignore[attr-defined]
-            rank=crew.rank,
-            world_size=crew.size,
+            store=distributed.FileStore(str(folder / "store"), process_group.size),  # type: ignore[attr-defined]
+            rank=process_group.rank,
+            world_size=process_group.size,
         )
         work()
-        crew.agreed("done")  # none hangs up while another still listens
+        process_group.agreed("done")  # none hangs up while another still listens
     sys.stdout.flush()
     os._exit(0)  # Gloo's threads can abort an orderly exit

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.rows import Rows
-from trainshed.runtime.torch.predictor import Architecture, Forward, NetworkBuilder, network_margins
+from trainshed.runtime.torch.predictor import Architecture, Forward, NetworkBuilder, network_logits
 from trainshed.runtime.torch.tensors import TensorRows
 from trainshed.training.learner import State
 from trainshed.training.settings import GradientSettings, TrainSettings
@@ -28,7 +27,7 @@ _MANY_PARAMETERS = 4_000_000
 _PRODUCTS_WORTH_THREADS = 20_000_000  # in a batch's forward pass
 
 
-def usual_batch_size(rows: int, earlier_rows: int = 0, parameters: int = 0) -> int:
+def default_batch_size(rows: int, earlier_rows: int = 0, parameters: int = 0) -> int:
     """A power of two that gives an epoch a few hundred updates.
 
     A warm start stays near its parent's size: a smaller one adds more noise than a few new rows make up for.
@@ -59,7 +58,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
         )
         self.forward: Forward = self.network
         parameters = sum(weights.numel() for weights in self.network.parameters())
-        batch_size = settings.batch_size or usual_batch_size(
+        batch_size = settings.batch_size or default_batch_size(
             len(self.training_rows), data.contents.earlier_rows, parameters
         )
         self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
@@ -70,8 +69,8 @@ class GradientLearner(GradientTrainer, TabularLearner):
     def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
         """This worker's share of a whole window moves to the device at once; its batches are views."""
         whole, last = np.split(positions, [len(positions) // self._batch_size * self._batch_size])
-        whole = whole.reshape(-1, self._batch_size)[:, self.crew.share(self._batch_size)]
-        rows = self.training_rows[np.append(whole, last[self.crew.share(len(last))])]
+        whole = whole.reshape(-1, self._batch_size)[:, self.process_group.share(self._batch_size)]
+        rows = self.training_rows[np.append(whole, last[self.process_group.share(len(last))])]
         # Labels and weights near one, so that a learning rate means the same in any unit.
         rows.labels, rows.weights = (
             (rows.labels - self.target.mean) / self.target.scale,
@@ -81,22 +80,21 @@ class GradientLearner(GradientTrainer, TabularLearner):
 
     def batch(self, seed: int, epoch: int, position: int) -> TensorRows | Share:
         window, rows = self._shuffler.locate(seed, epoch, position)
-        if self.crew.size == 1:
+        if self.process_group.size == 1:
             return window[rows]
-        usual, own = self.crew.share(self._batch_size), self.crew.share(size := rows.stop - rows.start)
+        usual, local = (
+            self.process_group.share(self._batch_size),
+            self.process_group.share(size := rows.stop - rows.start),
+        )
         start = rows.start // self._batch_size * (usual.stop - usual.start)
-        return Share(window[start : start + own.stop - own.start], size)
+        return Share(window[start : start + local.stop - local.start], size)
 
     def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
-        margins: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
-        if self.target.task == "binary":
-            return functional.binary_cross_entropy_with_logits(margins.view(-1), batch.labels, batch.weights)
-        if self.target.task == "multiclass":
-            return (functional.cross_entropy(margins, batch.labels.long(), reduction="none") * batch.weights).mean()
-        return ((margins.view(-1) - batch.labels).square() * batch.weights).mean() / 2
+        logits: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
+        return self.target.objective.loss(logits, batch.labels, batch.weights)
 
-    def margins(self, rows: Rows) -> Floats:
-        return network_margins(self.average, self.embeddings.look_up, self.device, rows)
+    def logits(self, rows: Rows) -> Floats:
+        return network_logits(self.average, self.embeddings.look_up, self.device, rows)
 
     def restore(self, state: State) -> None:
         known = rows_in(state)

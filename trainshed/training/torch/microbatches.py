@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from trainshed.training.distributed.process_group import Crew, share_of
+from trainshed.training.distributed.process_group import ProcessGroup, share_of
 from trainshed.training.learner import Group, tokens_in
 
 
@@ -12,14 +12,14 @@ from trainshed.training.learner import Group, tokens_in
 class Share:
     """A batch of which only this worker's part was loaded."""
 
-    own: Any
+    local: Any
     examples: int
 
     def __len__(self) -> int:
         return self.examples
 
 
-class Piece(NamedTuple):
+class PartRows(NamedTuple):
     batch: Any
     tokens: float  # what its mean loss counts for
 
@@ -36,9 +36,9 @@ def _part(batch: Any, index: int, parts: int) -> Any:
     return batch[rows] if rows.start < rows.stop else None
 
 
-def pieces_of(group: Group, crew: Crew, splits: int) -> Iterator[Piece]:
+def pieces_of(group: Group, process_group: ProcessGroup, splits: int) -> Iterator[PartRows]:
     for batch in group.batches:
-        own = batch.own if isinstance(batch, Share) else _part(batch, crew.rank, crew.size)
-        for index in range(splits if own else 0):
-            if piece := _part(own, index, splits):
-                yield Piece(piece, tokens_in(batch) * _terms(piece) / _terms(batch))
+        local = batch.local if isinstance(batch, Share) else _part(batch, process_group.rank, process_group.size)
+        for index in range(splits if local else 0):
+            if piece := _part(local, index, splits):
+                yield PartRows(piece, tokens_in(batch) * _terms(piece) / _terms(batch))

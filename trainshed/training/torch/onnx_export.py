@@ -26,14 +26,8 @@ class _Scorer(nn.Module):
         if lists.shape[1]:
             is_value = (lists >= 0).unsqueeze(3).float()
             fields.append((nn.functional.embedding(lists.clamp(min=0), table) * is_value).sum(2) / is_value.sum(2))
-        margins: Tensor = self.network(numbers, bins, torch.cat(fields, dim=1))
-        if self.target.task == "multiclass":
-            return margins.softmax(dim=1)
-        return (
-            margins[:, 0].sigmoid()
-            if self.target.task == "binary"
-            else margins[:, 0] * self.target.scale + self.target.mean
-        )
+        logits: Tensor = self.network(numbers, bins, torch.cat(fields, dim=1))
+        return self.target.objective.traced_scores(self.target, logits)
 
 
 def export_onnx(network: nn.Module, table: Tensor, target: Target, example: Rows, folder: Path) -> None:

@@ -54,12 +54,12 @@ class Table:
 
     def restore(self, state: State, rows: slice | NDArray[np.int64]) -> None:
         """Into those rows, from a state of any number of workers. Only the columns that are ours are read."""
-        own = {"table": self.values, "table.squares": self.optimizer.squares}
+        local = {"table": self.values, "table.squares": self.optimizer.squares}
         for key, array in state.items():
             name, _, first = key.partition(PART_MARK)
-            if name not in own:
+            if name not in local:
                 continue
-            target = own[name]
+            target = local[name]
             if array.ndim > 1:
                 theirs, ours = int(first or 0), self._columns.start
                 start = max(theirs, ours)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.parallel import reuse_freed_memory
-from trainshed.training.distributed.process_group import current_crew
+from trainshed.training.distributed.process_group import current_process_group
 from trainshed.training.distributed.replicas import ReplicatedOptimizer, follow_leader, reconcile
 from trainshed.training.distributed.shared_tables import ReplicatedTable, ShardedTable
 from trainshed.training.learner import Group, State, tokens_in
@@ -22,7 +22,7 @@ from trainshed.training.schedules import averaging_decay, rate_factor
 from trainshed.training.settings import CostScaling, GradientSettings, TrainSettings
 from trainshed.training.torch.dense import DenseOptimizer
 from trainshed.training.torch.devices import choose_device, choose_precision
-from trainshed.training.torch.microbatches import Piece, pieces_of
+from trainshed.training.torch.microbatches import PartRows, pieces_of
 from trainshed.training.torch.scaling import CostScaler, NormTracker
 from trainshed.training.torch.table import Table, TablePlan
 
@@ -54,11 +54,11 @@ class GradientTrainer(ABC):
         plan: TablePlan,
         embedding_rate_beside_adamw: float = 0.02,
     ) -> None:
-        self.crew, self.device = current_crew(), choose_device(settings.device)
+        self.process_group, self.device = current_process_group(), choose_device(settings.device)
         self._model, self._check_every = model, settings.check_replicas_every
         self._learning_rate = settings.learning_rate or _LEARNING_RATES[model.optimizer]
-        usual_rate = embedding_rate_beside_adamw if model.optimizer == "adamw" else self._learning_rate
-        self._embedding_rate = model.embedding_learning_rate or usual_rate
+        default_rate = embedding_rate_beside_adamw if model.optimizer == "adamw" else self._learning_rate
+        self._embedding_rate = model.embedding_learning_rate or default_rate
         self.precision = choose_precision(model.precision, self.device, self.is_mostly_products)
         self._updates, self.splits = 0, 1
         self._loss = torch.compile(self.loss) if settings.compile else self.loss
@@ -77,12 +77,14 @@ class GradientTrainer(ABC):
         self._names = [name for name, value in self.network.named_parameters() if value.requires_grad]
         self._parameters: list[Tensor] = list(map(self.network.get_parameter, self._names))
         self._averages: list[Tensor] = list(map(self.average.get_parameter, self._names))
-        self._statistics = [own for name, own in self.network.named_buffers() if name in self.network.state_dict()]
+        self._statistics = [
+            buffer for name, buffer in self.network.named_buffers() if name in self.network.state_dict()
+        ]
         self._dense = (
             ReplicatedOptimizer(
-                self._parameters, model, self.crew, settings.shard_optimizer, self.embeddings.is_sharded
+                self._parameters, model, self.process_group, settings.shard_optimizer, self.embeddings.is_sharded
             )
-            if self.crew.size > 1
+            if self.process_group.size > 1
             else DenseOptimizer(self._parameters, model)
         )
         cost_scaling = model.cost_scaling or (CostScaling() if self.precision == torch.float16 else None)
@@ -91,7 +93,7 @@ class GradientTrainer(ABC):
         self.norms = NormTracker(model.gradient_scaling, self.device, self._dense.norm) if is_tracking else None
 
     def _kind_of_table(self, plan: TablePlan, settings: TrainSettings) -> type[Table]:
-        if self.crew.size == 1:
+        if self.process_group.size == 1:
             return Table
         is_large = 4 * plan.rows * plan.width > _MOST_REPLICATED_BYTES
         is_wanted = is_large if settings.shard_table is None else settings.shard_table
@@ -117,15 +119,15 @@ class GradientTrainer(ABC):
     def _own_gradients(self, group: Group, seed: int) -> Gradients:
         """This worker's part of the group's. Where memory runs out, the pieces get smaller; their sum stays."""
         while True:
-            pieces, found = list(pieces_of(group, self.crew, self.splits)), None
+            pieces, found = list(pieces_of(group, self.process_group, self.splits)), None
             vectors = self._from_all_workers(pieces) if self.embeddings.is_sharded else [None] * len(pieces)
             try:
-                found = self._summed(pieces, vectors, group.tokens, seed ^ self.crew.rank << 52)
+                found = self._summed(pieces, vectors, group.tokens, seed ^ self.process_group.rank << 52)
             except torch.OutOfMemoryError:
                 if not self.can_split_batches or all(len(piece.batch) == 1 for piece in pieces) or self.splits > 4_096:
                     raise InputError("the device has too little memory for this model and batch") from None
             # A sharded table's workers have to look their rows up again together.
-            failures = self.crew.total(found is None) if self.embeddings.is_sharded else found is None
+            failures = self.process_group.total(found is None) if self.embeddings.is_sharded else found is None
             if found and not failures:
                 return found
             self.splits *= 2
@@ -135,11 +137,11 @@ class GradientTrainer(ABC):
     def _no_ids(self) -> Tensor:
         return torch.zeros(0, dtype=torch.int32, device=self.device)
 
-    def _from_all_workers(self, pieces: list[Piece]) -> list[Any]:
+    def _from_all_workers(self, pieces: list[PartRows]) -> list[Any]:
         ids = [piece.batch.all_ids() for piece in pieces]
         return list(self.embeddings.look_up(torch.cat([self._no_ids(), *ids])).split(list(map(len, ids)) or [0]))
 
-    def _summed(self, pieces: list[Piece], vectors: list[Any], tokens: int, seed: int) -> Gradients:
+    def _summed(self, pieces: list[PartRows], vectors: list[Any], tokens: int, seed: int) -> Gradients:
         if not pieces:  # a last batch may be smaller than the crew
             rows = self.table.new_zeros(0, self.embeddings.width)
             return Gradients(0.0, self._no_ids(), rows, list(map(torch.zeros_like, self._parameters)))
@@ -147,16 +149,21 @@ class GradientTrainer(ABC):
         loss: Tensor | float = 0.0
         found: list[Gradients] = []
         for place, (piece, looked_up) in enumerate(zip(pieces, vectors, strict=True)):
-            own = self.gradients(piece.batch, seed ^ place << 40, scale * piece.tokens / divisor, looked_up)
+            micro_gradients = self.gradients(piece.batch, seed ^ place << 40, scale * piece.tokens / divisor, looked_up)
             if piece.tokens == tokens:
-                return own
-            loss += own.loss * (piece.tokens / tokens)
+                return micro_gradients
+            loss += micro_gradients.loss * (piece.tokens / tokens)
             if not place:
-                dense = [gradient.contiguous() for gradient in own.dense]
+                dense = [gradient.contiguous() for gradient in micro_gradients.dense]
             else:
-                torch._foreach_add_(dense, own.dense)
-            found.append(own._replace(dense=[]))
-        return Gradients(loss, torch.cat([own.ids for own in found]), torch.cat([own.rows for own in found]), dense)
+                torch._foreach_add_(dense, micro_gradients.dense)
+            found.append(micro_gradients._replace(dense=[]))
+        return Gradients(
+            loss,
+            torch.cat([micro_gradients.ids for micro_gradients in found]),
+            torch.cat([micro_gradients.rows for micro_gradients in found]),
+            dense,
+        )
 
     def _divisor(self, tokens: int) -> int:
         return tokens if self._model.cost == "mean" else 1
@@ -188,14 +195,16 @@ class GradientTrainer(ABC):
     def _keep_replicas_alike(self, optimizer: ReplicatedOptimizer) -> None:
         follow_leader(self._statistics)  # such as batch normalisation's, as torch's own data parallelism has it
         if self._updates % self._check_every == 0:
-            if reconcile([*optimizer.replicated(), *self._averages], self.crew):
+            if reconcile([*optimizer.replicated(), *self._averages], self.process_group):
                 log.warning("The workers' weights differed at update %d; all now have the first one's", self._updates)
             if not self.embeddings.is_sharded:  # a GPU adds an id's repeats in any order, so these do drift
-                reconcile(list(self.embeddings.tensors().values()), self.crew)
+                reconcile(list(self.embeddings.tensors().values()), self.process_group)
 
     def _tensors(self) -> dict[str, Tensor]:
         networks = {"network": self.network, "average": self.average}
-        tensors = {f"{own}.{name}": value for own in networks for name, value in networks[own].state_dict().items()}
+        tensors = {
+            f"{network}.{name}": value for network in networks for name, value in networks[network].state_dict().items()
+        }
         scalers = {"scaling.cost": self._cost_scaler, "scaling.norms": self.norms}
         return tensors | {name: scaler.state for name, scaler in scalers.items() if scaler}
 
@@ -212,6 +221,9 @@ class GradientTrainer(ABC):
             if name in state or not name.startswith("scaling."):  # a warm start may turn one on
                 value.copy_(torch.from_numpy(state[name]))
         self._dense.restore(
-            {own: [torch.from_numpy(state[f"{own}.{name}"]) for name in self._names] for own in self._dense.state}
+            {
+                moment: [torch.from_numpy(state[f"{moment}.{name}"]) for name in self._names]
+                for moment in self._dense.state
+            }
         )
         self._updates = int(state["updates"])

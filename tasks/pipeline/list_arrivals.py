@@ -10,8 +10,8 @@ from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
 from trainshed.runs.credentials import read_secrets
 from trainshed.runs.listing import Listing, Mode
-from trainshed.tasks.stage import stage
-from trainshed.tracking.registry.versions import read_standing
+from trainshed.runs.stage import stage
+from trainshed.tracking.registry.versions import read_registered
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def list_arrivals(recipe: Recipe, recipe_file: str, mode: Mode) -> Listing:
     newest_file_at = max(path.stat().st_mtime for path in sides)
     unsettled = []
     if mode == "retrain":
-        training = {own: path for path in sides if sides[path] == "train" for own in (path, *partners.get(path, []))}
+        training = {file: path for path in sides if sides[path] == "train" for file in (path, *partners.get(path, []))}
         changing = still_being_written(list(training), recipe.retrain.quiet_period.total_seconds())
         unsettled = list(dict.fromkeys(training[path] for path in changing))
     for path in unpaired(recipe.data):
@@ -42,6 +42,6 @@ def list_arrivals(recipe: Recipe, recipe_file: str, mode: Mode) -> Listing:
         mode=mode,
         files=[identify(path, side, memory, partners.get(path, ())) for path, side in sides.items()],
         unsettled=list(map(str, unsettled)),
-        standing=read_standing(recipe.name),
+        registered=read_registered(recipe.name),
         newest_file_at=newest_file_at,
     )

@@ -1,14 +1,14 @@
 """Register the model and act on the verdict."""
 
+from trainshed.evaluation.gate import Judgement
 from trainshed.evaluation.metrics import defined
 from trainshed.home import Home
 from trainshed.result import Result
 from trainshed.runs.controls import promote_unless_held
 from trainshed.runs.job import Job
 from trainshed.runs.reports.prefect_links import announce
-from trainshed.tasks.judgement import Judgement
-from trainshed.tasks.stage import stage
-from trainshed.tracking.registry.versions import note_verdict, read_standing, register
+from trainshed.runs.stage import stage
+from trainshed.tracking.registry.versions import note_verdict, read_registered, register
 from trainshed.tracking.runs import Run
 from trainshed.training.checkpoints import Position
 
@@ -20,11 +20,11 @@ def promote(job: Job, run: Run, position: Position, judgement: Judgement) -> Res
     job.save()
     is_promoted, reason = verdict.passed, verdict.reason
     with Home.current().lock(f"alias-{name}"):
-        standing = read_standing(name)
-        if is_promoted and standing.champion != version:
-            if not standing.hold and standing.champion != job.intake.listing.standing.champion:
+        registered = read_registered(name)
+        if is_promoted and registered.champion != version:
+            if not registered.hold and registered.champion != job.champion_version:
                 is_promoted, reason = False, "no verdict: the champion changed during the run; run it again"
-            elif hold := promote_unless_held(standing, version, reason):
+            elif hold := promote_unless_held(registered, version, reason):
                 is_promoted = False
                 reason = f"it passed the gate, but {hold}; `trainshed promote {name} {version}` lifts the hold"
     result = Result(

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from trainshed.data.prepare.profile import NOTABLE_DRIFT
-from trainshed.evaluation.gate import Verdict
+from trainshed.evaluation.gate import Judgement, Verdict
 from trainshed.evaluation.metrics import describe
 from trainshed.evaluation.plots import plot_drift, plot_test, plot_weights
 from trainshed.exported import ExportedModel
@@ -17,14 +17,14 @@ from trainshed.result import Result
 from trainshed.runs.job import Job
 from trainshed.runs.outcomes import note_attempt, raise_alerts
 from trainshed.runs.reports.data_facts import data_facts, facts_section
-from trainshed.runs.reports.markdown import escape, publish, table
+from trainshed.runs.reports.markdown import escape, table
 from trainshed.runs.reports.prefect_links import flow_run_url
+from trainshed.runs.reports.run_record import finish
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import listing
-from trainshed.tasks.judgement import Judgement
-from trainshed.tasks.stage import stage
 from trainshed.tracking.journal import Journal
-from trainshed.tracking.registry.versions import read_standing
-from trainshed.tracking.runs import Run, close_run, log_files
+from trainshed.tracking.registry.versions import read_registered
+from trainshed.tracking.runs import Run, log_files
 from trainshed.training.checkpoints import Position
 
 _MOST_PLOTTED_ROWS = 200_000
@@ -35,16 +35,16 @@ _STRONGEST = 20
 def report(job: Job, run: Run, position: Position, judgement: Judgement, result: Result) -> None:
     verdict = judgement.verdict
     journal = Journal(run, job.folder)
-    figures = {f"test_{name}": value for name, value in judgement.test_metrics.items()}
+    metrics = {f"test_{name}": value for name, value in judgement.test_metrics.items()}
     # MLflow's summary shows a metric's last value, which early stopping has passed over.
-    figures |= {f"best_valid_{name}": value for name, value in position.best_metrics.items()}
-    figures |= {f"popularity_test_{name}": value for name, value in judgement.popularity.items()}
+    metrics |= {f"best_valid_{name}": value for name, value in position.best_metrics.items()}
+    metrics |= {f"popularity_test_{name}": value for name, value in judgement.popularity.items()}
     for rival, comparison in (("constant", verdict.constant), ("champion", verdict.champion)):
         if comparison and (rival == "champion" or verdict.metric not in judgement.popularity):
-            figures[f"{rival}_test_{verdict.metric}"] = comparison.theirs
+            metrics[f"{rival}_test_{verdict.metric}"] = comparison.theirs
     if verdict.latency_ms is not None:
-        figures["latency_ms"] = verdict.latency_ms
-    journal.record(figures, position.best_updates or 0)
+        metrics["latency_ms"] = verdict.latency_ms
+    journal.record(metrics, position.best_updates or 0)
     journal.deliver()
 
     summary = "\n\n".join([_headline(job, run, result), _gate(verdict), _metrics(position, judgement)])
@@ -58,16 +58,13 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
         log_files(run, Path(scratch))
     if job.files_folder.exists():
         log_files(run, job.files_folder)
-    standing = read_standing(job.recipe.name)
-    note_attempt(job.intake.listing, standing, result, job.selection.newest_date, job.selection.next_label_at)
+    registered = read_registered(job.recipe.name)
+    note_attempt(job.listing, registered, result, job.selection.newest_date, job.selection.next_label_at)
     best = job.checkpoints.best(position).name
-    close_run(
-        run.id,
-        "FINISHED",
-        {"outcome": result.outcome, "best_checkpoint": best, "mlflow.note.content": summary},
+    finish(
+        run, job.recipe.name, text, {"outcome": result.outcome, "best_checkpoint": best, "mlflow.note.content": summary}
     )
-    publish(job.recipe.name, text)
-    raise_alerts(job.intake.listing, standing)
+    raise_alerts(job.listing, registered)
 
 
 def _write_files(job: Job, folder: Path, text: str) -> None:
@@ -81,8 +78,8 @@ def _write_files(job: Job, folder: Path, text: str) -> None:
             test.labels[shown],
             test.weights[shown].astype(np.float64),
         )
-    if job.intake.drift:
-        plot_drift(folder / "plots", {name: change.drift for name, change in job.intake.drift.items()}, NOTABLE_DRIFT)
+    if job.inputs.drift:
+        plot_drift(folder / "plots", {name: change.drift for name, change in job.inputs.drift.items()}, NOTABLE_DRIFT)
     files = [
         source.model_dump(include={"path", "side", "digest"}) for source in job.selection.sources + job.selection.tables
     ]
@@ -138,15 +135,15 @@ def _samples(judgement: Judgement) -> str:
 
 
 def _data(job: Job) -> str:
-    intake = job.intake
-    drifted = {name: change.drift for name, change in intake.drift.items() if change.drift > NOTABLE_DRIFT}
+    inputs = job.inputs
+    drifted = {name: change.drift for name, change in inputs.drift.items() if change.drift > NOTABLE_DRIFT}
     return facts_section(
         {
             "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
-            **data_facts(job.data, intake),
-            "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in intake.set_aside.values()),
-            "Still being written": listing(Path(path).name for path in intake.listing.unsettled),
-            "The champion on the new rows": describe(intake.champion_on_new_rows),
+            **data_facts(job.data, inputs),
+            "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in inputs.set_aside.values()),
+            "Still being written": listing(Path(path).name for path in inputs.listing.unsettled),
+            "The champion on the new rows": describe(inputs.champion_on_new_rows),
             "Drifted (stability index)": listing(f"{name} ({drift:.2f})" for name, drift in drifted.items()),
         }
     )

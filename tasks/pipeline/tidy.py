@@ -8,11 +8,11 @@ from typing import ClassVar
 from trainshed.home import Home, is_held
 from trainshed.result import Result
 from trainshed.runs.job import Job, jobs_in
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import listing
 from trainshed.runtime.storage import PARTIAL, Document, remove, sweep_drafts
-from trainshed.tasks.stage import stage
 from trainshed.tracking.registry.retention import prune_abandoned_checkpoints, prune_versions
-from trainshed.tracking.registry.versions import read_standing
+from trainshed.tracking.registry.versions import read_registered
 from trainshed.tracking.runs import Run
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,14 @@ def tidy(job: Job, run: Run, result: Result) -> None:
     remove(job.folder)
     if pruned := prune_versions(name, job.recipe.retention.versions):
         log.info("Deleted the old versions %s", listing(map(str, pruned)))
-    champion = read_standing(name).champion
+    champion = read_registered(name).champion
     for other in jobs_in(home.jobs(name)):
-        if champion not in (other.intake.listing.standing.champion, other.version):
+        if champion not in (other.champion_version, other.version):
             remove(other.folder)  # it can never resume
     prune_abandoned_checkpoints(run.experiment_id, {other.token for other in jobs_in(home.jobs(name))})
 
     entries = _entries(job)
-    if result.outcome != "promoted" and (live := job.intake.champion):
+    if result.outcome != "promoted" and (live := job.champion):
         entries |= {file.ingested for file in live.lineage.files}
     InUse(entries=entries).write(home.jobs(name))
     _sweep_cache(home, name)
@@ -49,7 +49,7 @@ def tidy(job: Job, run: Run, result: Result) -> None:
 
 
 def _entries(job: Job) -> set[str]:
-    downloaded = job.intake.champion_folder.name if job.intake.champion_folder else ""
+    downloaded = job.inputs.champion_folder.name if job.inputs.champion_folder else ""
     parsed = {source.folder.name for source in job.selection.sources + job.selection.tables}
     return {job.prepared.name, downloaded, *parsed, *(file.ingested for file in job.selection.lineage().files)}
 

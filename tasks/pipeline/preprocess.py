@@ -6,65 +6,68 @@ import uuid
 from prefect.runtime import flow_run
 
 from trainshed.data.prepare.labels import new_classes
-from trainshed.data.prepare.prepared import Prepared, prepare
+from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.splits.lineage import TEST
 from trainshed.data.splits.selection import Selection
 from trainshed.evaluation.metrics import choose_metric
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
+from trainshed.kinds.registry import kind_of
 from trainshed.recipe.schema import Recipe
-from trainshed.runs.inputs import Intake
+from trainshed.runs.inputs import RunInputs
 from trainshed.runs.job import Job
 from trainshed.runs.outcomes import Skip, note_set_aside
 from trainshed.runs.reports.data_facts import data_facts, log_facts
 from trainshed.runs.snapshots import open_snapshot
+from trainshed.runs.stage import stage
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.errors import InputError, listing
 from trainshed.runtime.settings import spell_duration
 from trainshed.runtime.storage import remove
-from trainshed.tasks.stage import stage
 
 
 @stage
-def preprocess(intake: Intake) -> Job | Skip:
-    intake = intake.model_copy(deep=True)
-    plan = intake.despite_broken_files(lambda: _plan(intake))
-    if plan is None and intake.listing.mode == "train":
-        raise InputError(f"every training file is set aside; see `trainshed status {intake.listing.recipe.name}`")
-    plan = plan or Skip(listing=intake.listing, reason="no training file is usable")
-    note_set_aside(intake.listing, intake.set_aside)
+def preprocess(inputs: RunInputs) -> Job | Skip:
+    inputs = inputs.model_copy(deep=True)
+    plan = inputs.despite_broken_files(lambda: _plan(inputs))
+    if plan is None and inputs.listing.mode == "train":
+        raise InputError(f"every training file is set aside; see `trainshed status {inputs.recipe.name}`")
+    plan = plan or Skip(listing=inputs.listing, reason="no training file is usable")
+    note_set_aside(inputs.listing, inputs.set_aside)
     if isinstance(plan, Job):
-        log_facts(data_facts(plan.data, plan.intake))
+        log_facts(data_facts(plan.data, plan.inputs))
         remove(plan.folder)
         plan.save()
     return plan
 
 
-def _plan(intake: Intake) -> Job | Skip:
-    recipe, champion = intake.listing.recipe, intake.champion
-    selection = intake.select()
-    if reason := _too_little_is_new(intake, selection):
+def _plan(inputs: RunInputs) -> Job | Skip:
+    recipe, champion = inputs.recipe, inputs.champion
+    selection = inputs.select()
+    if reason := _too_little_is_new(inputs, selection):
         return Skip(
-            listing=intake.listing,
+            listing=inputs.listing,
             reason=reason,
             newest_data=selection.newest_date,
             next_label_at=selection.next_label_at,
         )
-    why_afresh = _why_from_scratch(intake, selection)
+    why_afresh = _why_from_scratch(inputs, selection)
     parent = champion if why_afresh is None else None
     if parent:
         selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
-    start = f"from version {intake.listing.standing.champion}" if parent else f"from scratch{why_afresh}"
+    start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
         start = f"from {snapshot.folder}{why_afresh}"
     elif recipe.train.start_from and not parent:
         start = f"from {recipe.train.start_from}{why_afresh}"
     beginning = parent or snapshot
-    data = prepare(selection, recipe.data, Home.current().cache("prepared"), beginning.data if beginning else None)
+    data = kind_of(recipe.data).preparation.prepare(
+        selection, recipe.data, Home.current().cache("prepared"), beginning.data if beginning else None
+    )
     _check_recipe_suits(recipe, data, selection)
     return Job(
         token=uuid.uuid4().hex,
-        intake=intake,
+        inputs=inputs,
         selection=selection,
         prepared=data.folder,
         signature=data.signature,
@@ -75,7 +78,7 @@ def _plan(intake: Intake) -> Job | Skip:
 
 
 def _snapshot(recipe: Recipe) -> ExportedModel | None:
-    if not recipe.train.start_from or recipe.train.start_from.endswith(".npz"):
+    if not recipe.train.start_from or recipe.foreign_start:
         return None
     before = (model := open_snapshot(recipe.train.start_from)).origin.recipe
     if changes := recipe.feature_changes(before) + recipe.shape_changes(before):
@@ -83,9 +86,9 @@ def _snapshot(recipe: Recipe) -> ExportedModel | None:
     return model
 
 
-def _too_little_is_new(intake: Intake, selection: Selection) -> str | None:
-    recipe, champion, last = intake.listing.recipe, intake.champion, intake.listing.standing.last_attempt
-    if intake.listing.mode == "train" or champion is None:
+def _too_little_is_new(inputs: RunInputs, selection: Selection) -> str | None:
+    recipe, champion, last = inputs.recipe, inputs.champion, inputs.registered.last_attempt
+    if inputs.listing.mode == "train" or champion is None:
         return None
     is_tried = recipe.learning_key in (champion.origin.recipe.learning_key, last and last.learning_key)
     if recipe.data.split.valid_from and is_tried:
@@ -96,13 +99,13 @@ def _too_little_is_new(intake: Intake, selection: Selection) -> str | None:
         return f"{selection.new_rows:,} new rows are too few to judge (see retrain.min_new_rows)"
     if selection.next_label_at:
         return "the only new rows are younger than data.label_delay"
-    return "no new rows" + (f", with {len(intake.set_aside)} of the files set aside" if intake.set_aside else "")
+    return "no new rows" + (f", with {len(inputs.set_aside)} of the files set aside" if inputs.set_aside else "")
 
 
-def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
+def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     """None for a warm start."""
-    recipe, champion = intake.listing.recipe, intake.champion
-    if intake.listing.mode == "train":
+    recipe, champion = inputs.recipe, inputs.champion
+    if inputs.listing.mode == "train":
         return ""
     if champion is None:
         return ": there is no champion"
@@ -126,7 +129,7 @@ def _why_from_scratch(intake: Intake, selection: Selection) -> str | None:
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:
     """Faults that would otherwise show only after training."""
     recipe.model.check_task(data.encoder.features.target.task)
-    task = data.encoder.features.goal
+    task = kind_of(data.encoder.features).evaluation.goal(data.encoder.features)
     choose_metric(task, recipe.train.early_stopping.metric)
     for name in recipe.gate.floors:
         choose_metric(task, name, "gate.floors")

@@ -3,20 +3,16 @@
 from pathlib import Path
 
 from trainshed.evaluation.comparison import skill
-from trainshed.runs.exporting import write_model
+from trainshed.runs.exporting import Trained, write_model
 from trainshed.runs.job import Job
+from trainshed.runs.stage import stage
 from trainshed.runtime.storage import publishing
-from trainshed.tasks.stage import stage
-from trainshed.training.checkpoints import Position, read_state
-from trainshed.training.learner import PipelineLearner
-
-# The learner that has just trained, by its job's token, which spares the export building it again.
-at_hand: dict[str, PipelineLearner] = {}
+from trainshed.training.checkpoints import read_state
 
 
 @stage
-def export(job: Job, position: Position) -> Path:
-    learner, checkpoint = at_hand.pop(job.token, None), job.checkpoints.best(position)
+def export(job: Job, trained: Trained) -> Path:
+    learner, checkpoint = trained.take_learner(), job.checkpoints.best(trained.position)
     if job.model_folder.exists():
         return job.model_folder
     if learner is None:

@@ -3,36 +3,36 @@
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
+from trainshed.cluster.parsing import parse_unclaimed
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import cache_folder
 from trainshed.data.ingest import ingest as ingest_file
 from trainshed.home import Home, is_held
-from trainshed.runs.inputs import Intake
+from trainshed.runs.inputs import RunInputs
 from trainshed.runs.listing import Listing
+from trainshed.runs.stage import stage
 from trainshed.runtime.errors import FileError
-from trainshed.runtime.parallel import cores, ordered_map
-from trainshed.tasks.stage import stage
+from trainshed.runtime.parallel import cores
 from trainshed.tracking.downloads import fetch_version
 
 log = logging.getLogger(__name__)
 
 
 @stage
-def ingest(listing: Listing) -> Intake:
-    recipe, standing = listing.recipe, listing.standing
-    intake = Intake(listing=listing.model_copy(deep=True))
-    if standing.champion is not None:
-        intake.champion_folder = fetch_version(recipe.name, standing.champion)
+def ingest(listing: Listing) -> RunInputs:
+    recipe, registered = listing.recipe, listing.registered
+    inputs = RunInputs(listing=listing.model_copy(deep=True))
+    if registered.champion is not None:
+        inputs.champion_folder = fetch_version(recipe.name, registered.champion)
     files: dict[tuple[str, str], DataFile] = {}
     for file in listing.files:
-        if (note := standing.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
+        if (note := registered.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
             log.info("Leaving out %s, which is set aside: %s", file.path, note.reason)
-            intake.set_aside[file.digest] = note.model_copy(update={"path": file.path})
+            inputs.set_aside[file.digest] = note.model_copy(update={"path": file.path})
         elif (twin := files.setdefault((file.digest, file.side), file)) is not file:
             log.warning("Leaving out %s, a copy of %s", file.path, twin.path)
 
@@ -45,27 +45,12 @@ def ingest(listing: Listing) -> Intake:
         recipe.model.preload()  # seconds of work for a core that one file leaves idle
         for parsing in parsings:
             try:
-                intake.sources.append(parsing.result())
+                inputs.sources.append(parsing.result())
             except FileError as fault:
-                intake.put_aside(fault)
+                inputs.put_aside(fault)
     finally:
         pool.shutdown(cancel_futures=True)
-    return intake
-
-
-def parse_unclaimed(listing: Listing, call: Path) -> int:
-    """One node's share of the files: each that it gets to first. Returns how many those were."""
-    cache, reading_for = Home.current().cache("ingested"), listing.recipe.data.reading_for
-
-    def parse(file: DataFile) -> bool:
-        # `ingest` meets a fault again, and knows what to do about it.
-        with suppress(Timeout, FileError), FileLock(call / "claims" / file.digest, blocking=False):
-            is_new = not cache_folder(file, reading_for(file.side), cache).exists()
-            ingest_file(file, reading_for(file.side), cache)
-            return is_new
-        return False
-
-    return sum(ordered_map(parse, listing.files))
+    return inputs
 
 
 @stage

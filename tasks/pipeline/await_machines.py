@@ -7,8 +7,8 @@ from uuid import UUID
 from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 
-from trainshed.cluster.heartbeats import close_if_silent
-from trainshed.tasks.stage import stage
+from trainshed.runs.dead_runs import close_if_silent
+from trainshed.runs.stage import stage
 from trainshed.tracking.elsewhere import unfinished_elsewhere
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from trainshed.runs.job import Job
 from trainshed.runs.listing import Listing
+from trainshed.runs.stage import stage
 from trainshed.runtime.storage import PARTIAL, publishing, remove
-from trainshed.tasks.stage import stage
 from trainshed.tracking.downloads import fetch_version
 from trainshed.tracking.elsewhere import is_taken_over, unfinished_elsewhere
 from trainshed.tracking.handover import download, download_checkpoints
-from trainshed.tracking.journal import CHECKPOINT_FOLDERS, Journal
+from trainshed.tracking.journal import CHECKPOINTS, Journal
 from trainshed.training.checkpoints import Checkpoints, Position
 
 log = logging.getLogger(__name__)
@@ -24,19 +24,19 @@ def take_over(listing: Listing) -> None:
         if not is_taken_over(listing.recipe.name, Job.read(listing.job_folder).token):
             return
         remove(listing.job_folder)
-    others = (own for own in unfinished_elsewhere(listing.recipe.name) if own.job_key == listing.job_folder.name)
-    if not (other := next((own for own in others if own.status != "RUNNING"), None)):
+    others = (run for run in unfinished_elsewhere(listing.recipe.name) if run.job_key == listing.job_folder.name)
+    if not (other := next((other for other in others if other.status != "RUNNING"), None)):
         return
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=listing.job_folder.parent) as scratch:
         if not download(other.run, Job.FILE, Path(scratch)):
             return
         job = Job.read(Path(scratch))
     files = {(file.digest, file.side): file for file in listing.files}
-    job.has_failed, champion = other.status == "FAILED", listing.standing.champion
-    if champion != job.intake.listing.standing.champion or not job.pinned <= set(files):
+    job.has_failed, champion = other.status == "FAILED", listing.registered.champion
+    if champion != job.champion_version or not job.pinned <= set(files):
         return
-    job.intake.listing.recipe, job.intake.listing.recipe_file = listing.recipe, listing.recipe_file
-    job.intake.champion_folder = fetch_version(listing.recipe.name, champion) if champion else None
+    job.listing.recipe, job.listing.recipe_file = listing.recipe, listing.recipe_file
+    job.inputs.champion_folder = fetch_version(listing.recipe.name, champion) if champion else None
     job.rebuild_rows(lambda source: files[source.digest, source.side])
     if job.data.signature != job.signature:
         log.warning("The rows of run %s cannot be made again here, so it is not resumed", other.run.id)
@@ -46,8 +46,8 @@ def take_over(listing: Listing) -> None:
     with publishing(job.folder) as draft:
         job.write(draft)
         download_checkpoints(other.run, draft)
-        for stage_folder in CHECKPOINT_FOLDERS:
-            _drop_orphans(Checkpoints(draft / stage_folder))
+        for checkpoints in (last := Checkpoints(draft / CHECKPOINTS), *last.stages()):
+            _drop_orphans(checkpoints)
         Journal(other.run, draft).recall()
 
 

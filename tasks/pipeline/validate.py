@@ -1,0 +1,105 @@
+"""Reload the export, hold its answers to the trainer's, and put it before the gate."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trainshed.evaluation.agreement import check_answers
+from trainshed.evaluation.gate import Judgement, judge
+from trainshed.evaluation.metrics import choose_metric
+from trainshed.evaluation.settings import LatencyBound
+from trainshed.exported import ExportedModel
+from trainshed.kinds.evaluation import HeldOut
+from trainshed.kinds.registry import kind_of
+from trainshed.runs.job import Job
+from trainshed.runs.stage import stage
+from trainshed.runtime.columns.names import ColumnNames
+from trainshed.runtime.errors import listing
+from trainshed.runtime.roles import ROLES
+from trainshed.tracking.packaging import predict_through_mlflow
+from trainshed.training.checkpoints import Position
+
+_CHECKED_THROUGH_MLFLOW = 100
+_TIMED_ROUNDS = 3
+_TIMED_REQUESTS = 300
+_TIMED_ROWS = 5_000
+
+
+@stage
+def validate(job: Job, folder: Path, position: Position) -> Judgement:
+    model, recipe = ExportedModel(folder), job.recipe
+    test, evaluation = (
+        HeldOut(recipe, job.data, job.selection, job.test_scores(), job.champion),
+        kind_of(model.features).evaluation,
+    )
+    findings = evaluation.findings(test, model, choose_metric(evaluation.goal(model.features), recipe.metric))
+    part, rows = test.raw(_TIMED_ROWS)[1][0]
+    _check_through_mlflow(model, part.table(rows[:_CHECKED_THROUGH_MLFLOW]))
+    findings.evidence.has_newer_data = job.selection.new_rows >= recipe.retrain.min_new_rows
+    if bound := recipe.gate.latency:
+        findings.evidence.latency_ms = _latency_ms(model, part.table(rows), bound)
+    verdict = judge(findings.evidence, findings.metric, recipe.gate)
+    if objection := _giveaway(job, model) or _turned_classes(job, model) or _no_gain(job, position):
+        verdict.passed, verdict.reason = False, objection
+    return Judgement(
+        test_metrics=findings.test_metrics, verdict=verdict, popularity=findings.popularity, samples=findings.samples
+    )
+
+
+def _check_through_mlflow(model: ExportedModel, rows: pa.Table) -> None:
+    frame = kind_of(model.features).requests.plain_frame(rows, model.features)
+    if (is_filled := frame.notna().any(axis=1).to_numpy()).any():  # the others are empty without their labels
+        loaded, direct = predict_through_mlflow(model.folder, frame), model.predict(rows)
+        check_answers(loaded[is_filled], direct[is_filled], model.features.target.scale, "MLflow")
+
+
+def _latency_ms(model: ExportedModel, rows: pa.Table, bound: LatencyBound) -> float:
+    """From raw rows to predictions, in this process: what `serve` does for a request."""
+    requests = kind_of(model.features).requests
+    frame = requests.plain_frame(rows, model.features)[requests.needed_columns(model.features)]
+    records: list[Any] = frame.to_dict("records")
+    random = np.random.default_rng(0)
+
+    def milliseconds() -> float:
+        request = [records[row] for row in random.integers(len(records), size=bound.rows)]
+        started = time.perf_counter()
+        model.predict_records(request)
+        return 1_000 * (time.perf_counter() - started)
+
+    # A busy machine only ever adds time, so the best round is the model's.
+    rounds = ([milliseconds() for _ in range(_TIMED_REQUESTS)] for _ in range(_TIMED_ROUNDS))
+    return min(float(np.percentile(times, bound.percentile)) for times in rounds)
+
+
+def _no_gain(job: Job, position: Position) -> str | None:
+    if job.is_warm and position.best_updates == 0 and job.recipe.model.LEARNS_BY_UPDATES:
+        return "no update beat the champion on the validation rows; the new rows train again in the next run"
+    return None
+
+
+def _giveaway(job: Job, model: ExportedModel) -> str | None:
+    """No test can tell such a column from a good one: only a person knows when it is filled in."""
+    champion = job.champion
+    accepted = [name for names in job.recipe.data.declared_roles.values() for name in names]
+    columns = ColumnNames(model.features.notation)
+    known = {columns.find(name) for name in accepted + (champion.features.columns if champion else [])}
+    if not (doubted := [name for name in job.data.contents.giveaways if name not in known]):
+        return None
+    role = next(role for role, names in model.features.roles.items() if doubted[0] in names)
+    return (
+        f"{listing(map(repr, doubted))} alone gives away the label; list it under data.ignore, "
+        f"or under data.{ROLES[role].setting} if it is known at prediction time"
+    )
+
+
+def _turned_classes(job: Job, model: ExportedModel) -> str | None:
+    ours, theirs = model.features.target, job.champion and job.champion.features.target
+    if not (theirs and ours.poses_same_question(theirs)) or ours.has_same_positive(theirs):
+        return None
+    return (
+        f"its probability is that of {ours.classes[1]!r}, and the champion's that of {theirs.classes[1]!r}; "
+        "once its callers are ready, promote this version by hand with `trainshed promote`"
+    )

@@ -1,0 +1,28 @@
+"""The `gate` section of a recipe, and the metrics that a recipe can name."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from trainshed.runtime.settings import Names, Settings
+
+MetricName = Literal[
+    "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"
+]
+
+
+class LatencyBound(Settings):
+    max_ms: float = Field(gt=0, description="The exported model must answer a request of raw rows within this.")
+    rows: int = Field(1, gt=0, le=100_000, description="Rows in a request.")
+    percentile: float = Field(99, gt=0, le=100, description="The share of requests that must be that quick.")
+
+
+class GateSettings(Settings):
+    margin: float = Field(
+        0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure."
+    )
+    confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the bootstrap must be.")
+    min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
+    slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")
+    floors: dict[MetricName, float] = Field({}, description="Figures to reach in any case, such as `{auc: 0.7}`.")
+    latency: LatencyBound | None = None

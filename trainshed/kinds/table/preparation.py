@@ -1,0 +1,202 @@
+"""Inferring a table's columns, and encoding its rows one part at a time."""
+
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.data.files import SIDES, Side
+from trainshed.data.prepare.encoding import tallied_parts
+from trainshed.data.prepare.giveaways import giveaways
+from trainshed.data.prepare.inference import fit_features, learn_notation
+from trainshed.data.prepare.labels import choose_target, rows_that_count
+from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
+from trainshed.data.prepare.profile import Profile
+from trainshed.data.prepare.sample import Sample
+from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
+from trainshed.data.prepare.tally import Tally, renumber
+from trainshed.data.settings import COLUMN_USES, DataSettings, dense_columns
+from trainshed.data.splits.lineage import TRAIN, UNUSED
+from trainshed.data.splits.selection import HELD_OUT_TOO, Copies, Selection
+from trainshed.kinds.preparation import Preparation, Suggestions
+from trainshed.runtime.columns.names import ColumnNames, all_columns, as_named
+from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.encoding.rows import Rows, StoredRows
+from trainshed.runtime.encoding.target import Target
+from trainshed.runtime.encoding.vocabulary import Vocabulary
+from trainshed.runtime.errors import InputError, listing, suggestion
+from trainshed.runtime.parallel import ordered_map
+from trainshed.runtime.settings import as_list
+from trainshed.runtime.storage import flushing
+
+_RUN_ROWS = 100_000
+
+
+class TablePreparation(Preparation):
+    copies: Copies = "near"
+
+    def build(
+        self, selection: Selection, settings: DataSettings, parent: Path | None, inherited: Encoder | None, folder: Path
+    ) -> None:
+        contents = Contents(sides={side: StoredRows(name=side) for side in SIDES}, has_test_files=bool(settings.test))
+        if inherited:
+            features, vocabulary = self._inherit(inherited.features, selection, settings), inherited.vocabulary
+            contents.earlier_rows = selection.parents_rows
+        else:
+            features, contents.giveaways = self._infer(selection, settings)
+            vocabulary = Vocabulary(len(features.fields), features.buckets)
+        if settings.sub_sample_rate and features.target.task != "binary":
+            raise InputError("data.sub_sample_rate: only a binary task has negative rows to drop")
+        contents.unused_columns = self._unused_columns(selection, settings, features)
+        spellings, tally = (
+            scan_spellings(features, self._with_ids(features, selection, settings), inherited),
+            Tally(vocabulary),
+        )
+        with flushing(folder):
+            store_rows(
+                tallied_parts(selection, features, spellings, tally, settings), selection, settings, contents, folder
+            )
+            vocabulary, indices = self._settle(tally, Encoder(features, vocabulary, spellings), selection, settings)
+            for side, stored in contents.sides.items():
+                if not len(stored):
+                    raise InputError(_no_rows(side, settings, selection))
+                deque(ordered_map(lambda rows: renumber(rows, indices), stored.open(folder, "r+").runs(_RUN_ROWS)), 0)
+        encoder = Encoder(features, vocabulary, spellings.of_known_ids(vocabulary))
+        sides = {side: stored.open(folder) for side, stored in contents.sides.items()}
+        _describe_labels(features.target, sides["train"], keep_scaling=bool(inherited) or not features.target.column)
+        contents.passed_over |= self._complete(sides, encoder, selection, settings, parent, folder)
+        Profile.of(sides["valid" if settings.sub_sample_rate else "train"], encoder).write(folder)
+        encoder.write(folder)
+        contents.write(folder)
+
+    def suggestions(self, selection: Selection, settings: DataSettings) -> Suggestions:
+        features, found = self._infer(selection, settings)
+        return Suggestions(features.target.task, features.roles, features.left_out, found, len(features.fields))
+
+    def facts(self, data: Prepared) -> dict[str, str]:
+        target = data.encoder.features.target
+        return {"Positive class": target.classes[1]} if target.task == "binary" else {}
+
+    def _infer(self, selection: Selection, settings: DataSettings) -> tuple[Features, list[str]]:
+        """The features as the training rows suggest them, and any columns that give the label away."""
+        columns = checked_columns(selection, settings)
+        target = choose_target(selection, settings)
+        if not (pieces := list(rows_that_count(selection, settings, target))):
+            raise InputError(_no_rows("train", settings, selection))
+        features = fit_features(sample := Sample(pieces, columns), columns, target, settings)
+        return features, giveaways(sample, features)
+
+    def _inherit(self, parent: Features, selection: Selection, settings: DataSettings) -> Features:
+        features = parent.model_copy(deep=True, update={"reading": settings.reading})
+        self._check_labels(features.target, selection, settings)
+        if parent.format == 1:  # which kept little of how its columns were written
+            columns = as_named(_training_columns(selection), [*features.columns, *_named_columns(settings)])
+            add_notation(features, selection.model_copy(update={"parent": None}), columns, settings)
+        return features
+
+    def _check_labels(self, target: Target, selection: Selection, settings: DataSettings) -> None:
+        choose_target(selection, settings, target)
+
+    def _with_ids(self, features: Features, selection: Selection, settings: DataSettings) -> list[Scanned]:
+        return [(part, {}) for part in selection.parts() if (selection.sides(part) != UNUSED).any()]
+
+    def _settle(
+        self, tally: Tally, encoder: Encoder, selection: Selection, settings: DataSettings
+    ) -> tuple[Vocabulary, NDArray[np.int32]]:
+        return tally.settle(settings.min_count)
+
+    def _complete(
+        self,
+        sides: dict[Side, Rows],
+        encoder: Encoder,
+        selection: Selection,
+        settings: DataSettings,
+        parent: Path | None,
+        folder: Path,
+    ) -> dict[str, int]:
+        """Write whatever else the kind needs. Returns the rows that this passed over."""
+        return {}
+
+    def _unused_columns(self, selection: Selection, settings: DataSettings, features: Features) -> dict[str, str]:
+        trained = set(_training_columns(selection))
+        return {
+            name: reason or ("is new, and joins at the next rebuild" if name in trained else "is in no training file")
+            for name, reason in other_columns(selection, settings, features.columns, features.left_out).items()
+        }
+
+
+def add_notation(features: Features, selection: Selection, columns: list[str], settings: DataSettings) -> None:
+    roles = {column: role for role, names in features.roles.items() for column in names}
+    features.notation |= learn_notation(Sample(list(selection.pieces(TRAIN)), columns), roles, features, settings)
+
+
+def other_columns(
+    selection: Selection, settings: DataSettings, features: list[str], left_out: dict[str, str]
+) -> dict[str, str | None]:
+    """The files' columns that a model does not take, each with the reason if the recipe or inference has one."""
+    used = dict.fromkeys([*features, *filter(None, [settings.label, settings.weight])])
+    reasons = dict.fromkeys(filter(None, [settings.time, settings.id]), "only splits the rows")
+    reasons |= left_out | dict.fromkeys(settings.ignore, "is under data.ignore")
+    present = all_columns(source.manifest.columns for source in selection.sources)
+    named = zip(present, as_named(present, [*used, *reasons]), strict=True)
+    return {name: reasons.get(column) for name, column in named if column not in used}
+
+
+def _training_columns(selection: Selection) -> list[str]:
+    return all_columns(source.manifest.columns for source in selection.sources if source.side == "train")
+
+
+def _named_columns(settings: DataSettings) -> dict[str, str]:
+    """With the setting that names each."""
+    return {column: key for key in COLUMN_USES for column in as_list(getattr(settings, key, None) or [])}
+
+
+def checked_columns(selection: Selection, settings: DataSettings) -> list[str]:
+    """Those of the training files, in the recipe's spelling where it names them."""
+    columns, path, named = _training_columns(selection), selection.sources[0].path, _named_columns(settings)
+    present, uses = ColumnNames(columns), dict[str, str]()
+    for slot, size in settings.dense_slots.items():
+        if not present.find(dense_columns(slot, size)[0]):
+            raise InputError(f"data.dense_slots: {slot!r} never occurs in {path}")
+    for slot in settings.slots:
+        if slot not in columns:
+            raise InputError(f"data.slots: {slot!r} never occurs in {path}")
+    for column, key in [*named.items(), *([(settings.id, "id")] if settings.id else [])]:
+        if (found := present.find(column)) is None:
+            hint = suggestion(column, columns)
+            raise InputError(f"data.{key}: {path} has no column {column!r}{hint}; there are: {listing(columns)}")
+        if key != "id" and found in uses:
+            raise InputError(f"data: column {found!r} of {path} is under both {uses[found]} and {key}")
+        uses[found] = key
+    if not any(selection.pieces(TRAIN)):
+        raise InputError(_no_rows("train", settings, selection))
+    return as_named(columns, named)
+
+
+def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
+    chunks = [slice(start, start + 1_000_000) for start in range(0, len(rows), 1_000_000)]
+    weight = rows.weights.sum(dtype=np.float64)
+    if target.classes:
+        classes = len(target.classes)
+        totals = sum(np.bincount(rows.labels[at].astype(int), rows.weights[at], classes) for at in chunks)
+        smoothing = weight / len(rows) / 2  # no class is impossible
+        target.prior = ((totals + smoothing) / (weight + classes * smoothing)).tolist()
+        return
+    mean = float(sum(rows.labels[at] @ rows.weights[at] for at in chunks) / weight)
+    target.prior = [mean]
+    if not keep_scaling:
+        variance = sum((rows.labels[at] - mean) ** 2 @ rows.weights[at] for at in chunks) / weight
+        target.mean, target.scale = mean, float(np.sqrt(variance)) or 1.0
+
+
+def _no_rows(side: Side, settings: DataSettings, selection: Selection) -> str:
+    if (not getattr(settings, side) or side == "train") and (copies := selection.passed_over()[HELD_OUT_TOO]):
+        return f"no {side} rows are left: {copies:,} rows of data.train are also in data.valid or data.test"
+    if side != "train" and getattr(settings, side):
+        return f"data.{side}: the files have no labelled rows"
+    if settings.split.valid_from:
+        return f"data.split: the cut-off dates leave no labelled {side} rows"
+    needs = "rows at three or more different times" if settings.time else "more distinct rows"
+    return f"the split leaves no labelled {side} rows: it needs {needs}, or data.valid and data.test"
