@@ -34,7 +34,7 @@ _SKLEARN_RATE = "0.01"
 
 def recipe_for(kind: str, rows: int, shards: int) -> dict:
     files = {"train": (rows, 0), "valid": (50_000, 2), "test": _TEST}
-    data = {"format": kind, **{side: str(_FILES[kind](*which)) for side, which in files.items()}}
+    data = {"format": kind, **{split: str(_FILES[kind](*which)) for split, which in files.items()}}
     return {"name": kind, "data": data, "model": {"family": "linear", "shards": shards}, "train": {"epochs": 1}}
 
 

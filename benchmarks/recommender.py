@@ -54,8 +54,8 @@ def movielens(folder: Path) -> None:
     write_split(source(), folder / "ml-100k")
     shutil.copy("configs/movielens.yaml", folder)
     train, test = (
-        pd.read_csv(folder / f"ml-100k/u1.{side}", sep="\t", names=["user", "item", "rating", "time"])
-        for side in ("base", "test")
+        pd.read_csv(folder / f"ml-100k/u1.{split}", sep="\t", names=["user", "item", "rating", "time"])
+        for split in ("base", "test")
     )
     _baseline(train, test)
     print("| Seed | Seconds | NDCG@10 | Recall@10 | RMSE |\n" + "|---" * 5 + "|")

@@ -23,7 +23,7 @@ def ours(folder: Path, batch: int, epochs: int, seed: int) -> None:
 
     data = {"format": "slots", "slots": SLOTS, "user": "userid", "item": "movieid", "label": "label", "min_count": 1}
     data |= {"users": {"multi_valued": SLOTS[3:6]}, "items": {"multi_valued": SLOTS[7:9]}}
-    data |= {side: side for side in ("train", "valid", "test")}
+    data |= {split: split for split in ("train", "valid", "test")}
     model = {"family": "recommender", "architecture": "paddlerec", "only": "recall", "precision": "fp32"}
     recipe = make_recipe(
         {"name": "towers", "data": data, "model": model, "train": {"batch_size": batch, "seed": seed}}, [], folder, {}

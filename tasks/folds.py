@@ -69,7 +69,7 @@ def plan_folds(inputs: RunInputs, folds: int) -> Plan:
         raise InputError("crossvalidate is for the families that take a table, without train.start_from or snapshots")
     if recipe.train.all_workers > 1:
         raise InputError("crossvalidate runs in one process; add train.workers=1 train.nodes=1")
-    if not (sources := [source for source in inputs.sources if source.side == "train"]):
+    if not (sources := [source for source in inputs.sources if source.split == "train"]):
         raise InputError(f"every training file is set aside; see `trainshed status {recipe.name}`")
     if recipe.data.time:
         log.warning("Folds mix old rows with new, so their figures may be better than a forecast would be")
@@ -78,7 +78,7 @@ def plan_folds(inputs: RunInputs, folds: int) -> Plan:
     recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"valid": [], "test": []})})
     selection = kind_of(recipe.data).preparation.select(sources, recipe.data, None, time.time(), 0)
     selection.champions_target = inputs.champion.features.target if inputs.champion else None
-    key = fingerprint([source.digest for source in sources], selection.split, recipe.learning_key, folds)
+    key = fingerprint([source.digest for source in sources], selection.splitter, recipe.learning_key, folds)
     folder = Home.current().jobs(recipe.name) / f"folds-{key}"
     for other in folder.parent.glob("folds-*"):
         if other != folder:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.files import SIDES, identify
+from trainshed.data.files import SPLITS, identify
 from trainshed.data.ingest import ingest, ingest_all
 from trainshed.evaluation.metrics import evaluate
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
@@ -80,7 +80,7 @@ def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
         sources = [ingest(identify(path, "test", home.cache("digests")), reading, home.cache("ingested"))]
     else:
         sources = [
-            found for found in ingest_all(model.origin.recipe.data, home.cache("ingested")) if found.side in SIDES
+            found for found in ingest_all(model.origin.recipe.data, home.cache("ingested")) if found.split in SPLITS
         ]
     blocks: list[Rows] = []
     for part in (part for source in sources for part in source.parts()):

@@ -157,7 +157,7 @@ def checkpoints_of(session: Session) -> Iterator[Path]:
 
 
 def _unchanged(source: Source) -> DataFile:
-    file = identify(Path(source.path), source.side, Home.current().cache("digests"), list(map(Path, source.partners)))
+    file = identify(Path(source.path), source.split, Home.current().cache("digests"), list(map(Path, source.partners)))
     if file.digest != source.digest:
         raise InputError(f"run: {source.path} has changed since, so only the run's model can still be tested")
     return file

@@ -39,7 +39,11 @@ def plan_search(inputs: RunInputs) -> Search:
     data = kind_of(recipe.data).preparation.prepare(selection, recipe.data, Home.current().cache("prepared"))
     log_facts(data_facts(data, inputs))
     key = fingerprint(
-        [source.digest for source in inputs.sources], selection.split, recipe.learning_key, tuning.space, tuning.pruning
+        [source.digest for source in inputs.sources],
+        selection.splitter,
+        recipe.learning_key,
+        tuning.space,
+        tuning.pruning,
     )
     (folder := Home.current().jobs(recipe.name) / f"tune-{key}").mkdir(exist_ok=True)
     return Search(

@@ -40,7 +40,7 @@ def _labelled(no, yes):
     return _as(CLEAN.assign(y=np.where(CLEAN["y"], yes, no)))
 
 
-# These keep each row's hash too, and so its side in a split without a time.
+# These keep each row's hash too, and so its split where there is no time.
 SAME_CELLS = {
     "tsv": _as(CLEAN.to_csv(sep="\t", index=False), "data.tsv"),
     "tabs in a .csv": _as(CLEAN.to_csv(sep="\t", index=False)),

@@ -27,7 +27,7 @@ def demo(tmp_path_factory):
 def test_the_demo_reaches_its_auc(project, demo, family, least_auc):
     result = trainshed.train(demo / "flights.yaml", {"name": project.name, "model.family": family})
     assert result.outcome == "promoted" and result.metrics["test_auc"] >= least_auc
-    assert sum(int(project.params(result)[f"rows.{side}"]) for side in ("train", "valid", "test")) == 327_346
+    assert sum(int(project.params(result)[f"rows.{split}"]) for split in ("train", "valid", "test")) == 327_346
     assert not {"dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"} & set(
         pd.read_csv(demo / "flights/2013-01.csv")
     )

@@ -45,9 +45,9 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         recipe = with_overrides(recipe, ["model.family=dcn"] * (family == "dlrm"))
     settings = recipe.model_dump(mode="json", exclude_defaults=True)
     section = settings["data"]
-    for side in ("train", "valid", "test"):
-        if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(side, [])]:
-            section[side] = paths[0] if len(paths) == 1 else paths
+    for split in ("train", "valid", "test"):
+        if paths := [os.path.relpath(path, output.absolute().parent) for path in section.get(split, [])]:
+            section[split] = paths[0] if len(paths) == 1 else paths
     listed = {column for columns in recipe.data.declared_roles.values() for column in columns}
     giveaways = [column for column in found.giveaways if column not in listed]
     for column in giveaways:

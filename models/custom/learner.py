@@ -8,7 +8,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.custom.network import CODE_FILE, Sequence, build_module
 from trainshed.models.custom.settings import CustomSettings
@@ -95,10 +95,10 @@ class CustomLearner(GradientLearner):
             self._training.state = None
         return super().loss(batch, looked_up)
 
-    def scores(self, side: Side) -> Floats:
+    def scores(self, split: Split) -> Floats:
         """With a state of their own, from its start."""
         logits = partial(network_logits, self._sequence_of(self.average), self.embeddings.look_up, self.device)
-        return self.scores_by(logits, self.data.rows(side))
+        return self.scores_by(logits, self.data.rows(split))
 
     def state(self) -> State:
         state = self._training.state

@@ -24,8 +24,8 @@ class Trial:
     wanted: Events
 
     @classmethod
-    def of(cls, catalogue: Catalogue, side: int, target: Target, most: int) -> "Trial":
-        wanted = relevant(catalogue.events.on([side]), target)
+    def of(cls, catalogue: Catalogue, split: int, target: Target, most: int) -> "Trial":
+        wanted = relevant(catalogue.events.on([split]), target)
         users = np.flatnonzero(np.diff(wanted.starts)).astype(np.int32)
         users = np.sort(np.random.default_rng(0).choice(users, min(most, len(users)), replace=False))
         return cls(users, wanted.of_users(users))

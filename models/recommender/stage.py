@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.profile import Profile, thinned
 from trainshed.evaluation.metrics import METRICS, evaluate
@@ -58,8 +58,8 @@ class Setting:
         counts = np.bincount(events.items, minlength=len(self.catalogue.items))
         return Popularity(counts.astype(np.float32), self.catalogue)
 
-    def users(self, numbers: np.ndarray, sides: tuple[int, ...]) -> Users:
-        return Users.of(numbers, self.catalogue, self.catalogue.events.of_users(numbers).on(sides))
+    def users(self, numbers: np.ndarray, splits: tuple[int, ...]) -> Users:
+        return Users.of(numbers, self.catalogue, self.catalogue.events.of_users(numbers).on(splits))
 
 
 class StageLearner(GradientTrainer, PipelineLearner, ABC):
@@ -72,7 +72,7 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
         self.earlier_stage: StageLearner | None = earlier_stage
         self.stage = "rank" if earlier_stage else "recall"
         self.stopping_metric = METRICS[setting.train.early_stopping.metric or setting.model.default_metric()]
-        is_small = np.count_nonzero(setting.catalogue.events.sides == NEW) < _SMALL
+        is_small = np.count_nonzero(setting.catalogue.events.splits == NEW) < _SMALL
         self.default_epochs, self.default_patience = (40, 6) if is_small else (10, 2)
         self.default_validation_period = Period(1, "epoch")
         self.stops_on_relapse = False
@@ -89,10 +89,10 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
         self._final = None
         return super().step(batch, seed)
 
-    def _rated(self, engine: Engine, rows: Rows, sides: tuple[int, ...]) -> Floats:
+    def _rated(self, engine: Engine, rows: Rows, splits: tuple[int, ...]) -> Floats:
         users, items = self.setting.numbering.numbers[rows.ids[self.process_group.share(len(rows))]].T
         return self.process_group.joined(
-            rate_pairs(engine, lambda numbers: self.setting.users(numbers, sides), users, items)
+            rate_pairs(engine, lambda numbers: self.setting.users(numbers, splits), users, items)
         )
 
     def validate(self) -> dict[str, float]:
@@ -108,8 +108,8 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
         self._final = self._final or self.engine(is_final=True)
         return self._final
 
-    def scores(self, side: Side) -> Floats:
-        return self._rated(self.final_engine(), self.data.rows(side), KNOWN)
+    def scores(self, split: Split) -> Floats:
+        return self._rated(self.final_engine(), self.data.rows(split), KNOWN)
 
     def state(self) -> State:
         first = self.earlier_stage
@@ -131,7 +131,7 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
     def export(self, folder: Path) -> None:
         catalogue = self.setting.catalogue
         if self.data.contents.has_test_files:  # they stay fit to test with
-            catalogue = replace(catalogue, events=catalogue.events.where(catalogue.events.sides != TESTED))
+            catalogue = replace(catalogue, events=catalogue.events.where(catalogue.events.splits != TESTED))
         catalogue.write(folder)
         self.data.encoder.write(folder)
         Profile.read(self.data.folder).write(folder)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.evaluation.metrics import METRICS
 from trainshed.evaluation.overlap import sentence_counts
@@ -102,9 +102,9 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
         self.last_tokens = tokens_in(batch)
         return super().step(batch, seed)
 
-    def _sentences(self, side: Side, most: int) -> list[list[Sentence]]:
+    def _sentences(self, split: Split, most: int) -> list[list[Sentence]]:
         """This worker's share of the sources and of the targets."""
-        rows = self.data.rows(side)
+        rows = self.data.rows(split)
         lists = (lists_of(rows[self.process_group.share(len(rows))], field) for field in (0, 1))
         return [
             [sentence[: most - 1].tolist() for sentence in np.split(pieces, np.cumsum(sizes))[:-1]]
@@ -148,8 +148,8 @@ class TransformerLearner(GradientTrainer, PipelineLearner):
             for name in model.valid_metrics
         }
 
-    def scores(self, side: Side) -> Floats:
-        return self.process_group.joined(surprises(self.average, *self._sentences(side, self.blueprint.max_length)))  # type: ignore[arg-type]
+    def scores(self, split: Split) -> Floats:
+        return self.process_group.joined(surprises(self.average, *self._sentences(split, self.blueprint.max_length)))  # type: ignore[arg-type]
 
     def restore(self, state: State) -> None:
         self.restore_into(state, slice(0))

@@ -26,7 +26,7 @@ def check(inputs: RunInputs) -> RunInputs:
         return inputs
     screening = kind_of(recipe.data).screening(champion, selection, recipe, is_retrain)
     doubted, samples = screening.new_files - set(inputs.registered.released), []
-    for source in [source for source in inputs.sources if source.side == "train"]:
+    for source in [source for source in inputs.sources if source.split == "train"]:
         try:
             sample = screening.sample(source)
         except FileError as fault:

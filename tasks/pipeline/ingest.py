@@ -33,15 +33,15 @@ def ingest(listing: Listing) -> RunInputs:
         if (note := registered.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
             log.info("Leaving out %s, which is set aside: %s", file.path, note.reason)
             inputs.set_aside[file.digest] = note.model_copy(update={"path": file.path})
-        elif (twin := files.setdefault((file.digest, file.side), file)) is not file:
+        elif (twin := files.setdefault((file.digest, file.split), file)) is not file:
             log.warning("Leaving out %s, a copy of %s", file.path, twin.path)
 
     cache, reading_for = Home.current().cache("ingested"), recipe.data.reading_for
-    unparsed = sum(not cache_folder(file, reading_for(file.side), cache).exists() for file in files.values())
+    unparsed = sum(not cache_folder(file, reading_for(file.split), cache).exists() for file in files.values())
     log.info("Parsing %d of %d files", unparsed, len(files))
     pool = ThreadPoolExecutor(cores())
     try:
-        parsings = [pool.submit(ingest_file, file, reading_for(file.side), cache) for file in files.values()]
+        parsings = [pool.submit(ingest_file, file, reading_for(file.split), cache) for file in files.values()]
         recipe.model.preload()  # seconds of work for a core that one file leaves idle
         for parsing in parsings:
             try:

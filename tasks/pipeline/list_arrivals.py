@@ -23,24 +23,26 @@ def list_arrivals(recipe: Recipe, recipe_file: str, mode: Mode) -> Listing:
 
         choose_device(recipe.train.device, recipe.train.workers)  # before hours of parsing
     fetch(recipe.data.places, read_secrets(recipe.data.credentials))
-    sides, partners = list_files(recipe.data), partners_of(recipe.data)
-    newest_file_at = max(path.stat().st_mtime for path in sides)
+    splits, partners = list_files(recipe.data), partners_of(recipe.data)
+    newest_file_at = max(path.stat().st_mtime for path in splits)
     unsettled = []
     if mode == "retrain":
-        training = {file: path for path in sides if sides[path] == "train" for file in (path, *partners.get(path, []))}
+        training = {
+            file: path for path in splits if splits[path] == "train" for file in (path, *partners.get(path, []))
+        }
         changing = still_being_written(list(training), recipe.retrain.quiet_period.total_seconds())
         unsettled = list(dict.fromkeys(training[path] for path in changing))
     for path in unpaired(recipe.data):
         log.warning("%s has no partner yet, and waits for it", path)
     for path in unsettled:
         log.info("%s is still being written, and waits for the next run", path)
-        del sides[path]
+        del splits[path]
     memory = Home.current().cache("digests")
     return Listing(
         recipe=recipe,
         recipe_file=os.path.normpath(Path(recipe_file).absolute()),
         mode=mode,
-        files=[identify(path, side, memory, partners.get(path, ())) for path, side in sides.items()],
+        files=[identify(path, split, memory, partners.get(path, ())) for path, split in splits.items()],
         unsettled=list(map(str, unsettled)),
         registered=read_registered(recipe.name),
         newest_file_at=newest_file_at,

@@ -115,7 +115,7 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:
         return ": a split by days has no warm start"
-    if selection.split.hashed != champion.lineage.split.hashed:
+    if selection.splitter.hashed != champion.lineage.splitter.hashed:
         return ": copies of one row were on both sides of the champion's split"
     every = recipe.retrain.rebuild_every
     if every is not None and time.time() - champion.origin.rebuilt_at >= every.total_seconds():

@@ -81,7 +81,8 @@ def _write_files(job: Job, folder: Path, text: str) -> None:
     if job.inputs.drift:
         plot_drift(folder / "plots", {name: change.drift for name, change in job.inputs.drift.items()}, NOTABLE_DRIFT)
     files = [
-        source.model_dump(include={"path", "side", "digest"}) for source in job.selection.sources + job.selection.tables
+        source.model_dump(include={"path", "split", "digest"})
+        for source in job.selection.sources + job.selection.tables
     ]
     recipe = job.recipe.model_dump(mode="json", exclude_none=True)
     (folder / "data-files.json").write_text(json.dumps(files, indent=1))

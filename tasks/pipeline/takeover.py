@@ -31,13 +31,13 @@ def take_over(listing: Listing) -> None:
         if not download(other.run, Job.FILE, Path(scratch)):
             return
         job = Job.read(Path(scratch))
-    files = {(file.digest, file.side): file for file in listing.files}
+    files = {(file.digest, file.split): file for file in listing.files}
     job.has_failed, champion = other.status == "FAILED", listing.registered.champion
     if champion != job.champion_version or not job.pinned <= set(files):
         return
     job.listing.recipe, job.listing.recipe_file = listing.recipe, listing.recipe_file
     job.inputs.champion_folder = fetch_version(listing.recipe.name, champion) if champion else None
-    job.rebuild_rows(lambda source: files[source.digest, source.side])
+    job.rebuild_rows(lambda source: files[source.digest, source.split])
     if job.data.signature != job.signature:
         log.warning("The rows of run %s cannot be made again here, so it is not resumed", other.run.id)
         return

@@ -35,7 +35,7 @@ def start_run(job: Job, run_lock: RunLock) -> Run:
         "start": job.start,
         "task": kind_of(features).evaluation.goal(features).name,
         "roles": features.roles,
-        "rows": {side: len(rows) for side, rows in job.data.contents.sides.items()},
+        "rows": {split: len(rows) for split, rows in job.data.contents.splits.items()},
         "vocabulary": job.data.vocabulary_size,
     }
     log_setup(run, job.recipe, facts, job.selection.sources)

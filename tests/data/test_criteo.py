@@ -44,8 +44,8 @@ def test_the_scanner_gives_what_the_general_reader_does(tmp_path, monkeypatch, r
     scanned = as_criteo(tmp_path / "a", respell(TEXT), split={"days": 7})
     roles = {"numeric": CRITEO_COLUMNS[1:14], "categorical": CRITEO_COLUMNS[14:], "columns": CRITEO_COLUMNS}
     general = as_criteo(tmp_path / "b", TEXT, format="tsv", label="label", split={"days": 7}, **roles)
-    for side in ("train", "valid", "test"):
-        assert_same_arrays(scanned.rows(side).arrays(), general.rows(side).arrays())
+    for split in ("train", "valid", "test"):
+        assert_same_arrays(scanned.rows(split).arrays(), general.rows(split).arrays())
 
 
 def test_real_rows_read_as_pandas_reads_them(outside_data):
@@ -97,8 +97,8 @@ def test_the_day_splits_are_criteos(tmp_path):
     def places(**settings):
         selection, _ = selected(tmp_path, train=str(tmp_path / "day_*"), format="criteo", label="label", **settings)
         return [
-            [(part.source.path[-2:], rows[0], len(rows)) for part, rows in selection.pieces(side)]
-            for side in (TRAIN, TEST, VALID)
+            [(part.source.path[-2:], rows[0], len(rows)) for part, rows in selection.pieces(split)]
+            for split in (TRAIN, TEST, VALID)
         ]
 
     saved(tmp_path, text_of(103), "day_09")
@@ -156,11 +156,11 @@ def test_mlperfs_layout_is_written_and_read_back(tmp_path, monkeypatch):
     assert (pd.factorize(rows[:, 16])[0] == pd.factorize(expected["C3"], use_na_sentinel=False)[0]).all()
 
     files = {
-        side: str(tmp_path / f"out/{name}_data.bin")
-        for side, name in (("train", "train"), ("valid", "val"), ("test", "test"))
+        split: str(tmp_path / f"out/{name}_data.bin")
+        for split, name in (("train", "train"), ("valid", "val"), ("test", "test"))
     }
     again = prepared(tmp_path, format="mlperf", label="label", **files)
-    assert [len(side) for side in again.contents.sides.values()] == [600, 50, 50]
+    assert [len(split) for split in again.contents.splits.values()] == [600, 50, 50]
     (tmp_path / "out/val_data.bin").write_bytes(bytes(170))
     with pytest.raises(InputError, match="no multiple of 160 bytes"):
         prepared(tmp_path, format="mlperf", label="label", **files)

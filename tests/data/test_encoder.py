@@ -23,7 +23,7 @@ def with_ids(folder, train, valid=("v", "w"), parent=None, **settings):
     """Trained on exactly these ids."""
     for name, ids in (("train", train), ("valid", valid), ("test", valid)):
         saved(folder, "y,item\n" + "".join(f"{row % 2},{item}\n" for row, item in enumerate(ids)), f"{name}.csv")
-    files = {side: str(folder / f"{side}.csv") for side in ("train", "valid", "test")}
+    files = {split: str(folder / f"{split}.csv") for split in ("train", "valid", "test")}
     return prepared(folder, parent=parent, **{"categorical": ["item"], "min_count": 1, **files, **settings})
 
 

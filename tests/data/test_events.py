@@ -45,12 +45,12 @@ def test_each_movielens_layout_gives_the_same_columns(tmp_path, release):
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=30))
 def test_of_repeated_events_the_last_on_the_first_side_stands(repeats):
     expected = {}
-    for place, (user, item, side) in enumerate(repeats):
-        if side <= expected.get((user, item), (9,))[0]:
-            expected[user, item] = side, place
-    users, items, sides = np.array(repeats, np.int32).T
-    events = Events.of(users, items, np.arange(len(repeats)), sides.astype(np.int8), 4)
-    assert list(zip(events.users, events.items, events.sides, events.labels, strict=True)) == sorted(
+    for place, (user, item, split) in enumerate(repeats):
+        if split <= expected.get((user, item), (9,))[0]:
+            expected[user, item] = split, place
+    users, items, splits = np.array(repeats, np.int32).T
+    events = Events.of(users, items, np.arange(len(repeats)), splits.astype(np.int8), 4)
+    assert list(zip(events.users, events.items, events.splits, events.labels, strict=True)) == sorted(
         (*pair, *found) for pair, found in expected.items()
     )
 
@@ -88,7 +88,7 @@ def test_tables_describe_users_and_items_and_a_warm_start_only_adds(tmp_path):
     second = prepared(tmp_path, planted_events(day=1, users=range(390, 410)), first.folder, **EVENTS, **tables)
     assert attribute(second, "users", "city", ["u1", "u319", "u400", "u401"]) == ["far", "c3", "far", None]
     before, now = catalogue.events, Catalogue.read(second.folder).events
-    np.testing.assert_array_equal(now.on([EARLIER]).items, before.where(before.sides != TESTED).items)
+    np.testing.assert_array_equal(now.on([EARLIER]).items, before.where(before.splits != TESTED).items)
     np.testing.assert_array_equal(now.on([WITHHELD]).items, before.on([TESTED]).items)
     assert now.on([NEW]).users.min() >= len(catalogue.users)
 

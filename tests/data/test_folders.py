@@ -44,7 +44,7 @@ def test_a_partition_column_is_learnt_from(tmp_path):
     planted(600)[:0].drop(columns="shop").to_parquet(tmp_path / "t/shop=s1/part-9.parquet")
     data = prepared(tmp_path, train=str(tmp_path / "t"))
     assert "shop" in data.encoder.features.categorical
-    assert sum(map(len, data.contents.sides.values())) == 600
+    assert sum(map(len, data.contents.splits.values())) == 600
 
 
 def test_a_file_to_score_has_its_partition_unless_it_stores_the_column(tmp_path):

@@ -16,8 +16,8 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
 def test_a_held_out_sentence_spelt_otherwise_is_not_trained_on(tmp_path, spell):
-    sides = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
-    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, pd.concat([ROWS[:300], ROWS[300:].map(spell)])), **sides)
+    splits = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
+    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, pd.concat([ROWS[:300], ROWS[300:].map(spell)])), **splits)
     assert data.contents.dropped == {"also held out": 100}
     assert texts(data) == list(ROWS[:300].itertuples(index=False))
 
@@ -32,7 +32,7 @@ def test_a_split_keeps_its_sides_and_every_pair_is_used_or_counted(tmp_path, mon
         *("headers", "repeated", "also held out"),
         *("held out with a repeated source", "held out beyond the 30 that are used"),
     }
-    assert sum(map(len, data.contents.sides.values())) + sum(data.contents.dropped.values()) == len(rows)
+    assert sum(map(len, data.contents.splits.values())) + sum(data.contents.dropped.values()) == len(rows)
 
 
 @pytest.mark.parametrize("replay", [0, 5])
@@ -46,4 +46,4 @@ def test_a_warm_start_is_not_judged_on_copies_of_what_its_parent_learnt(tmp_path
     data = kind_of(settings).preparation.prepare(selection, settings, tmp_path / ".cache", parent.folder)
     assert not set(texts(parent)) & {*texts(data, "valid"), *texts(data, "test")}
     assert data.contents.dropped.get("learnt before", 0) == (0 if replay else len(texts(parent)))
-    assert sum(map(len, data.contents.sides.values())) + sum(data.contents.dropped.values()) == 1_000
+    assert sum(map(len, data.contents.splits.values())) + sum(data.contents.dropped.values()) == 1_000

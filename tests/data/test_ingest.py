@@ -30,8 +30,8 @@ def assert_gives_the_clean_files_rows(folder, write, **settings):
     write(folder / "other")
     clean = prepared(folder, forms.TEXT, time=settings["time"])
     other = prepared(folder, train=str(folder / "other"), **settings)
-    for side in ("train", "valid", "test"):
-        assert_same_arrays(other.rows(side).arrays(), clean.rows(side).arrays())
+    for split in ("train", "valid", "test"):
+        assert_same_arrays(other.rows(split).arrays(), clean.rows(split).arrays())
 
 
 @pytest.mark.parametrize("time", [None, "at"])
@@ -101,7 +101,7 @@ def test_bad_rows_can_be_skipped_and_are_counted(tmp_path):
     content = with_line(3, "z,2024-01-01,s1,0,1,", with_line(4, "1,2", with_line(5, "1,never,s1,0,1,")))
     data = prepared(tmp_path, with_line(6, ",2024-01-01,s1,0,1,", content), bad_rows="skip", time="at")
     assert data.contents.passed_over == {"bad rows": 3, "rows without a label": 1}
-    assert sum(map(len, data.contents.sides.values())) == 396
+    assert sum(map(len, data.contents.splits.values())) == 396
 
 
 def test_json_lines_may_mix_types_and_omit_keys_but_not_be_broken(tmp_path):

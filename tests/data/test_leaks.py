@@ -12,12 +12,12 @@ RANDOM = np.random.default_rng(0)
 CUSTOMERS = planted(2000).assign(y=RANDOM.integers(2, size=2000), customer=[f"c{n}" for n in range(2000)])
 
 
-def customers_on(selection, side):
-    return {name for part, rows in selection.pieces(side) for name in part.table(rows)["customer"].to_pylist()}
+def customers_on(selection, split):
+    return {name for part, rows in selection.pieces(split) for name in part.table(rows)["customer"].to_pylist()}
 
 
 def assert_apart(selection):
-    train, valid, test = (customers_on(selection, side) for side in (TRAIN, VALID, TEST))
+    train, valid, test = (customers_on(selection, split) for split in (TRAIN, VALID, TEST))
     assert valid and test and not train & (valid | test)
 
 

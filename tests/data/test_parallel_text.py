@@ -22,10 +22,10 @@ def pair(folder, rows=ROWS, name="a", end="\n"):
     return {side: str(path) for side, path in files.items()}
 
 
-def texts(data, side="train"):
+def texts(data, split="train"):
     tokenizer, found = Tokenizer.read(data.folder), []
     for field, language in enumerate((tokenizer.source, tokenizer.target)):
-        pieces, sizes = lists_of(data.rows(side), field)
+        pieces, sizes = lists_of(data.rows(split), field)
         found.append([language.decode_ids(own.tolist()) for own in np.split(pieces, sizes.cumsum()[:-1])])
     return list(zip(*found, strict=True))
 
@@ -40,7 +40,7 @@ def test_every_way_of_saving_a_corpus_gives_the_same_pairs(tmp_path):
     forms += [str(saved(tmp_path, ROWS.to_csv(sep="\t", index=False, quoting=csv.QUOTE_ALL), "h.tsv"))]
     first, *others = (prepared(tmp_path, **TEXT, train=form) for form in forms)
     assert {*texts(first), *texts(first, "valid"), *texts(first, "test")} == set(ROWS.itertuples(index=False))
-    assert all(texts(other, side) == texts(first, side) for other in others for side in ("train", "test"))
+    assert all(texts(other, split) == texts(first, split) for other in others for split in ("train", "test"))
 
 
 @given(st.lists(st.text(' ab\t"\u2028\x0c', max_size=9), min_size=1, max_size=40), st.sampled_from(["", "\n"]))
@@ -77,8 +77,8 @@ def test_repeats_overlap_and_long_or_empty_pairs_are_left_out(tmp_path):
     rows = ROWS[:300].copy()
     for place, row in enumerate(odd, 300):
         rows.loc[place] = tuple(row)
-    sides = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
-    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, rows), **sides, max_length=30)
+    splits = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
+    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, rows), **splits, max_length=30)
     assert data.contents.dropped == {
         "also held out": 2,
         "repeated": 1,
@@ -89,9 +89,9 @@ def test_repeats_overlap_and_long_or_empty_pairs_are_left_out(tmp_path):
 
 
 def test_case_is_changed_in_training_pairs_alone_and_vocabularies_can_be_separate(tmp_path):
-    sides = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
+    splits = {"valid": pair(tmp_path, ROWS[300:350], "v"), "test": pair(tmp_path, ROWS[350:], "t")}
     options = {"all_caps_every": 4, "title_case_every": 3, "vocabulary": {"joint": False}}
-    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, ROWS[:300]), **sides, **options)
+    data = prepared(tmp_path, **TEXT, train=pair(tmp_path, ROWS[:300]), **splits, **options)
     found, plain = texts(data), list(ROWS.itertuples(index=False))
     assert found[4] == (plain[4][0].upper(), plain[4][1].upper()) and found[2] == plain[2]
     assert found[1] == (plain[1][0].title(), plain[1][1]) and texts(data, "valid") == plain[300:350]

@@ -6,12 +6,12 @@ from trainshed.data.splits.lineage import TEST, TRAIN, VALID
 from trainshed.runtime.errors import InputError
 
 
-def sides(selection):
-    def rows(side):
-        blocks = [part.table(rows).to_pandas().astype(object) for part, rows in selection.pieces(side)]
+def splits(selection):
+    def rows(split):
+        blocks = [part.table(rows).to_pandas().astype(object) for part, rows in selection.pieces(split)]
         return pd.concat(blocks) if blocks else pd.DataFrame(columns=["at", "row", "shop"])
 
-    return [rows(side) for side in (TRAIN, VALID, TEST)]
+    return [rows(split) for split in (TRAIN, VALID, TEST)]
 
 
 def numbered(day, rows=1000):
@@ -23,7 +23,7 @@ def numbered(day, rows=1000):
 
 
 def numbers(selection):
-    return [sorted(rows["row"].astype(int)) for rows in sides(selection)]
+    return [sorted(rows["row"].astype(int)) for rows in splits(selection)]
 
 
 def warm(folder, parent, replay=0.0, **settings):
@@ -34,7 +34,7 @@ def warm(folder, parent, replay=0.0, **settings):
 
 def test_one_cut_off_serves_everyone(tmp_path):
     saved(tmp_path, pd.concat([numbered(150).assign(shop="june"), numbered(0).assign(shop="january")]))
-    train, valid, test = sides(selected(tmp_path, time="at")[0])
+    train, valid, test = splits(selected(tmp_path, time="at")[0])
     assert (len(train), len(valid), len(test)) == (1600, 200, 200)
     assert train["at"].max() < valid["at"].min() <= valid["at"].max() < test["at"].min()
     assert set(valid["shop"]) | set(test["shop"]) == {"june"}
@@ -42,7 +42,7 @@ def test_one_cut_off_serves_everyone(tmp_path):
 
 def test_held_out_rows_are_capped(tmp_path):
     saved(tmp_path, numbered(0))
-    assert list(map(len, sides(selected(tmp_path, time="at", split={"max_rows": 30})[0]))) == [940, 30, 30]
+    assert list(map(len, splits(selected(tmp_path, time="at", split={"max_rows": 30})[0]))) == [940, 30, 30]
 
 
 def test_a_row_keeps_its_side_as_the_file_grows_or_is_reordered(tmp_path):
@@ -50,13 +50,13 @@ def test_a_row_keeps_its_side_as_the_file_grows_or_is_reordered(tmp_path):
     before = numbers(selected(tmp_path)[0])
     saved(tmp_path, numbered(0, 1100).sample(frac=1, random_state=0))
     after = numbers(selected(tmp_path)[0])
-    assert [[row for row in side if row < 1000] for side in after] == before
-    assert all(70 < len(side) < 130 for side in before[1:])
+    assert [[row for row in split if row < 1000] for split in after] == before
+    assert all(70 < len(split) < 130 for split in before[1:])
 
 
 def test_rows_of_one_id_share_a_side(tmp_path):
     saved(tmp_path, planted(shops=range(200)))
-    train, valid, test = (set(rows["shop"]) for rows in sides(selected(tmp_path, id="shop")[0]))
+    train, valid, test = (set(rows["shop"]) for rows in splits(selected(tmp_path, id="shop")[0]))
     assert valid and test and not (train & valid or train & test or valid & test)
 
 
@@ -85,7 +85,7 @@ def test_daily_files_with_one_date_each_move_through_the_sides(tmp_path):
         saved(tmp_path, numbered(day).assign(at=f"2024-01-{day + 1:02}"), f"{day}.csv")
     parent = selected(tmp_path, time="at")[0].lineage()
     saved(tmp_path, numbered(4).assign(at="2024-01-05"), "4.csv")
-    assert [set(rows["at"]) for rows in sides(warm(tmp_path, parent, time="at"))] == [
+    assert [set(rows["at"]) for rows in splits(warm(tmp_path, parent, time="at"))] == [
         {f"2024-01-0{day}"} for day in (3, 4, 5)
     ]
 
@@ -94,7 +94,7 @@ def test_without_time_a_retrain_takes_the_new_rows_and_replay_adds_old_ones(tmp_
     saved(tmp_path, numbered(0, 4000), "a.csv")
     first = selected(tmp_path)[0]
     saved(tmp_path, numbered(1), "b.csv")
-    assert sorted(row for side in numbers(warm(tmp_path, first.lineage())) for row in side) == list(
+    assert sorted(row for split in numbers(warm(tmp_path, first.lineage())) for row in split) == list(
         range(10_000, 11_000)
     )
     replayed = {row for row in numbers(warm(tmp_path, first.lineage(), replay=1.0))[0] if row < 10_000}

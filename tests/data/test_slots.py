@@ -81,4 +81,4 @@ def test_a_fault_is_named_and_a_bad_line_can_be_skipped(tmp_path, extra, setting
         prepared(tmp_path, **settings)
     if extra:
         contents = prepared(tmp_path, **settings, bad_rows="skip").contents
-        assert (contents.passed_over["bad rows"], np.sum([len(rows) for rows in contents.sides.values()])) == (1, 200)
+        assert (contents.passed_over["bad rows"], np.sum([len(rows) for rows in contents.splits.values()])) == (1, 200)

@@ -116,7 +116,7 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, line, cause):
     with pytest.raises(InputError, match=f"a.vw, line 4: .*{cause}"):
         prepared(tmp_path, train=str(path), label="label")
     contents = prepared(tmp_path, train=str(path), label="label", bad_rows="skip").contents
-    assert (contents.passed_over["bad rows"], sum(map(len, contents.sides.values()))) == (1, 200)
+    assert (contents.passed_over["bad rows"], sum(map(len, contents.splits.values()))) == (1, 200)
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,8 @@ def test_a_sheet_gives_the_rows_of_the_same_table_as_csv(tmp_path):
     rows = planted(200)
     rows.astype({"at": "datetime64[s]"}).to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
     sheet, text = prepared(tmp_path, train=str(tmp_path / "a.xlsx"), time="at"), prepared(tmp_path, rows, time="at")
-    for side in ("train", "valid", "test"):
-        assert_same_arrays(sheet.rows(side).arrays(), text.rows(side).arrays())
+    for split in ("train", "valid", "test"):
+        assert_same_arrays(sheet.rows(split).arrays(), text.rows(split).arrays())
 
 
 def test_cells_keep_their_meaning(tmp_path):

@@ -100,7 +100,7 @@ def test_on_the_same_data_a_challenger_has_to_be_better_and_reuses_the_prepared_
 
 def test_an_export_that_answers_differently_is_never_registered(project, monkeypatch):
     scores = TabularLearner.scores
-    monkeypatch.setattr(TabularLearner, "scores", lambda self, side: scores(self, side) * 0.999)
+    monkeypatch.setattr(TabularLearner, "scores", lambda self, split: scores(self, split) * 0.999)
     project.add_day(0)
     with pytest.raises(ExportMismatch):
         project.train()

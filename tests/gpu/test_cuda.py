@@ -66,4 +66,4 @@ def test_a_batch_too_large_for_the_memory_goes_through_in_pieces(family, tmp_pat
         assert float(cramped.step(cramped.batch(0, 0, 0), 0)) == pytest.approx(expected, rel=1e-4)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert cramped.splits > 1
+    assert cramped.microbatches > 1

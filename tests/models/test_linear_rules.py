@@ -107,10 +107,10 @@ def test_a_converged_logistic_model_is_that_of_scikit_learn(tmp_path, l1, l2):
     lines = [
         f"{y} | {' '.join(f'x{at}:{x}' for at, x in enumerate(row))}" for y, row in zip(labels, values, strict=True)
     ]
-    for side in ("train", "valid", "test"):
-        (tmp_path / f"{side}.vw").write_text("\n".join(lines[:2000] if side == "train" else lines[2000:]))
+    for split in ("train", "valid", "test"):
+        (tmp_path / f"{split}.vw").write_text("\n".join(lines[:2000] if split == "train" else lines[2000:]))
     data = prepared(
-        tmp_path, label="label", **{side: str(tmp_path / f"{side}.vw") for side in ("train", "valid", "test")}
+        tmp_path, label="label", **{split: str(tmp_path / f"{split}.vw") for split in ("train", "valid", "test")}
     )
     model = {"optimizer": "sgd", "l1": l1, "l2": l2, "schedule": "inverse", "schedule_rows": 1000, "prune": 0}
     learner, _ = learner_for("linear", data, model, learning_rate=0.02)

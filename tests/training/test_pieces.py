@@ -50,7 +50,7 @@ def test_running_out_of_memory_shrinks_the_pieces_and_keeps_the_update(name, tmp
     whole = learner_of(name, tmp_path)
     cramped = with_room_for(learner_of(name, tmp_path), len(whole.batch(0, 0, 0)) // 5)
     assert losses_of(cramped) == pytest.approx(losses_of(whole), rel=1e-4)
-    assert cramped.splits >= 4 and "Out of device memory" in caplog.text
+    assert cramped.microbatches >= 4 and "Out of device memory" in caplog.text
     for key, array in whole.state().items():
         if array.dtype.kind == "f":
             np.testing.assert_allclose(cramped.state()[key], array, rtol=1e-3, atol=1e-5, err_msg=key)

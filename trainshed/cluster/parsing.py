@@ -21,8 +21,8 @@ def parse_unclaimed(listing: Listing, call: Path) -> int:
     def parse(file: DataFile) -> bool:
         # `ingest` meets a fault again, and knows what to do about it.
         with suppress(Timeout, FileError), FileLock(call / "claims" / file.digest, blocking=False):
-            is_new = not cache_folder(file, reading_for(file.side), cache).exists()
-            ingest_file(file, reading_for(file.side), cache)
+            is_new = not cache_folder(file, reading_for(file.split), cache).exists()
+            ingest_file(file, reading_for(file.split), cache)
             return is_new
         return False
 

@@ -20,11 +20,11 @@ from trainshed.data.remote.mirrors import local_pattern
 from trainshed.data.settings import DataSettings
 from trainshed.runtime.errors import FileError, InputError, listing
 from trainshed.runtime.reading import Format
-from trainshed.runtime.storage import Record, fingerprint, publishing
+from trainshed.runtime.storage import Record, fingerprint, publishing, stored_as
 
-Side = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
-SIDES: tuple[Side, ...] = ("train", "valid", "test")
-TABLES: tuple[Side, ...] = ("users", "items")
+Split = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
+SPLITS: tuple[Split, ...] = ("train", "valid", "test")
+TABLES: tuple[Split, ...] = ("users", "items")
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -44,7 +44,7 @@ _CLOCK_SECONDS = 2
 
 class DataFile(Record):
     path: str
-    side: Side
+    split: Split = stored_as("side", "split")
     digest: str
     state: str
     partners: list[str] = []  # parallel text's target and alignment, which the digest and state also cover
@@ -125,28 +125,28 @@ def unpaired(settings: DataSettings) -> list[Path]:
     return [file for pattern in patterns for file in expand(pattern) if file not in paired]
 
 
-def list_files(settings: DataSettings) -> dict[Path, Side]:
+def list_files(settings: DataSettings) -> dict[Path, Split]:
     """A file that `train` matches but that is also given as `valid` or `test` is held out."""
-    sides: dict[Path, Side] = {}
-    for side in SIDES:
-        for pattern in getattr(settings, side):
+    splits: dict[Path, Split] = {}
+    for split in SPLITS:
+        for pattern in getattr(settings, split):
             if not (
-                found := list(_paired(pattern, f"data.{side}"))
+                found := list(_paired(pattern, f"data.{split}"))
                 if isinstance(pattern, ParallelFiles)
                 else expand(pattern)
             ):
-                raise InputError(f"data.{side}: no file matches {pattern}")
-            if side == "test" and (twice := [path for path in found if sides.get(path) == "valid"]):
+                raise InputError(f"data.{split}: no file matches {pattern}")
+            if split == "test" and (twice := [path for path in found if splits.get(path) == "valid"]):
                 raise InputError(f"{twice[0]} is under both data.valid and data.test")
-            sides |= dict.fromkeys(found, side)
-    for side in TABLES:
-        if (table := getattr(settings, side)) and table.path:
+            splits |= dict.fromkeys(found, split)
+    for split in TABLES:
+        if (table := getattr(settings, split)) and table.path:
             if not (found := expand(table.path)):
-                raise InputError(f"data.{side}: no file matches {table.path}")
-            sides |= dict.fromkeys(found, side)
-    if "train" not in sides.values():
+                raise InputError(f"data.{split}: no file matches {table.path}")
+            splits |= dict.fromkeys(found, split)
+    if "train" not in splits.values():
         raise InputError("data.train: every file is also under data.valid or data.test")
-    return sides
+    return splits
 
 
 def file_state(*paths: Path) -> str:
@@ -154,22 +154,22 @@ def file_state(*paths: Path) -> str:
     return "+".join(f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}-{stat.st_ino}" for stat in stats)
 
 
-def identify(path: Path, side: Side, memory: Path, partners: Sequence[Path] = ()) -> DataFile:
+def identify(path: Path, split: Split, memory: Path, partners: Sequence[Path] = ()) -> DataFile:
     if partners:
         digests, states = zip(*(_digest(file, memory) for file in (path, *partners)), strict=True)
         digest, state = fingerprint(digests), "+".join(states)
-        return DataFile(path=str(path), side=side, digest=digest, state=state, partners=list(map(str, partners)))
+        return DataFile(path=str(path), split=split, digest=digest, state=state, partners=list(map(str, partners)))
     (digest, state), partition = _digest(path, memory), partition_of(path)
     if values := {name: value for name, value in partition.items() if value is not None}:
         digest = fingerprint(digest, values)  # the same bytes in another partition are other rows
-    return DataFile(path=str(path), side=side, digest=digest, state=state, partition=partition)
+    return DataFile(path=str(path), split=split, digest=digest, state=state, partition=partition)
 
 
 def without_digest(path: Path) -> DataFile:
     """For a file that is ingested once, into a cache of its own."""
     try:
         path.open("rb").close()
-        return DataFile(path=str(path), side="test", digest="", state=file_state(path), partition=partition_of(path))
+        return DataFile(path=str(path), split="test", digest="", state=file_state(path), partition=partition_of(path))
     except OSError as error:
         raise FileError(str(path), str(error.strerror)) from None
 

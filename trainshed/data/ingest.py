@@ -67,8 +67,8 @@ def ingest_all(settings: DataSettings, cache: Path, most: int | None = None) -> 
     files = list(list_files(settings).items())[:most]
     partners, memory = partners_of(settings), cache.with_name("digests")
     return [
-        ingest(identify(path, side, memory, partners.get(path, ())), settings.reading_for(side), cache)
-        for path, side in files
+        ingest(identify(path, split, memory, partners.get(path, ())), settings.reading_for(split), cache)
+        for path, split in files
     ]
 
 

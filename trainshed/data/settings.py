@@ -163,7 +163,7 @@ class DataSettings(ReadSettings):
     @model_validator(mode="before")
     @classmethod
     def _with_a_split_for_text(cls, fields: Any) -> Any:
-        """A sentence is on one side with all its translations."""
+        """A sentence is in one split with all its translations."""
         if not (isinstance(fields, dict) and fields.get("format") == "parallel"):
             return fields
         split = fields.get("split", {})
@@ -272,9 +272,9 @@ class DataSettings(ReadSettings):
     def reading(self) -> ReadSettings:
         return ReadSettings(**{key: getattr(self, key) for key in ReadSettings.model_fields})
 
-    def reading_for(self, side: str) -> ReadSettings:
+    def reading_for(self, split: str) -> ReadSettings:
         """A table of users or items shares only the events' spelling."""
-        if side not in ("users", "items"):
+        if split not in ("users", "items"):
             return self.reading
         shared = self.model_dump(include={"encoding", "decimal", "day_first", "bad_rows"})
         return ReadSettings(**shared, format=self.format if self.format == "movielens" else None)

@@ -95,9 +95,9 @@ def evaluate(task: Task, scores: Floats, labels: Floats, weights: Floats) -> dic
     return {name: METRICS[name].over(scores, labels)(weights) for name in OBJECTIVES[task].metrics}
 
 
-def defined(metrics: dict[str, float], side: str) -> dict[str, float | None]:
+def defined(metrics: dict[str, float], split: str) -> dict[str, float | None]:
     """As results give them."""
-    return {f"{side}_{name}": value if np.isfinite(value) else None for name, value in metrics.items()}
+    return {f"{split}_{name}": value if np.isfinite(value) else None for name, value in metrics.items()}
 
 
 def describe(metrics: dict[str, float]) -> str:

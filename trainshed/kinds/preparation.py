@@ -38,8 +38,8 @@ class Preparation(ABC):
         """With `parent`, the folder of a model, keep its features and extend its vocabulary."""
         inherited = Encoder.read(parent) if parent else None
         key = fingerprint(
-            [(source.folder.name, source.side) for source in selection.sources + selection.tables],
-            selection.split,
+            [(source.folder.name, source.split) for source in selection.sources + selection.tables],
+            selection.splitter,
             selection.fold,
             settings.model_dump(exclude={"train", "valid", "test", "credentials"}),
             inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),

@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from trainshed.data.files import SIDES, TABLES, format_of, is_table
+from trainshed.data.files import SPLITS, TABLES, format_of, is_table
 from trainshed.data.places import ParallelFiles, SqlSource, is_url
 from trainshed.data.settings import is_vowpal_name
 from trainshed.models.registry import FAMILIES
@@ -79,8 +79,8 @@ def _connections(fields: dict[str, Any]) -> set[str]:
     data = fields["data"] if isinstance(fields.get("data"), dict) else {}
     sources = [
         source
-        for side in SIDES
-        for source in as_list(data.get(side))
+        for split in SPLITS
+        for source in as_list(data.get(split))
         if isinstance(source, dict) and {"sql", "database"} & set(source)
     ]
     return {fingerprint(source) for source in [*sources, data.get("credentials")] if source}
@@ -125,11 +125,11 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
     def places(section: Section, *keys: str) -> Section:
         return section.model_copy(update={key: place(name) for key in keys if (name := getattr(section, key))})
 
-    tables = {str(side): patterns(table, "path") for side in TABLES if (table := getattr(recipe.data, side))}
+    tables = {str(split): patterns(table, "path") for split in TABLES if (table := getattr(recipe.data, split))}
     tables["vocabulary"] = patterns(recipe.data.vocabulary, "files")
     snapshots = [places(wanted, "folder") for wanted in recipe.train.snapshots]
     sections: dict[str, Settings | None] = {
-        "data": patterns(recipe.data, *SIDES).model_copy(update=tables),
+        "data": patterns(recipe.data, *SPLITS).model_copy(update=tables),
         "train": places(recipe.train, "start_from").model_copy(update={"snapshots": snapshots}),
         "predict": recipe.predict and places(patterns(recipe.predict, "input"), "model", "output"),
         "model": recipe.model.with_paths(place),

@@ -61,7 +61,7 @@ class RunInputs(Record):
 
     @property
     def has_training_files(self) -> bool:
-        return any(source.side == "train" for source in self.sources)
+        return any(source.split == "train" for source in self.sources)
 
     def select(self) -> Selection:
         recipe, champion = self.listing.recipe, self.champion
@@ -79,10 +79,10 @@ class RunInputs(Record):
         others = [
             other
             for other in self.listing.files
-            if other.side == "train" and other.digest not in {*self.set_aside, file.digest}
+            if other.split == "train" and other.digest not in {*self.set_aside, file.digest}
         ]
         is_proven_recipe = champion is not None and champion.origin.recipe.data_key == recipe.data_key
-        if self.listing.mode == "train" or file.side != "train" or was_trained_on or not (others or is_proven_recipe):
+        if self.listing.mode == "train" or file.split != "train" or was_trained_on or not (others or is_proven_recipe):
             raise fault
         self.sources = [source for source in self.sources if source.digest != file.digest]
         if isinstance(fault, ChangedWhileRead):

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from trainshed.data.files import DataFile, Side
+from trainshed.data.files import DataFile, Split
 from trainshed.data.ingest import ingest
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.source import Source
@@ -123,8 +123,8 @@ class Job(Document):
         self.write(self.folder)
 
     @property
-    def pinned(self) -> set[tuple[str, Side]]:
-        return {(source.digest, source.side) for source in self.selection.sources + self.selection.tables}
+    def pinned(self) -> set[tuple[str, Split]]:
+        return {(source.digest, source.split) for source in self.selection.sources + self.selection.tables}
 
     @property
     def has_its_rows(self) -> bool:
@@ -135,7 +135,7 @@ class Job(Document):
         home, data, start = Home.current(), self.recipe.data, self.recipe.train.start_from
         for sources in (self.selection.sources, self.selection.tables):
             sources[:] = [
-                ingest(find(source), data.reading_for(source.side), home.cache("ingested")) for source in sources
+                ingest(find(source), data.reading_for(source.split), home.cache("ingested")) for source in sources
             ]
         parent = self.inputs.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
         inherited = ExportedModel(Path(parent)).data if parent else None
@@ -149,7 +149,7 @@ class Job(Document):
         if not self.has_its_rows or listing.registered.champion not in (before.registered.champion, self.version or -1):
             return False
         pinned, present = (
-            {(file.digest, file.side) for file in files} for files in (self.selection.sources, listing.files)
+            {(file.digest, file.split) for file in files} for files in (self.selection.sources, listing.files)
         )
         if flow_run_id == self.flow_run_id:  # Retry in the UI
             return True
@@ -173,7 +173,7 @@ def jobs_in(folder: Path) -> list[Job]:
 
 def refile_jobs(listing: Listing) -> None:
     """A job's folder is named after its recipe, in which a move changes paths, and an upgrade may add settings."""
-    home, present = Home.current(), {(file.digest, file.side) for file in listing.files}
+    home, present = Home.current(), {(file.digest, file.split) for file in listing.files}
     for file in list(home.jobs(listing.recipe.name).glob(f"[!.]*/{Job.FILE}")):
         job = Job.read(file.parent)
         moves = listing.moves_since(job.recipe)

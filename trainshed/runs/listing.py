@@ -39,7 +39,7 @@ class Listing(Record):
 
     def inputs(self, registered: RegisteredModel) -> str:
         """All that could make another run end differently."""
-        files = [(file.digest, file.side) for file in self.files]
+        files = [(file.digest, file.split) for file in self.files]
         recipe = self.recipe
         return fingerprint(
             files,

@@ -30,8 +30,8 @@ def require_same_recipe(listing: Listing, version: int, owner: str | None) -> No
 
     recipe, champion = listing.recipe, ExportedModel(fetch_version(listing.recipe.name, version))
     theirs = champion.origin.recipe
-    seen = [file for file in champion.lineage.files if file.side == "train" and _covers(theirs, file)]
-    ours = [file for file in listing.files if file.side == "train"]
+    seen = [file for file in champion.lineage.files if file.split == "train" and _covers(theirs, file)]
+    ours = [file for file in listing.files if file.split == "train"]
     paths, their_paths = {file.path for file in ours}, {Home.current().follow(file.path) for file in seen}
     shares_data = bool(
         {file.digest for file in ours} & {file.digest for file in seen}

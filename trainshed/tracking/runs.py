@@ -11,7 +11,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from trainshed.data.files import SIDES
+from trainshed.data.files import SPLITS
 from trainshed.data.source import Source
 from trainshed.home import Home
 from trainshed.recipe.schema import Recipe
@@ -141,16 +141,16 @@ def log_setup(run: Run, recipe: Recipe, facts: Mapping[str, Any], sources: list[
     settings = recipe.model_dump(mode="json", include={"data", "model", "train", "gate", "retrain"})
     settings["train"] = recipe.train.model_dump(mode="json", exclude=recipe.train.INCIDENTAL)
     inputs = []
-    for side in SIDES:
-        if files := [source for source in sources if source.side == side]:
+    for split in SPLITS:
+        if files := [source for source in sources if source.split == split]:
             dataset = Dataset(
-                name=f"{recipe.name}-{side}",
+                name=f"{recipe.name}-{split}",
                 digest=fingerprint([file.digest for file in files]),  # MLflow's own reads only 10,000 rows
                 source_type="local",
-                source=json.dumps({"uri": str(getattr(recipe.data, side)[0])}),
+                source=json.dumps({"uri": str(getattr(recipe.data, split)[0])}),
                 profile=json.dumps({"files": len(files), "num_rows": sum(file.manifest.rows for file in files)}),
             )
-            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", side)]))
+            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", split)]))
     log_parameters(run, {**settings, **facts})
     with mlflow_client() as client:
         client.log_inputs(run.id, inputs)

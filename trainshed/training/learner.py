@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.evaluation.metrics import Metric
 from trainshed.runtime.arrays import Arrays
 from trainshed.runtime.columns.notation import Floats
@@ -95,8 +95,8 @@ class PipelineLearner(Learner, Protocol):
 
     target: Target
 
-    def scores(self, side: Side) -> Floats:
-        """For each of a side's rows, as the export would give them."""
+    def scores(self, split: Split) -> Floats:
+        """For each of a split's rows, as the export would give them."""
 
     def export(self, folder: Path) -> None:
         """Write all that the family's predictor needs."""

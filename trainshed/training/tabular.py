@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.profile import Profile
 from trainshed.evaluation.metrics import choose_metric, evaluate
@@ -47,8 +47,8 @@ class TabularLearner(PipelineLearner, ABC):
     def weights(self) -> State:
         """The part of the state that prediction needs."""
 
-    def scores(self, side: Side) -> Floats:
-        return self.scores_by(self.logits, self.data.rows(side))
+    def scores(self, split: Split) -> Floats:
+        return self.scores_by(self.logits, self.data.rows(split))
 
     def scores_by(self, logits: Callable[[Rows], Floats], rows: Rows) -> Floats:
         """Each worker scores its share, in as many calls as the others: a sharded table takes them all to answer."""

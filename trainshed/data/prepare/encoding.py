@@ -34,11 +34,11 @@ class EncodedPart:
     part: Part
     rows: Rows
     origins: NDArray[np.int64]  # each row's place in the part
-    sides: NDArray[np.int8]
+    splits: NDArray[np.int8]
     passed_over: Counter[str]
 
-    def on(self, side: int) -> Rows:
-        chosen = np.flatnonzero(self.sides == side)
+    def on(self, split: int) -> Rows:
+        chosen = np.flatnonzero(self.splits == split)
         is_unbroken = len(chosen) and chosen[-1] - chosen[0] < len(chosen)
         return self.rows[slice(chosen[0], chosen[-1] + 1) if is_unbroken else chosen]
 
@@ -64,7 +64,7 @@ def tallied_parts(
         ids = BlockIds(len(features.fields), features.buckets)
         if not (block := _encode(selection, number, part, Encoder(features, ids, spellings), settings)):
             return None
-        ids.count(block.rows, block.sides == TRAIN)
+        ids.count(block.rows, block.splits == TRAIN)
         return block, ids
 
     for block, ids in _over_parts(selection, encode):
@@ -75,14 +75,14 @@ def tallied_parts(
 def _encode(
     selection: Selection, number: int, part: Part, encoder: Encoder, settings: DataSettings
 ) -> EncodedPart | None:
-    sides, features = selection.sides(part), encoder.features
-    if not (sides != UNUSED).any():
+    splits, features = selection.splits(part), encoder.features
+    if not (splits != UNUSED).any():
         return None
-    dropped = _sub_sample(sides, part, features.target, settings.sub_sample_rate)
+    dropped = _sub_sample(splits, part, features.target, settings.sub_sample_rate)
     with part.blamed():
-        is_weightless = ~has_weight(Cells(part.table(), features.notation), features.weight) & (sides != UNUSED)
-    sides[is_weightless] = UNUSED
-    with part.cells(used := np.flatnonzero(sides != UNUSED)) as cells:
+        is_weightless = ~has_weight(Cells(part.table(), features.notation), features.weight) & (splits != UNUSED)
+    splits[is_weightless] = UNUSED
+    with part.cells(used := np.flatnonzero(splits != UNUSED)) as cells:
         rows, usable = encoder.encode_labelled(cells)
         if part.manifest.has_optional_columns and settings.format not in ("vw", "slots"):
             refuse_misnamed(cells, features.columns)
@@ -98,16 +98,16 @@ def _encode(
         "negative rows that data.sub_sample_rate drops": dropped,
     }
     if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
-        rows.weights[(sides[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
-    return EncodedPart(number, part, rows, origins, sides[origins], Counter(passed_over))
+        rows.weights[(splits[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
+    return EncodedPart(number, part, rows, origins, splits[origins], Counter(passed_over))
 
 
-def _sub_sample(sides: NDArray[np.int8], part: Part, target: Target, rate: float) -> int:
-    """Take a share of the negative training rows off their side, and return how many."""
-    if not (rate and (sides == TRAIN).any()):
+def _sub_sample(splits: NDArray[np.int8], part: Part, target: Target, rate: float) -> int:
+    """Take a share of the negative training rows out of the split, and return how many."""
+    if not (rate and (splits == TRAIN).any()):
         return 0
-    draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(sides))
+    draws = np.random.default_rng([int(part.source.digest, 16), part.index]).random(len(splits))
     with part.blamed():
-        is_dropped = (sides == TRAIN) & (target.read(Cells(part.table())) == 0) & (draws < rate)
-    sides[is_dropped] = UNUSED
+        is_dropped = (splits == TRAIN) & (target.read(Cells(part.table())) == 0) & (draws < rate)
+    splits[is_dropped] = UNUSED
     return int(is_dropped.sum())

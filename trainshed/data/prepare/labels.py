@@ -24,10 +24,10 @@ def has_weight(cells: Cells, column: str | None) -> np.ndarray:
 
 
 def label_counts(selection: Selection, settings: DataSettings) -> Counter[str]:
-    """Over all sides: a class that only held-out rows have is still a class."""
+    """Over all splits: a class that only held-out rows have is still a class."""
     spellings: Counter[str] = Counter()
     for part in selection.parts():
-        is_used = selection.sides(part) != UNUSED
+        is_used = selection.splits(part) != UNUSED
         if is_used.any() and len(spellings) <= MAX_CLASSES:
             with part.blamed():
                 coded = (cells := Cells(part.table())).coded(str(settings.label))
@@ -53,7 +53,7 @@ def choose_target(selection: Selection, settings: DataSettings, inherited: Targe
     for word in doubtful_gaps(counts, target, settings):
         for part in selection.parts():
             coded = Cells(part.table()).coded(target.column)
-            is_word = np.asarray(coded.texts.to_pandas() == word)[coded.codes] & (selection.sides(part) != UNUSED)
+            is_word = np.asarray(coded.texts.to_pandas() == word)[coded.codes] & (selection.splits(part) != UNUSED)
             if is_word.any():
                 choice = "write it as a number" if target.task == "regression" else "set data.task: multiclass"
                 with part.blamed():

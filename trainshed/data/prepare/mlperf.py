@@ -32,9 +32,9 @@ def write_mlperf(data: Prepared, selection: Selection, settings: DataSettings, f
             with block.part.cells(block.origins) as cells:
                 numbers = np.nan_to_num([cells.numbers(name) for name in _NUMBERS]).clip(0, 2**31 - 1).T
             rows = np.column_stack([block.rows.labels, numbers, own_numbers[block.rows.ids[:, order]]]).astype("<i4")
-            for side, name in enumerate(_FILES):
+            for split, name in enumerate(_FILES):
                 with (draft / name).open("ab") as stream:
-                    stream.write(rows[block.sides == side].tobytes())
+                    stream.write(rows[block.splits == split].tobytes())
 
 
 def _numbered_by_field(encoder: Encoder) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Prepared rows on disk: an encoder, and memory-mapped arrays for each side."""
+"""Prepared rows on disk: an encoder, and memory-mapped arrays for each split."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import SIDES, Side
+from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import EncodedPart
 from trainshed.data.prepare.sample import PartRows
 from trainshed.data.settings import DataSettings
@@ -18,7 +18,7 @@ from trainshed.data.splits.lineage import TEST, TRAIN
 from trainshed.data.splits.selection import Selection
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.rows import Rows, StoredRows
-from trainshed.runtime.storage import Document, fingerprint
+from trainshed.runtime.storage import Document, fingerprint, stored_as
 
 _TEST_ORIGINS = "test.origins"
 
@@ -26,7 +26,7 @@ _TEST_ORIGINS = "test.origins"
 class Contents(Document):
     FILE: ClassVar[str] = "prepared.json"
     format: int = 2
-    sides: dict[Side, StoredRows]
+    splits: dict[Split, StoredRows] = stored_as("sides", "splits")
     passed_over: dict[str, int] = {}  # by a phrase such as "rows without a label"
     unused_columns: dict[str, str] = {}  # with the reason
     giveaways: list[str] = []
@@ -44,7 +44,7 @@ class Contents(Document):
 
     @property
     def sizes(self) -> str:
-        return ", ".join(f"{len(rows):,} {side}" for side, rows in self.sides.items())
+        return ", ".join(f"{len(rows):,} {split}" for split, rows in self.splits.items())
 
 
 @dataclass
@@ -69,8 +69,8 @@ class Prepared:
         pieces = [file.read_bytes().hex() for file in sorted(self.folder.glob("*.spm"))]
         return fingerprint(self.contents, self.encoder.features, len(self.encoder.vocabulary), pieces)
 
-    def rows(self, side: Side) -> Rows:
-        return self.contents.sides[side].open(self.folder)
+    def rows(self, split: Split) -> Rows:
+        return self.contents.splits[split].open(self.folder)
 
     def raw_test_rows(
         self, selection: Selection, most: int, is_first: bool = False
@@ -87,20 +87,20 @@ class Prepared:
 def store_rows(
     blocks: Iterator[EncodedPart], selection: Selection, settings: DataSettings, contents: Contents, folder: Path
 ) -> None:
-    split, passed_over = selection.split, selection.passed_over()
+    splitter, passed_over = selection.splitter, selection.passed_over()
     day_sizes: Counter[str | int] = Counter()
     for block in blocks:
         passed_over += block.passed_over
-        for code, side in enumerate(SIDES):
+        for code, split in enumerate(SPLITS):
             if len(rows := block.on(code)):
-                contents.sides[side].append(folder, rows)
+                contents.splits[split].append(folder, rows)
         with (folder / _TEST_ORIGINS).open("ab") as stream:
-            tested = block.origins[block.sides == TEST]
+            tested = block.origins[block.splits == TEST]
             stream.write(np.column_stack([np.full(len(tested), block.number), tested]).tobytes())
-        trained = block.origins[block.sides == TRAIN]
-        if split.day_starts:
+        trained = block.origins[block.splits == TRAIN]
+        if splitter.day_starts:
             days = np.searchsorted(
-                split.day_starts, split.positions(block.part.source, block.part.span)[trained], "right"
+                splitter.day_starts, splitter.positions(block.part.source, block.part.span)[trained], "right"
             )
             day_sizes.update(dict(enumerate(np.bincount(days).tolist())))
         else:

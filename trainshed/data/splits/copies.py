@@ -100,10 +100,10 @@ def _agreement(keys: Keys, pairs: tuple[NDArray[np.int64], NDArray[np.int64]]) -
 
 def copies_of_held_out(sources: Sequence[Source], settings: DataSettings) -> dict[str, NDArray[np.bool_]]:
     """For each training file, which rows a file of `data.valid` or `data.test` has too."""
-    training = [source for source in sources if source.side == "train"]
+    training = [source for source in sources if source.split == "train"]
     copies = {source.path: np.zeros(source.manifest.rows, bool) for source in training}
-    for side in ("valid", "test"):
-        if not (held_out := [source for source in sources if source.side == side and source.manifest.rows]):
+    for split in ("valid", "test"):
+        if not (held_out := [source for source in sources if source.split == split and source.manifest.rows]):
             continue
         identifying = identifying_columns([*training, *held_out], settings)
         headers = [ColumnNames(header) for header in {tuple(source.manifest.columns) for source in held_out}]
@@ -130,7 +130,7 @@ def _counts_rows(cells: Cells, name: str) -> bool:
 
 
 def _copies(training: list[Keys], held_out: Keys, may_repeat: bool) -> list[NDArray[np.bool_]]:
-    """Nothing where rows repeat by nature: no more often across the sides than among the training rows."""
+    """Nothing where rows repeat by nature: no more often across the splits than among the training rows."""
     distinct, counts = np.unique(held_out, return_counts=True)
     index = KeyIndex(distinct)
     places = [index.find(keys) for keys in training]
@@ -143,5 +143,5 @@ def _copies(training: list[Keys], held_out: Keys, may_repeat: bool) -> list[NDAr
     repeating = own_counts[own_counts > 1].sum() / own_counts.sum()
     if shared <= repeating + 3 * np.sqrt(repeating * (1 - repeating) / len(held_out)):
         return []
-    is_copy = np.append((counts < 3) | (trained <= counts), False)  # a row that is common on both sides stays
+    is_copy = np.append((counts < 3) | (trained <= counts), False)  # a row that is common in both splits stays
     return [is_copy[place] for place in places]

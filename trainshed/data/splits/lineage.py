@@ -1,4 +1,4 @@
-"""The rule that gives each row its side, and the record of which rows a model has used."""
+"""The rule that gives each row its split, and the record of which rows a model has used."""
 
 from functools import cached_property
 from math import inf
@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.source import Source
 from trainshed.runtime.columns.hashing import Keys, mix, unit_interval
 from trainshed.runtime.errors import FileError
-from trainshed.runtime.storage import Document, Record
+from trainshed.runtime.storage import Document, Record, stored_as
 
 UNUSED, TRAIN, VALID, TEST = -1, 0, 1, 2
 _COPIES_HELD_OUT = 0.15
 
 
-class Split(Record):
+class Splitter(Record):
     """Rows lie along one axis, time or a hash from 0 to 1, which is cut into train, valid and test."""
 
     time: str | None = None
@@ -43,27 +43,27 @@ class Split(Record):
             return np.zeros(source.manifest.rows)[span]
         return unit_interval(source.row_keys(self.id, self.hashed)[span])
 
-    def side_of_copies(self, source: Source, span: slice) -> NDArray[np.int8]:
-        """In a split of snapshots by time, the one side on which each row and its copies may be."""
+    def split_of_copies(self, source: Source, span: slice) -> NDArray[np.int8]:
+        """For snapshots that are split by time, the one split in which each row and its copies may be."""
         places = unit_interval(source.row_keys(None, self.hashed)[span])
         is_tested = (places >= 1 - _COPIES_HELD_OUT) & (self.test_from < inf)
         is_validated = (places < _COPIES_HELD_OUT) & (self.valid_from < self.test_from)
         return np.select([is_tested, is_validated], [TEST, VALID], TRAIN).astype(np.int8)
 
-    def sides(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
-        sides = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
+    def splits(self, positions: NDArray[np.float64]) -> NDArray[np.int8]:
+        splits = (positions >= self.valid_from).astype(np.int8) + (positions >= self.test_from)
         if self.day_starts:
             return np.select([positions >= self.valid_from, positions >= self.test_from], [VALID, TEST], TRAIN).astype(
                 np.int8
             )
-        is_used = (positions <= self.newest) & ((sides != TRAIN) | (positions >= self.oldest))
-        return np.where(is_used, sides, np.int8(UNUSED))
+        is_used = (positions <= self.newest) & ((splits != TRAIN) | (positions >= self.oldest))
+        return np.where(is_used, splits, np.int8(UNUSED))
 
 
 class SeenFile(Record):
     path: str
     digest: str
-    side: Side
+    split: Split = stored_as("side", "split")
     ingested: str  # its folder in the cache, which tells old rows from new once the file has changed
     trained_before: float
 
@@ -72,7 +72,7 @@ class Lineage(Document):
     FILE: ClassVar[str] = "lineage.json"
     format: int = 2
     rule: str  # fingerprint of the settings behind the split
-    split: Split
+    splitter: Splitter = stored_as("split", "splitter")
     files: list[SeenFile]
 
     @cached_property
@@ -87,7 +87,7 @@ class Lineage(Document):
         """Which of a training file's rows were there for this model. In doubt, a row is new."""
         seen = self.seen(source)
         rows = source.manifest.rows
-        if seen and seen.side == "train":
+        if seen and seen.split == "train":
             if seen.digest == source.digest:
                 return np.broadcast_to(True, rows)
             earlier = source.model_copy(update={"folder": source.folder.with_name(seen.ingested)})
@@ -99,19 +99,19 @@ class Lineage(Document):
         """The rows that this model cannot have trained or stopped on. In doubt, a row is touched."""
         seen = self.seen(source)
         count = span.stop - span.start
-        if seen and seen.side != "train":
-            return np.full(count, seen.side == "test")
-        if seen is None and source.side == "test":
+        if seen and seen.split != "train":
+            return np.full(count, seen.split == "test")
+        if seen is None and source.split == "test":
             return np.full(count, True)
-        if self.split.day_starts and seen and seen.digest == source.digest:
-            return np.asarray(self.split.sides(self.split.positions(source, span)) == TEST)
-        if self.split.day_starts or (self.split.time is None and self.split.test_from == inf):
+        if self.splitter.day_starts and seen and seen.digest == source.digest:
+            return np.asarray(self.splitter.splits(self.splitter.positions(source, span)) == TEST)
+        if self.splitter.day_starts or (self.splitter.time is None and self.splitter.test_from == inf):
             return np.full(count, seen is None)
         try:
-            positions = self.split.positions(source, span)
+            positions = self.splitter.positions(source, span)
         except FileError:  # the file lacks the column that this model was split by
             return np.full(count, False)
-        return (positions >= self.split.test_from) | (positions > self.split.newest)
+        return (positions >= self.splitter.test_from) | (positions > self.splitter.newest)
 
 
 def _numbered(keys: Keys) -> Keys:

@@ -11,12 +11,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import SIDES, TABLES
+from trainshed.data.files import SPLITS, TABLES
 from trainshed.data.prepare.conventions import pooled_notation
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
 from trainshed.data.splits.copies import copies_of_held_out, identifying_columns, is_whole_row, varying_columns
-from trainshed.data.splits.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Split
+from trainshed.data.splits.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Splitter
 from trainshed.data.splits.timeline import Timeline
 from trainshed.data.splits.totals import totals_rows
 from trainshed.runtime.columns.hashing import mix, unit_interval
@@ -24,7 +24,7 @@ from trainshed.runtime.columns.names import ColumnNames, all_columns
 from trainshed.runtime.columns.notation import EARLIEST_DATE
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import CellError, InputError
-from trainshed.runtime.storage import Record, fingerprint
+from trainshed.runtime.storage import Record, fingerprint, stored_as
 
 Copies = Literal["near", "exact"] | None
 BAD_ROWS = "bad rows"
@@ -44,7 +44,7 @@ class Fold(Record):
     id: str | None
     valid_share: float
 
-    def sides(self, part: Part, hashed: list[str] | None) -> NDArray[np.int8]:
+    def splits(self, part: Part, hashed: list[str] | None) -> NDArray[np.int8]:
         keys = part.source.row_keys(self.id, hashed)[part.span]
         is_tested = (unit_interval(keys) * self.count).astype(np.int64) == self.index
         is_validated = unit_interval(mix(keys + np.uint64(self.index + 1))) < self.valid_share
@@ -55,7 +55,7 @@ class Selection(Record):
     sources: list[Source]
     tables: list[Source] = []  # of a recommender's users and items
     rule: str
-    split: Split
+    splitter: Splitter = stored_as("split", "splitter")
     new_rows: int  # those that the champion did not have
     next_label_at: float | None = None  # when the oldest row that waits for its label is ready
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
@@ -68,7 +68,7 @@ class Selection(Record):
     @property
     def newest_date(self) -> float | None:
         """None unless the time column holds dates."""
-        return self.split.newest if EARLIEST_DATE < self.split.newest < inf else None
+        return self.splitter.newest if EARLIEST_DATE < self.splitter.newest < inf else None
 
     def parts(self) -> list[Part]:
         return [part for source in self.sources for part in source.parts()]
@@ -86,69 +86,71 @@ class Selection(Record):
     def _copies(self) -> dict[str, NDArray[np.bool_]]:
         return copies_of_held_out(self.sources, self.compared) if self.compared else {}
 
-    def sides(self, part: Part) -> NDArray[np.int8]:
-        return self._sides(part, Counter())
+    def splits(self, part: Part) -> NDArray[np.int8]:
+        return self._splits(part, Counter())
 
     def passed_over(self) -> Counter[str]:
-        """The rows that are on no side, by the reason."""
+        """The rows that are in no split, by the reason."""
         counts: Counter[str] = Counter()
         for part in self.parts():
-            self._sides(part, counts)
+            self._splits(part, counts)
         for source in self.sources + self.tables:
             counts.update({BAD_ROWS: source.manifest.skipped, **source.manifest.passed_over})
         return +counts
 
-    def _sides(self, part: Part, passed_over: Counter[str]) -> NDArray[np.int8]:
+    def _splits(self, part: Part, passed_over: Counter[str]) -> NDArray[np.int8]:
         def pass_over(rows: NDArray[np.bool_], reason: str) -> None:
-            passed_over[reason] += int(np.count_nonzero(rows & (sides != UNUSED)))
-            sides[rows] = UNUSED
+            passed_over[reason] += int(np.count_nonzero(rows & (splits != UNUSED)))
+            splits[rows] = UNUSED
 
         source = part.source
-        sides = np.full(part.size, SIDES.index(source.side), np.int8)
+        splits = np.full(part.size, SPLITS.index(source.split), np.int8)
         if totals := self.totals.get(source.path):
             pass_over(np.isin(np.arange(part.span.start, part.span.stop), totals), BAD_ROWS)
-        if source.side != "train":
-            return sides
-        positions = self.split.positions(source, part.span)
-        dealt = self.split.sides(positions)
+        if source.split != "train":
+            return splits
+        positions = self.splitter.positions(source, part.span)
+        dealt = self.splitter.splits(positions)
         if (is_unused := dealt == UNUSED).any():
             pass_over(np.isnan(positions), BAD_ROWS)
-            pass_over(positions > self.split.newest, "rows younger than data.label_delay")
+            pass_over(positions > self.splitter.newest, "rows younger than data.label_delay")
             pass_over(is_unused, "rows older than data.window")
-        if self.split.time and self.split.hashed and not self.fold:
-            pass_over(dealt != self.split.side_of_copies(source, part.span), "copies of a row on another side")
+        if self.splitter.time and self.splitter.hashed and not self.fold:
+            pass_over(dealt != self.splitter.split_of_copies(source, part.span), "copies of a row in another split")
         if source.path in self._copies:
             pass_over(self._copies[source.path][part.span], HELD_OUT_TOO)
-        sides = np.where(sides == UNUSED, sides, self.fold.sides(part, self.split.hashed) if self.fold else dealt)
+        splits = np.where(
+            splits == UNUSED, splits, self.fold.splits(part, self.splitter.hashed) if self.fold else dealt
+        )
         if self.parent and (seen := self.parent.seen(source)):
             is_old = self._known[source.path][part.span]
-            if self.split.time is not None:
+            if self.splitter.time is not None:
                 is_old = is_old & (positions < seen.trained_before)
             if self.replay:
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
                 share = self.replay * self.new_rows / max(self.parents_rows, 1)
-                is_old = is_old & ~((sides == TRAIN) & (random.random(len(sides)) < share))
+                is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share))
             pass_over(is_old, CHAMPION_HAD)
-        return sides
+        return splits
 
-    def pieces(self, side: int) -> Iterator[tuple[Part, NDArray[np.int64]]]:
+    def pieces(self, split: int) -> Iterator[tuple[Part, NDArray[np.int64]]]:
         for part in self.parts():
-            if len(rows := np.flatnonzero(self.sides(part) == side)):
+            if len(rows := np.flatnonzero(self.splits(part) == split)):
                 yield part, rows
 
     def _is_waiting(self, source: Source) -> bool:
         """A file without one ready row stays unknown, so that it is checked as new once it has some."""
-        if self.next_label_at is None or source.side != "train":
+        if self.next_label_at is None or source.split != "train":
             return False
-        return not (self.split.positions(source) <= self.split.newest).any()
+        return not (self.splitter.positions(source) <= self.splitter.newest).any()
 
     def lineage(self) -> Lineage:
-        trained_before = min(self.split.valid_from, np.nextafter(self.split.newest, inf))
+        trained_before = min(self.splitter.valid_from, np.nextafter(self.splitter.newest, inf))
         files = [
             SeenFile(
                 path=source.path,
                 digest=source.digest,
-                side=source.side,
+                split=source.split,
                 ingested=source.folder.name,
                 trained_before=trained_before,
             )
@@ -159,7 +161,7 @@ class Selection(Record):
         present = {source.path for source in self.sources}
         absent = [file for file in self.parent.files if file.path not in present] if self.parent else []
         files += [file for file in absent if Path(file.path).exists()]
-        return Lineage(rule=self.rule, split=self.split, files=files)
+        return Lineage(rule=self.rule, splitter=self.splitter, files=files)
 
 
 def select(
@@ -171,11 +173,11 @@ def select(
     copies: Copies,
 ) -> Selection:
     """Cut the rows so that the test falls on rows that the champion, if there is one, has not used."""
-    rule, tables = split_rule(settings), [source for source in sources if source.side in TABLES]
-    sources = [source for source in sources if source.side in SIDES]
+    rule, tables = split_rule(settings), [source for source in sources if source.split in TABLES]
+    sources = [source for source in sources if source.split in SPLITS]
     valid_share = 0 if settings.valid else settings.split.valid
     test_share = 0 if settings.test else settings.split.test
-    training = [source for source in sources if source.side == "train"]
+    training = [source for source in sources if source.split == "train"]
     if not any(source.manifest.rows for source in training):
         raise InputError(f"data.train: {training[0].path} has no rows")
     chosen = partial(
@@ -187,47 +189,47 @@ def select(
         totals=_totals(sources, settings),
     )
     is_dealt = copies and bool(valid_share or test_share) and not settings.split.days
-    earlier = champion.split if champion and champion.rule == rule else None
+    earlier = champion.splitter if champion and champion.rule == rule else None
     hashed = _hashed_columns(training, settings, earlier, copies) if is_dealt else None
     if settings.time is None:
-        split = Split(id=settings.id, hashed=hashed)
+        splitter = Splitter(id=settings.id, hashed=hashed)
         if settings.split.days:
-            split = _split_by_days(training, settings.split.days)
+            splitter = _split_by_days(training, settings.split.days)
         elif valid_share or test_share:
-            split.test_from = 1 - test_share if test_share else inf
-            split.valid_from = 1 - test_share - valid_share
+            splitter.test_from = 1 - test_share if test_share else inf
+            splitter.valid_from = 1 - test_share - valid_share
         known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
         new_rows = sum(source.manifest.rows for source in training) - known
-        return chosen(split=split, new_rows=new_rows)
+        return chosen(splitter=splitter, new_rows=new_rows)
 
     pooled = pooled_notation((source.manifest.notation for source in training), [settings.time])[settings.time]
-    day_first = champion.split.day_first if champion and pooled.day_first is None else pooled.day_first
+    day_first = champion.splitter.day_first if champion and pooled.day_first is None else pooled.day_first
     line = Timeline(training, settings, champion, now, day_first)
-    split = Split(time=settings.time, day_first=day_first, hashed=hashed, newest=line.newest)
+    splitter = Splitter(time=settings.time, day_first=day_first, hashed=hashed, newest=line.newest)
     if settings.window:
-        split.oldest = line.newest - settings.window.total_seconds()
+        splitter.oldest = line.newest - settings.window.total_seconds()
 
     def held_out(share: float, rows: int) -> int:
         return min(max(round(share * rows), 1), settings.split.max_rows) if share else 0
 
     earlier = earlier if earlier and line.covers(earlier) else None
     if settings.split.valid_from and settings.split.test_from:
-        split.valid_from, split.test_from = map(_seconds, (settings.split.valid_from, settings.split.test_from))
+        splitter.valid_from, splitter.test_from = map(_seconds, (settings.split.valid_from, settings.split.test_from))
     elif earlier and line.fresh_rows < enough_new_rows:
-        split.valid_from, split.test_from = earlier.valid_from, earlier.test_from
+        splitter.valid_from, splitter.test_from = earlier.valid_from, earlier.test_from
     else:
         arrivals = line.fresh_rows if earlier else line.rows
-        split.test_from = line.start_of_last(held_out(test_share, arrivals), before=inf)
-        split.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=split.test_from)
+        splitter.test_from = line.start_of_last(held_out(test_share, arrivals), before=inf)
+        splitter.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=splitter.test_from)
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
-    return chosen(split=split, new_rows=line.new_rows, next_label_at=next_label_at)
+    return chosen(splitter=splitter, new_rows=line.new_rows, next_label_at=next_label_at)
 
 
 def _hashed_columns(
-    training: list[Source], settings: DataSettings, earlier: Split | None, copies: Copies
+    training: list[Source], settings: DataSettings, earlier: Splitter | None, copies: Copies
 ) -> list[str] | None:
-    """A row keeps its side, unless its copies would then be on several."""
+    """A row keeps its split, unless its copies would then be in several."""
     hashed = earlier.hashed if earlier else None
     if not (earlier or settings.time):
         varying = varying_columns(training)
@@ -257,7 +259,7 @@ def _totals(sources: list[Source], settings: DataSettings) -> dict[str, list[int
     return found
 
 
-def _split_by_days(sources: list[Source], days: int | str) -> Split:
+def _split_by_days(sources: list[Source], days: int | str) -> Splitter:
     """Of equal days the earliest take the remainder. The last day's first half, rounded up, is the test."""
     *starts, total = np.cumsum([0] + [source.manifest.rows for source in sources]).tolist()
     first_rows = {source.digest: start for source, start in zip(sources, starts, strict=True)}
@@ -265,7 +267,7 @@ def _split_by_days(sources: list[Source], days: int | str) -> Split:
         starts = [day * (total // days) + min(day, total % days) for day in range(days)]
     elif len(sources) < 2:
         raise InputError("data.split.days: with a day a file, it takes two files or more")
-    return Split(
+    return Splitter(
         first_rows=first_rows, day_starts=starts, test_from=starts[-1], valid_from=(starts[-1] + total + 1) // 2
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Source
-from trainshed.data.splits.lineage import Lineage, Split
+from trainshed.data.splits.lineage import Lineage, Splitter
 from trainshed.runtime.columns.notation import EARLIEST_DATE, Floats
 from trainshed.runtime.errors import FileError, InputError
 
@@ -26,7 +26,7 @@ class Timeline:
     ) -> None:
         assert settings.time is not None
         ready_until = now - settings.label_delay.total_seconds() if settings.label_delay else inf
-        champions_newest = champion.split.newest if champion else -inf
+        champions_newest = champion.splitter.newest if champion else -inf
         self.rows = self.new_rows = self.fresh_rows = 0
         self.oldest = self.oldest_waiting = inf
         self._keep = 2 * settings.split.max_rows + 1
@@ -67,9 +67,9 @@ class Timeline:
         totals = np.bincount(index, np.concatenate([self._counts, counts[-self._keep :]]))
         self._times, self._counts = merged[-self._keep :], totals[-self._keep :].astype(np.float64)
 
-    def covers(self, split: Split) -> bool:
-        """Whether an earlier split still has rows on each of its sides."""
-        return self.oldest < split.valid_from and self.newest >= split.newest
+    def covers(self, splitter: Splitter) -> bool:
+        """Whether earlier cut-offs still leave rows in each split."""
+        return self.oldest < splitter.valid_from and self.newest >= splitter.newest
 
     def start_of_last(self, rows: int, before: float) -> float:
         """The time from which at least so many rows precede `before`. Rows of one time stay together."""

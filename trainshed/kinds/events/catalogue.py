@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.inference import fit_attributes
 from trainshed.data.prepare.sample import PartRows, Sample
 from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
@@ -40,7 +40,7 @@ from trainshed.runtime.errors import FileError, listing
 
 
 def _table_parts(selection: Selection, kind: EntityType) -> list[Part]:
-    return [part for source in selection.tables if source.side == kind for part in source.parts()]
+    return [part for source in selection.tables if source.split == kind for part in source.parts()]
 
 
 def _tallied(tally: Tally, encoder: Encoder, cells: Cells) -> Rows:
@@ -70,7 +70,11 @@ def tally_listed(tally: Tally, encoder: Encoder, selection: Selection, settings:
 
 
 def build_catalogue(
-    sides: Mapping[Side, Rows], encoder: Encoder, selection: Selection, settings: DataSettings, parent: Catalogue | None
+    splits: Mapping[Split, Rows],
+    encoder: Encoder,
+    selection: Selection,
+    settings: DataSettings,
+    parent: Catalogue | None,
 ) -> Catalogue:
     numbering = Numbering(encoder)
     users, items = (
@@ -81,12 +85,12 @@ def build_catalogue(
     if parent:
         # Held-out files are held out again, and must not have become history.
         renamed = [EARLIER, EARLIER, -1 if settings.valid else EARLIER, -1 if settings.test else WITHHELD, WITHHELD]
-        before = replace(parent.events, sides=np.array(renamed, np.int8)[parent.events.sides])
-        before = before.where(before.sides >= 0)
-        blocks.append((before.users, before.items, before.labels, before.sides))
-    for rows, side in zip(sides.values(), (NEW, VALIDATED, TESTED), strict=True):
+        before = replace(parent.events, splits=np.array(renamed, np.int8)[parent.events.splits])
+        before = before.where(before.splits >= 0)
+        blocks.append((before.users, before.items, before.labels, before.splits))
+    for rows, split in zip(splits.values(), (NEW, VALIDATED, TESTED), strict=True):
         numbers = [numbering.numbers[rows.ids[:, field]] for field in (0, 1)]
-        blocks.append((numbers[0], numbers[1], rows.labels.astype(np.float32), np.full(len(rows), side, np.int8)))
+        blocks.append((numbers[0], numbers[1], rows.labels.astype(np.float32), np.full(len(rows), split, np.int8)))
     columns = [np.concatenate(column) for column in zip(*blocks, strict=True)]
     return Catalogue(users, items, Events.of(columns[0], columns[1], columns[2], columns[3], len(users)))
 
@@ -98,7 +102,7 @@ def _descriptions(
     parts = _table_parts(selection, kind) if table.path else selection.parts() if table.declared else []
     is_described, found = np.arange(numbering.count(kind)) == 0, []
     for part in reversed(parts):
-        rows = np.arange(part.size) if table.path else np.flatnonzero(selection.sides(part) != UNUSED)
+        rows = np.arange(part.size) if table.path else np.flatnonzero(selection.splits(part) != UNUSED)
         if len(rows):
             with part.cells(rows) as cells:
                 numbers, last = np.unique(numbering.read(kind, cells, table.id or column)[::-1], return_index=True)

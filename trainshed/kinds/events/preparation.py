@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import Side
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.spelling_scan import Scanned
 from trainshed.data.prepare.tally import Tally
@@ -24,7 +24,7 @@ from trainshed.runtime.errors import by_reason, listing
 
 
 class EventsPreparation(TablePreparation):
-    copies: Copies = "exact"  # the events of one user look alike, and belong on all sides
+    copies: Copies = "exact"  # the events of one user look alike, and belong in all splits
 
     def suggestions(self, selection: Selection, settings: DataSettings) -> Suggestions:
         return super().suggestions(selection, settings)._replace(roles={})
@@ -63,7 +63,7 @@ class EventsPreparation(TablePreparation):
 
     def _complete(
         self,
-        sides: dict[Side, Rows],
+        splits: dict[Split, Rows],
         encoder: Encoder,
         selection: Selection,
         settings: DataSettings,
@@ -72,13 +72,13 @@ class EventsPreparation(TablePreparation):
     ) -> dict[str, int]:
         if (target := encoder.features.target).column:
             labels = np.array(
-                [sides["train"].labels.min(), sides["train"].labels.max(), *(target.bounds if parent else [])]
+                [splits["train"].labels.min(), splits["train"].labels.max(), *(target.bounds if parent else [])]
             )
             target.bounds = float(labels.min()), float(labels.max())
             target.relevant_from = target.mean if settings.relevant_from is None else settings.relevant_from
-        catalogue = build_catalogue(sides, encoder, selection, settings, Catalogue.read(parent) if parent else None)
+        catalogue = build_catalogue(splits, encoder, selection, settings, Catalogue.read(parent) if parent else None)
         catalogue.write(folder)
-        repeats = sum(map(len, sides.values())) - len(catalogue.events.on([NEW, VALIDATED, TESTED]).items)
+        repeats = sum(map(len, splits.values())) - len(catalogue.events.on([NEW, VALIDATED, TESTED]).items)
         return {"events of a user and item that another row has too": repeats} if repeats else {}
 
     def _unused_columns(self, selection: Selection, settings: DataSettings, features: Features) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import SIDES, Side
+from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import tallied_parts
 from trainshed.data.prepare.giveaways import giveaways
 from trainshed.data.prepare.inference import fit_features, learn_notation
@@ -40,7 +40,9 @@ class TablePreparation(Preparation):
     def build(
         self, selection: Selection, settings: DataSettings, parent: Path | None, inherited: Encoder | None, folder: Path
     ) -> None:
-        contents = Contents(sides={side: StoredRows(name=side) for side in SIDES}, has_test_files=bool(settings.test))
+        contents = Contents(
+            splits={split: StoredRows(name=split) for split in SPLITS}, has_test_files=bool(settings.test)
+        )
         if inherited:
             features, vocabulary = self._inherit(inherited.features, selection, settings), inherited.vocabulary
             contents.earlier_rows = selection.parents_rows
@@ -59,15 +61,15 @@ class TablePreparation(Preparation):
                 tallied_parts(selection, features, spellings, tally, settings), selection, settings, contents, folder
             )
             vocabulary, indices = self._settle(tally, Encoder(features, vocabulary, spellings), selection, settings)
-            for side, stored in contents.sides.items():
+            for split, stored in contents.splits.items():
                 if not len(stored):
-                    raise InputError(_no_rows(side, settings, selection))
+                    raise InputError(_no_rows(split, settings, selection))
                 deque(ordered_map(lambda rows: renumber(rows, indices), stored.open(folder, "r+").runs(_RUN_ROWS)), 0)
         encoder = Encoder(features, vocabulary, spellings.of_known_ids(vocabulary))
-        sides = {side: stored.open(folder) for side, stored in contents.sides.items()}
-        _describe_labels(features.target, sides["train"], keep_scaling=bool(inherited) or not features.target.column)
-        contents.passed_over |= self._complete(sides, encoder, selection, settings, parent, folder)
-        Profile.of(sides["valid" if settings.sub_sample_rate else "train"], encoder).write(folder)
+        splits = {split: stored.open(folder) for split, stored in contents.splits.items()}
+        _describe_labels(features.target, splits["train"], keep_scaling=bool(inherited) or not features.target.column)
+        contents.passed_over |= self._complete(splits, encoder, selection, settings, parent, folder)
+        Profile.of(splits["valid" if settings.sub_sample_rate else "train"], encoder).write(folder)
         encoder.write(folder)
         contents.write(folder)
 
@@ -100,7 +102,7 @@ class TablePreparation(Preparation):
         choose_target(selection, settings, target)
 
     def _with_ids(self, features: Features, selection: Selection, settings: DataSettings) -> list[Scanned]:
-        return [(part, {}) for part in selection.parts() if (selection.sides(part) != UNUSED).any()]
+        return [(part, {}) for part in selection.parts() if (selection.splits(part) != UNUSED).any()]
 
     def _settle(
         self, tally: Tally, encoder: Encoder, selection: Selection, settings: DataSettings
@@ -109,7 +111,7 @@ class TablePreparation(Preparation):
 
     def _complete(
         self,
-        sides: dict[Side, Rows],
+        splits: dict[Split, Rows],
         encoder: Encoder,
         selection: Selection,
         settings: DataSettings,
@@ -145,7 +147,7 @@ def other_columns(
 
 
 def _training_columns(selection: Selection) -> list[str]:
-    return all_columns(source.manifest.columns for source in selection.sources if source.side == "train")
+    return all_columns(source.manifest.columns for source in selection.sources if source.split == "train")
 
 
 def _named_columns(settings: DataSettings) -> dict[str, str]:
@@ -191,12 +193,12 @@ def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
         target.mean, target.scale = mean, float(np.sqrt(variance)) or 1.0
 
 
-def _no_rows(side: Side, settings: DataSettings, selection: Selection) -> str:
-    if (not getattr(settings, side) or side == "train") and (copies := selection.passed_over()[HELD_OUT_TOO]):
-        return f"no {side} rows are left: {copies:,} rows of data.train are also in data.valid or data.test"
-    if side != "train" and getattr(settings, side):
-        return f"data.{side}: the files have no labelled rows"
+def _no_rows(split: Split, settings: DataSettings, selection: Selection) -> str:
+    if (not getattr(settings, split) or split == "train") and (copies := selection.passed_over()[HELD_OUT_TOO]):
+        return f"no {split} rows are left: {copies:,} rows of data.train are also in data.valid or data.test"
+    if split != "train" and getattr(settings, split):
+        return f"data.{split}: the files have no labelled rows"
     if settings.split.valid_from:
-        return f"data.split: the cut-off dates leave no labelled {side} rows"
+        return f"data.split: the cut-off dates leave no labelled {split} rows"
     needs = "rows at three or more different times" if settings.time else "more distinct rows"
-    return f"the split leaves no labelled {side} rows: it needs {needs}, or data.valid and data.test"
+    return f"the split leaves no labelled {split} rows: it needs {needs}, or data.valid and data.test"

@@ -74,12 +74,12 @@ class TableScreening(Screening[Arrival]):
         return self._sample(source)
 
     def _sample(self, source: Source) -> Arrival | None:
-        lineage, split = self.champion.lineage, self.selection.split
+        lineage, splitter = self.champion.lineage, self.selection.splitter
         is_new = ~lineage.known_rows(source)
-        if split.time:
-            times = split.positions(source)
-            has_waited = times > (lineage.split.newest if split.time == lineage.split.time else np.inf)
-            is_new = (is_new | has_waited) & (times <= split.newest)
+        if splitter.time:
+            times = splitter.positions(source)
+            has_waited = times > (lineage.splitter.newest if splitter.time == lineage.splitter.time else np.inf)
+            is_new = (is_new | has_waited) & (times <= splitter.newest)
         count, most = np.count_nonzero(is_new), max(_MOST_ROWS // max(len(self.new_files), 1), 5_000)
         random, pieces = np.random.default_rng(0), []
         for part in source.parts() if count else []:

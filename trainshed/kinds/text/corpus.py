@@ -24,9 +24,9 @@ from trainshed.runtime.encoding.tokenizer import LINK_BITS, Sentence, Tokenizer,
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.settings import as_list
 
-MOST_HELD_OUT = 2_000  # of each side that is split from the training files
+MOST_HELD_OUT = 2_000  # of each split that is cut from the training files
 
-Sides = NDArray[np.int8]
+Splits = NDArray[np.int8]
 
 _LANGUAGES = ["source", "target"]
 _INVISIBLE = r"[\p{Cc}\p{Cf}\x{2581}\x{FFFD}]"  # SentencePiece drops these, or reads them as spaces
@@ -69,7 +69,7 @@ class Corpus:
     def __init__(self, selection: Selection, settings: DataSettings, parent: Path | None) -> None:
         self._settings, self._parts = settings, selection.parts()
         self.dropped: Counter[str] = Counter()
-        self._sides = np.split(self._choose(selection), np.cumsum([part.size for part in self._parts]))
+        self._splits = np.split(self._choose(selection), np.cumsum([part.size for part in self._parts]))
         if parent:
             self.tokenizer = Tokenizer.read(parent)
         elif settings.vocabulary.files:
@@ -88,22 +88,22 @@ class Corpus:
             [part.source.derived(f"loose-{column}", np.uint64, keys)[part.span] for part in self._parts]
         )
 
-    def _leave_out(self, sides: Sides, rows: NDArray[np.int64], reason: str) -> None:
-        sides[rows] = UNUSED
+    def _leave_out(self, splits: Splits, rows: NDArray[np.int64], reason: str) -> None:
+        splits[rows] = UNUSED
         self.dropped[reason] += len(rows)
 
-    def _choose(self, selection: Selection) -> Sides:
+    def _choose(self, selection: Selection) -> Splits:
         """A warm start is also judged on old held-out sentences, so that it cannot forget unnoticed."""
 
-        def sides_with(**changes: object) -> Sides:
+        def splits_with(**changes: object) -> Splits:
             changed = selection.model_copy(update=changes)
-            return np.concatenate([changed.sides(part) for part in self._parts])
+            return np.concatenate([changed.splits(part) for part in self._parts])
 
-        sides, is_new = sides_with(parent=None), sides_with(replay=0.0) != UNUSED
-        is_wanted = sides_with() != UNUSED if selection.replay else is_new
+        splits, is_new = splits_with(parent=None), splits_with(replay=0.0) != UNUSED
+        is_wanted = splits_with() != UNUSED if selection.replay else is_new
         exact = [self._keys(column) for column in _LANGUAGES]
         header = hash_texts(pa.array(_LANGUAGES))
-        self._leave_out(sides, np.flatnonzero((exact[0] == header[0]) & (exact[1] == header[1])), "headers")
+        self._leave_out(splits, np.flatnonzero((exact[0] == header[0]) & (exact[1] == header[1])), "headers")
         loose = [self._loose_keys(column) for column in _LANGUAGES]
 
         def alike(rows: NDArray[np.bool_], others: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -111,32 +111,32 @@ class Corpus:
             shared = [np.isin(keys[rows], np.setdiff1d(keys[others], loose_keys([""]))) for keys in loose]
             return np.flatnonzero(rows)[shared[0] | shared[1]]
 
-        is_split = np.concatenate([np.full(part.size, part.source.side == "train") for part in self._parts])
-        copies = alike(is_split & is_new & (sides > TRAIN), (sides == TRAIN) & ~is_new)
-        self._leave_out(sides, copies, "held out but like a pair learnt before")
-        self._leave_out(sides, np.flatnonzero((sides == TRAIN) & ~is_wanted), "learnt before")
-        for side in (VALID, TEST):
-            found = np.flatnonzero((sides == side) & is_split)
+        is_split = np.concatenate([np.full(part.size, part.source.split == "train") for part in self._parts])
+        copies = alike(is_split & is_new & (splits > TRAIN), (splits == TRAIN) & ~is_new)
+        self._leave_out(splits, copies, "held out but like a pair learnt before")
+        self._leave_out(splits, np.flatnonzero((splits == TRAIN) & ~is_wanted), "learnt before")
+        for split in (VALID, TEST):
+            found = np.flatnonzero((splits == split) & is_split)
             # In the order of their hashes, so that the cap takes a sample of all files.
             found = found[np.argsort(exact[0][found], kind="stable")]
             firsts = np.sort(np.unique(loose[0][found], return_index=True)[1])
-            self._leave_out(sides, np.delete(found, firsts), "held out with a repeated source")
+            self._leave_out(splits, np.delete(found, firsts), "held out with a repeated source")
             found = found[firsts]
             is_favoured = is_new[found] & (np.cumsum(is_new[found]) <= MOST_HELD_OUT // 2)
             surplus = found[np.argsort(~is_favoured, kind="stable")[MOST_HELD_OUT:]]
-            self._leave_out(sides, surplus, f"held out beyond the {MOST_HELD_OUT:,} that are used")
-        self._leave_out(sides, alike(sides == TRAIN, sides > TRAIN), "also held out")
+            self._leave_out(splits, surplus, f"held out beyond the {MOST_HELD_OUT:,} that are used")
+        self._leave_out(splits, alike(splits == TRAIN, splits > TRAIN), "also held out")
         if self._settings.deduplicate:
-            training = np.flatnonzero(sides == TRAIN)
+            training = np.flatnonzero(splits == TRAIN)
             firsts = np.unique(mix(exact[0][training]) + exact[1][training], return_index=True)[1]
-            self._leave_out(sides, np.delete(training, firsts), "repeated")
-        return sides
+            self._leave_out(splits, np.delete(training, firsts), "repeated")
+        return splits
 
-    def _texts(self, part: Part, rows: NDArray[np.int64], sides: Sides) -> tuple[list[str], list[str]]:
+    def _texts(self, part: Part, rows: NDArray[np.int64], splits: Splits) -> tuple[list[str], list[str]]:
         with part.cells(rows) as cells:
             sources, targets = texts_of(cells, "source"), texts_of(cells, "target")
         capitals, titles = self._settings.all_caps_every, self._settings.title_case_every
-        for at in np.flatnonzero(sides == TRAIN).tolist() if capitals or titles else []:
+        for at in np.flatnonzero(splits == TRAIN).tolist() if capitals or titles else []:
             line = part.span.start + int(rows[at])
             if capitals and line % capitals == 0:
                 sources[at], targets[at] = sources[at].upper(), targets[at].upper()
@@ -145,11 +145,11 @@ class Corpus:
         return sources, targets
 
     def _learn(self) -> Tokenizer:
-        total, random = sum(int((sides == TRAIN).sum()) for sides in self._sides), np.random.default_rng(0)
+        total, random = sum(int((splits == TRAIN).sum()) for splits in self._splits), np.random.default_rng(0)
         languages: tuple[list[str], list[str]] = [], []
-        for part, sides in zip(self._parts, self._sides, strict=False):
-            rows = np.flatnonzero((sides == TRAIN) & (random.random(len(sides)) * total < _MOST_TO_LEARN_FROM))
-            for language, texts in zip(languages, self._texts(part, rows, sides[rows]), strict=True):
+        for part, splits in zip(self._parts, self._splits, strict=False):
+            rows = np.flatnonzero((splits == TRAIN) & (random.random(len(splits)) * total < _MOST_TO_LEARN_FROM))
+            for language, texts in zip(languages, self._texts(part, rows, splits[rows]), strict=True):
                 language += filter(str.strip, texts)
         if not all(languages):
             self._check_first_lines()
@@ -183,20 +183,22 @@ class Corpus:
         return links
 
     def encoded_parts(self) -> Iterator[EncodedPart]:
-        for number, (part, sides) in enumerate(zip(self._parts, self._sides, strict=False)):
-            used = np.flatnonzero(sides != UNUSED)
+        for number, (part, splits) in enumerate(zip(self._parts, self._splits, strict=False)):
+            used = np.flatnonzero(splits != UNUSED)
             for start in range(0, len(used), _ROWS_AT_ONCE):
                 yield self._encode(number, part, used[start : start + _ROWS_AT_ONCE])
 
     def _encode(self, number: int, part: Part, used: NDArray[np.int64]) -> EncodedPart:
-        sides = self._sides[number][used]
-        sources, targets = self.tokenizer.pairs(*self._texts(part, used, sides))
+        splits = self._splits[number][used]
+        sources, targets = self.tokenizer.pairs(*self._texts(part, used, splits))
         with part.cells(used) as cells:
             self._reject_untabbed(cells)
             rows = rows_of(sources, targets, self._links(cells, sources, targets))
         lengths = rows.bag_sizes[:, :2]
         is_empty = (lengths.min(axis=1) == 0) & ~cells.bad
-        is_long = (lengths.max(axis=1) >= self._settings.max_length) & (sides == TRAIN) & ~(is_empty | cells.bad)
+        is_long = (lengths.max(axis=1) >= self._settings.max_length) & (splits == TRAIN) & ~(is_empty | cells.bad)
         self.dropped.update({"with an empty side": int(is_empty.sum()), "over data.max_length": int(is_long.sum())})
         kept = np.flatnonzero(~(is_empty | is_long | cells.bad))
-        return EncodedPart(number, part, rows[kept], used[kept], sides[kept], Counter({BAD_ROWS: int(cells.bad.sum())}))
+        return EncodedPart(
+            number, part, rows[kept], used[kept], splits[kept], Counter({BAD_ROWS: int(cells.bad.sum())})
+        )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainshed.data.files import SIDES
+from trainshed.data.files import SPLITS
 from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
 from trainshed.data.settings import DataSettings
 from trainshed.data.splits.selection import CHAMPION_HAD, Copies, Selection
@@ -29,7 +29,7 @@ class TextPreparation(Preparation):
     ) -> None:
         corpus = Corpus(selection, settings, parent)
         contents = Contents(
-            sides={side: StoredRows(name=side) for side in SIDES},
+            splits={split: StoredRows(name=split) for split in SPLITS},
             pieces=corpus.tokenizer.sizes,
             max_length=settings.max_length,
         )
@@ -43,9 +43,9 @@ class TextPreparation(Preparation):
         )
         contents.unused_columns = dict.fromkeys(others, "is no source, target or alignment")
         contents.dropped, contents.earlier_rows = dict(+corpus.dropped), selection.parents_rows
-        for side in (side for side, stored in contents.sides.items() if not len(stored)):
-            advice = f"left out are {contents.drops}" if side == "train" else f"add sentences, or give data.{side}"
-            raise InputError(f"no pair of sentences is left for the {side} side; {advice}")
+        for split in (split for split, stored in contents.splits.items() if not len(stored)):
+            advice = f"left out are {contents.drops}" if split == "train" else f"add sentences, or give data.{split}"
+            raise InputError(f"no pair of sentences is left for the {split} split; {advice}")
         features = Features(target=Target(column="", task="regression"), translates=True, reading=settings.reading)
         Encoder(features, Vocabulary(0)).write(folder)
         corpus.tokenizer.write(folder)

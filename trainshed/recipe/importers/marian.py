@@ -209,11 +209,11 @@ def _corpora(config: Config) -> None:
             cause = "with a TSV file this is the number of a field, and only 2, the third, is supported"
             raise config.refuse("guided-alignment", f"{cause}; or give train-sets a source and a target file")
         config.put("model.guided_alignment", config.number("guided-alignment-weight", 0.1))
-    for key, side in (("train-sets", "train"), ("valid-sets", "valid")):
+    for key, split in (("train-sets", "train"), ("valid-sets", "valid")):
         found = sets[key]
         config.get(key)  # for a fault to be blamed on it
-        names = dict(zip(("source", "target", "alignment"), found + alignment * (side == "train"), strict=False))
-        config.put(f"data.{side}", names if len(found) == 2 else found or None)
+        names = dict(zip(("source", "target", "alignment"), found + alignment * (split == "train"), strict=False))
+        config.put(f"data.{split}", names if len(found) == 2 else found or None)
 
 
 def _vocabularies(config: Config) -> None:

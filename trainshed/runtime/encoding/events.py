@@ -29,6 +29,7 @@ TRAINED = (NEW, EARLIER)
 KNOWN = (*TRAINED, VALIDATED)  # to the exported model
 
 _EVENTS_FILE = "events.safetensors"
+_EVENTS_KEYS = ("starts", "items", "labels", "sides")
 _ATTRIBUTES_FILE = "attributes.safetensors"
 
 
@@ -39,17 +40,17 @@ class Events:
     starts: NDArray[np.int64]  # of each user's, and the end
     items: Numbers
     labels: NDArray[np.float32]
-    sides: NDArray[np.int8]
+    splits: NDArray[np.int8]
 
     @classmethod
-    def of(cls, users: Numbers, items: Numbers, labels: np.ndarray, sides: NDArray[np.int8], count: int) -> "Events":
-        """Of repeats on one side, the last stands."""
+    def of(cls, users: Numbers, items: Numbers, labels: np.ndarray, splits: NDArray[np.int8], count: int) -> "Events":
+        """Of repeats in one split, the last stands."""
         keys = (users.astype(np.int64) << 31 | items).view(np.uint64)
-        order = np.argsort(sides[::-1], kind="stable")
+        order = np.argsort(splits[::-1], kind="stable")
         order = len(keys) - 1 - order[np.argsort(keys[::-1][order], kind="stable")]
         order = order[np.diff(keys[order], prepend=np.uint64(2**63)) != 0]
         starts = np.append(0, np.bincount(users[order], minlength=count).cumsum())
-        return cls(starts, items[order], labels[order].astype(np.float32), sides[order])
+        return cls(starts, items[order], labels[order].astype(np.float32), splits[order])
 
     @property
     def users(self) -> Numbers:
@@ -57,23 +58,23 @@ class Events:
 
     def where(self, is_kept: NDArray[np.bool_]) -> "Events":
         starts = np.append(0, np.cumsum(is_kept, dtype=np.int32))[self.starts]
-        return Events(starts, self.items[is_kept], self.labels[is_kept], self.sides[is_kept])
+        return Events(starts, self.items[is_kept], self.labels[is_kept], self.splits[is_kept])
 
-    def on(self, sides: Collection[int]) -> "Events":
-        return self.where(np.isin(np.arange(WITHHELD + 1), list(sides))[self.sides])
+    def on(self, splits: Collection[int]) -> "Events":
+        return self.where(np.isin(np.arange(WITHHELD + 1), list(splits))[self.splits])
 
     def of_users(self, users: NDArray[np.integer]) -> "Events":
         """Numbered by their places in `users`."""
         sizes = self.starts[users + 1] - self.starts[users]
         places = places_of_runs(self.starts[users], sizes)
-        return Events(np.append(0, np.cumsum(sizes)), self.items[places], self.labels[places], self.sides[places])
+        return Events(np.append(0, np.cumsum(sizes)), self.items[places], self.labels[places], self.splits[places])
 
     def write(self, folder: Path) -> None:
-        save_arrays(vars(self), folder / _EVENTS_FILE)
+        save_arrays(dict(zip(_EVENTS_KEYS, vars(self).values(), strict=True)), folder / _EVENTS_FILE)
 
     @classmethod
     def read(cls, folder: Path) -> "Events":
-        return cls(**map_arrays(folder / _EVENTS_FILE))
+        return cls(*map(map_arrays(folder / _EVENTS_FILE).__getitem__, _EVENTS_KEYS))
 
 
 @dataclass

@@ -16,7 +16,7 @@ from trainshed.runtime.predictor import TabularPredictor
 from trainshed.runtime.storage import Document
 from trainshed.runtime.torch.tensors import TensorRows, to_device
 
-# From the features and its own arguments, a network that maps numbers, their bins and the fields' vectors to margins.
+# From the features and its own arguments, a network that maps numbers, their bins and the fields' vectors to logits.
 NetworkBuilder = Callable[..., nn.Module]
 Forward = Callable[[Tensor, Tensor, Tensor], Tensor]
 

@@ -19,7 +19,7 @@ class Share:
         return self.examples
 
 
-class PartRows(NamedTuple):
+class Microbatch(NamedTuple):
     batch: Any
     tokens: float  # what its mean loss counts for
 
@@ -36,9 +36,9 @@ def _part(batch: Any, index: int, parts: int) -> Any:
     return batch[rows] if rows.start < rows.stop else None
 
 
-def pieces_of(group: Group, process_group: ProcessGroup, splits: int) -> Iterator[PartRows]:
+def pieces_of(group: Group, process_group: ProcessGroup, microbatches: int) -> Iterator[Microbatch]:
     for batch in group.batches:
         local = batch.local if isinstance(batch, Share) else _part(batch, process_group.rank, process_group.size)
-        for index in range(splits if local else 0):
-            if piece := _part(local, index, splits):
-                yield PartRows(piece, tokens_in(batch) * _terms(piece) / _terms(batch))
+        for index in range(microbatches if local else 0):
+            if piece := _part(local, index, microbatches):
+                yield Microbatch(piece, tokens_in(batch) * _terms(piece) / _terms(batch))

@@ -22,7 +22,7 @@ from trainshed.training.schedules import averaging_decay, rate_factor
 from trainshed.training.settings import CostScaling, GradientSettings, TrainSettings
 from trainshed.training.torch.dense import DenseOptimizer
 from trainshed.training.torch.devices import choose_device, choose_precision
-from trainshed.training.torch.microbatches import PartRows, pieces_of
+from trainshed.training.torch.microbatches import Microbatch, pieces_of
 from trainshed.training.torch.scaling import CostScaler, NormTracker
 from trainshed.training.torch.table import Table, TablePlan
 
@@ -60,7 +60,7 @@ class GradientTrainer(ABC):
         default_rate = embedding_rate_beside_adamw if model.optimizer == "adamw" else self._learning_rate
         self._embedding_rate = model.embedding_learning_rate or default_rate
         self.precision = choose_precision(model.precision, self.device, self.is_mostly_products)
-        self._updates, self.splits = 0, 1
+        self._updates, self.microbatches = 0, 1
         self._loss = torch.compile(self.loss) if settings.compile else self.loss
         reuse_freed_memory()
         # Drawn on the CPU, so that a seed gives the same start on any device.
@@ -119,49 +119,55 @@ class GradientTrainer(ABC):
     def _own_gradients(self, group: Group, seed: int) -> Gradients:
         """This worker's part of the group's. Where memory runs out, the pieces get smaller; their sum stays."""
         while True:
-            pieces, found = list(pieces_of(group, self.process_group, self.splits)), None
+            pieces, found = list(pieces_of(group, self.process_group, self.microbatches)), None
             vectors = self._from_all_workers(pieces) if self.embeddings.is_sharded else [None] * len(pieces)
             try:
                 found = self._summed(pieces, vectors, group.tokens, seed ^ self.process_group.rank << 52)
             except torch.OutOfMemoryError:
-                if not self.can_split_batches or all(len(piece.batch) == 1 for piece in pieces) or self.splits > 4_096:
+                if (
+                    not self.can_split_batches
+                    or all(len(piece.batch) == 1 for piece in pieces)
+                    or self.microbatches > 4_096
+                ):
                     raise InputError("the device has too little memory for this model and batch") from None
             # A sharded table's workers have to look their rows up again together.
             failures = self.process_group.total(found is None) if self.embeddings.is_sharded else found is None
             if found and not failures:
                 return found
-            self.splits *= 2
+            self.microbatches *= 2
             torch.cuda.empty_cache()
-            log.warning("Out of device memory; each batch now goes through in %d pieces, to the same sum", self.splits)
+            log.warning(
+                "Out of device memory; each batch now goes through in %d pieces, to the same sum", self.microbatches
+            )
 
     def _no_ids(self) -> Tensor:
         return torch.zeros(0, dtype=torch.int32, device=self.device)
 
-    def _from_all_workers(self, pieces: list[PartRows]) -> list[Any]:
+    def _from_all_workers(self, pieces: list[Microbatch]) -> list[Any]:
         ids = [piece.batch.all_ids() for piece in pieces]
         return list(self.embeddings.look_up(torch.cat([self._no_ids(), *ids])).split(list(map(len, ids)) or [0]))
 
-    def _summed(self, pieces: list[PartRows], vectors: list[Any], tokens: int, seed: int) -> Gradients:
-        if not pieces:  # a last batch may be smaller than the crew
+    def _summed(self, pieces: list[Microbatch], vectors: list[Any], tokens: int, seed: int) -> Gradients:
+        if not pieces:  # a last batch may be smaller than the process group
             rows = self.table.new_zeros(0, self.embeddings.width)
             return Gradients(0.0, self._no_ids(), rows, list(map(torch.zeros_like, self._parameters)))
         scale, divisor = self._cost_scaler.factor if self._cost_scaler else 1, self._divisor(tokens)
         loss: Tensor | float = 0.0
         found: list[Gradients] = []
         for place, (piece, looked_up) in enumerate(zip(pieces, vectors, strict=True)):
-            micro_gradients = self.gradients(piece.batch, seed ^ place << 40, scale * piece.tokens / divisor, looked_up)
+            partial = self.gradients(piece.batch, seed ^ place << 40, scale * piece.tokens / divisor, looked_up)
             if piece.tokens == tokens:
-                return micro_gradients
-            loss += micro_gradients.loss * (piece.tokens / tokens)
+                return partial
+            loss += partial.loss * (piece.tokens / tokens)
             if not place:
-                dense = [gradient.contiguous() for gradient in micro_gradients.dense]
+                dense = [gradient.contiguous() for gradient in partial.dense]
             else:
-                torch._foreach_add_(dense, micro_gradients.dense)
-            found.append(micro_gradients._replace(dense=[]))
+                torch._foreach_add_(dense, partial.dense)
+            found.append(partial._replace(dense=[]))
         return Gradients(
             loss,
-            torch.cat([micro_gradients.ids for micro_gradients in found]),
-            torch.cat([micro_gradients.rows for micro_gradients in found]),
+            torch.cat([partial.ids for partial in found]),
+            torch.cat([partial.rows for partial in found]),
             dense,
         )
 
