@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from trainshed.data.settings import DataSettings
-from trainshed.runtime.reading import Task
 from trainshed.runtime.settings import Settings
 from trainshed.training.settings import TrainSettings
 
@@ -82,7 +81,7 @@ class Family(Settings):
         """None leaves it to the task."""
         return None
 
-    def check_task(self, task: Task) -> None:
+    def check_task(self, task: str) -> None:
         """Raise InputError if the family, as it is set up, cannot learn the label."""
 
     def explainer(self, folder: Path) -> Explainer | None:

@@ -77,7 +77,7 @@ def add_omitted(cells: Cells, part: Part, features: Features) -> None:
     """Where rows name their own columns, one that none of them names is empty, unless it may be misspelt."""
     cells.trained = features.notation
     if part.manifest.has_optional_columns:
-        if part.manifest.reading.format not in ("vw", "slots"):
+        if not part.manifest.reading.traits.is_sparse:
             refuse_misnamed(cells, features.columns)
             refuse_strange_file(cells, kind_of(features).requests.needed_columns(features))
         cells.add_absent(features.columns)

@@ -12,13 +12,13 @@ _OWN_IMPORT = re.compile(r"^ *from trainshed((?:\.\w+)+) import", re.MULTILINE)
 
 
 @cache
-def code_digest(module: str) -> str:
-    """Of the module and all that it imports from Trainshed.
+def code_digest(*modules: str) -> str:
+    """Of the modules and all that they import from Trainshed.
 
     A digest of all the source would have each edit or upgrade compile every kernel, for a minute, and parse every file.
     """
     found: dict[str, str] = {}
-    waiting = [module.removeprefix("trainshed")]
+    waiting = [module.removeprefix("trainshed") for module in modules]
     while waiting:
         if (name := waiting.pop()) not in found:
             found[name] = _ROOT.joinpath(*name.split(".")).with_suffix(".py").read_text(encoding="utf-8")

@@ -8,12 +8,11 @@ from trainshed.models.linear.rules import LOSSES, OPTIMIZERS, SCHEDULES, Rule, r
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.runtime.encoding.objectives import OBJECTIVES
 from trainshed.runtime.errors import InputError
-from trainshed.runtime.reading import Task
 
 Float32s = NDArray[np.float32]
 
 
-def make_rule(model: LinearSettings, task: Task, rate: float, batch: int) -> Rule:
+def make_rule(model: LinearSettings, task: str, rate: float, batch: int) -> Rule:
     loss, objective = model.loss_for(task), OBJECTIVES[task]
     if task == "regression":
         code = LOSSES["absolute"] if model.is_rateless else objective.kernel

@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 from trainshed.data.settings import DataSettings
 from trainshed.models.family import Explainer, Family
 from trainshed.runtime.errors import InputError
-from trainshed.runtime.reading import Task
 from trainshed.runtime.settings import Settings
 from trainshed.runtime.user_code import CodeReference
 from trainshed.training.settings import TrainSettings
@@ -72,7 +71,7 @@ class LinearSettings(Family):
     def rate_schedule(self) -> Schedule:
         return self.schedule or ("inverse_sqrt" if self.optimizer == "sgd" else "constant")
 
-    def loss_for(self, task: Task) -> Loss:
+    def loss_for(self, task: str) -> Loss:
         return self.loss or ("hinge" if self.is_rateless else "squared" if task == "regression" else "logistic")
 
     @model_validator(mode="after")
@@ -105,7 +104,9 @@ class LinearSettings(Family):
         if settings.learning_rate and self.is_rateless:
             raise ValueError(f"train.learning_rate: {self.optimizer} sizes each step itself")
 
-    def check_task(self, task: Task) -> None:
+    def check_task(self, task: str) -> None:
+        if task not in ("binary", "multiclass", "regression"):
+            raise InputError(f"data.task: the linear family has no loss for {task}")
         if task == "regression" and self.optimizer == "mira":
             raise InputError("model.optimizer: mira needs classes, and this label is a number")
         if task == "regression" and self.loss not in (None, "squared"):

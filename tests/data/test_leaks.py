@@ -42,7 +42,7 @@ def test_a_file_for_each_store_is_no_snapshot(tmp_path):
     for store in range(4):
         frame = pd.DataFrame(RANDOM.integers(2, size=(500, 4)), columns=["a", "b", "c", "y"])
         saved(tmp_path, frame.assign(store=f"s{store}"), f"{store}.csv")
-    assert selected(tmp_path)[0].split.hashed is None
+    assert selected(tmp_path)[0].splitter.hashed is None
 
 
 def test_they_are_known_in_another_format_and_order(tmp_path):

@@ -60,7 +60,7 @@ def marians_files(export, tmp_path):
 def train(recipe, folder):
     learner = recipe.model.learner(prepared(folder, **recipe.data.model_dump()), recipe.train)
     start = recipe.train.start_from and (lambda: learner.foreign_state(Path(recipe.train.start_from)))
-    fit(learner, recipe.train, Checkpoints(folder), lambda *_: None, start, watcher=learner.watcher(folder))
+    fit(learner, recipe.train, Checkpoints(folder), lambda *_: None, start, recipe.model.watchers(learner, folder))
     return learner
 
 

@@ -19,25 +19,13 @@ from trainshed.data.places import ParallelFiles, SqlSource
 from trainshed.data.remote.mirrors import local_pattern
 from trainshed.data.settings import DataSettings
 from trainshed.runtime.errors import FileError, InputError, listing
-from trainshed.runtime.reading import Format
+from trainshed.runtime.formats import FORMATS
 from trainshed.runtime.storage import Record, fingerprint, publishing, stored_as
 
 Split = Literal["train", "valid", "test", "users", "items"]  # the last two are a recommender's tables
 SPLITS: tuple[Split, ...] = ("train", "valid", "test")
 TABLES: tuple[Split, ...] = ("users", "items")
 
-_FORMATS: dict[str, Format] = {
-    ".csv": "csv",
-    ".txt": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
-}
 # Some file systems keep times this coarsely: a younger file could change again and look the same.
 _CLOCK_SECONDS = 2
 
@@ -55,8 +43,9 @@ class DataFile(Record):
         return file_state(*map(Path, [self.path, *self.partners])) != self.state
 
 
-def format_of(name: str) -> Format | None:
-    return _FORMATS.get(ending_of(name))
+def format_of(name: str) -> str | None:
+    ending = ending_of(name)
+    return next((title for title, entry in FORMATS.items() if ending in entry.endings), None)
 
 
 def is_table(name: str) -> bool:
@@ -69,11 +58,11 @@ def check_output_packing(path: Path) -> None:
         raise InputError(f"{path}: to compress the output, end its name in one of {', '.join(CODECS)}")
 
 
-def output_format(path: Path) -> Format:
+def output_format(path: Path) -> str:
     check_output_packing(path)
-    if (kind := format_of(path.name)) is None or kind == "excel" or path.is_dir():
+    if (kind := format_of(path.name)) not in ("csv", "tsv", "jsonl", "parquet") or path.is_dir():
         raise InputError(f"{path}: name the output file .csv, .tsv, .jsonl or .parquet")
-    return kind
+    return str(kind)
 
 
 def expand(source: str | SqlSource) -> list[Path]:

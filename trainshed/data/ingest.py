@@ -17,7 +17,7 @@ from trainshed.data.files import DataFile, format_of, identify, list_files, part
 from trainshed.data.formats.delimited import DelimitedFile, LineError, check_width
 from trainshed.data.formats.json_lines import JsonLinesFile
 from trainshed.data.formats.movielens import MovieLensFile
-from trainshed.data.formats.readers import TableFile, members, open_table
+from trainshed.data.formats.readers import TableFile, members, open_table, reader_of
 from trainshed.data.formats.workbooks import Workbook
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
@@ -27,6 +27,7 @@ from trainshed.runtime.columns.coded import is_text
 from trainshed.runtime.columns.names import ColumnNames
 from trainshed.runtime.columns.notation import day_orders, decimal_marks
 from trainshed.runtime.errors import FileError, InputError, listing
+from trainshed.runtime.formats import FORMATS
 from trainshed.runtime.parallel import ordered_map
 from trainshed.runtime.reading import ReadSettings, plain_name
 from trainshed.runtime.storage import fingerprint, flush, publishing
@@ -43,7 +44,8 @@ class ChangedWhileRead(FileError):
 
 def cache_folder(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Path:
     content = file.digest, format_of(file.path), file.partition
-    return cache / fingerprint(*content, reading, keep_empty_rows, code_digest(__name__))
+    readers = (reader_of(title)[0] for title in FORMATS)
+    return cache / fingerprint(*content, reading, keep_empty_rows, code_digest(__name__, *readers))
 
 
 def ingest(file: DataFile, reading: ReadSettings, cache: Path, keep_empty_rows: bool = False) -> Source:
@@ -90,15 +92,15 @@ def _parts(source: DataFile, manifest: Manifest, keep_empty_rows: bool) -> Itera
         manifest.pass_over(f"files in the archive that are not tables ({listing(others, 5)})", len(others))
         for member in tables:
             file = open_table(path, member, reading, source.partners)
-            manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.format in ("vw", "slots")
+            manifest.has_optional_columns |= isinstance(file, JsonLinesFile) or reading.traits.is_sparse
             evidence.has_semicolons |= isinstance(file, DelimitedFile) and file.layout.delimiter == ";"
             for numbered in _numbered_blocks(file, manifest, keep_empty_rows):
-                if reading.format not in ("parallel", "lines"):
+                if not reading.traits.has_sentences:
                     numbered = _with_partition(numbered, source.partition, isinstance(file, _WITH_EMPTY_ROWS))
                 block = numbered.drop_columns(ROW)
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
                 check_width(len(manifest.columns))
-                if reading.format not in ("parallel", "lines"):
+                if not reading.traits.has_sentences:
                     evidence.gather(block)
                 if numbered.num_rows:
                     yield numbered

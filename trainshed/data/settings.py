@@ -1,15 +1,17 @@
 """The `data` section of a recipe."""
 
 from datetime import datetime
+from importlib import import_module
 from itertools import chain
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from trainshed.data.places import Files, ParallelFiles, Place, SqlSource
-from trainshed.runtime.reading import ReadSettings, Separator, Task, plain_name
-from trainshed.runtime.roles import ROLES, declared_roles
-from trainshed.runtime.settings import Duration, Names, Settings, as_list
+from trainshed.kinds.settings import RULES, kind_name
+from trainshed.runtime.reading import ReadSettings, Separator, plain_name
+from trainshed.runtime.roles import ROLES, declared_roles, role_settings
+from trainshed.runtime.settings import Duration, Names, Settings, as_list, one_of
 
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
@@ -45,17 +47,20 @@ class SplitSettings(Settings):
         return self
 
 
-class TableSettings(Settings):
+if TYPE_CHECKING:
+    _DataRoles = Settings
+    _AttributeRoles = Settings
+else:
+    _DataRoles, _AttributeRoles = role_settings("data"), role_settings("attributes")
+
+
+class TableSettings(_AttributeRoles):
     """What describes a recommender's users, or its items."""
 
     path: Place | None = Field(
         None, description="A table with a row for each; without it, the events have the columns."
     )
     id: str | None = Field(None, description="Its column of ids, if that is named otherwise than in the events.")
-    numeric: Names = Field([], description="Columns read as numbers.")
-    categorical: Names = Field([], description="Columns read as ids.")
-    multi_valued: Names = Field([], description="Columns that hold several ids.")
-    text: Names = Field([], description="Columns read as words.")
     ignore: Names = Field([], description="Columns left out. The role of any other column of the table is inferred.")
 
     @model_validator(mode="before")
@@ -78,6 +83,7 @@ class TableSettings(Settings):
         return {name: role for role, names in declared_roles(self).items() for name in names}
 
 
+Task = Annotated[str, one_of(lambda: import_module("trainshed.runtime.encoding.objectives").OBJECTIVES)]
 Pieces = Annotated[int, Field(ge=16, le=1_000_000)]
 
 
@@ -103,16 +109,9 @@ class VocabularySettings(Settings):
 
 # The settings that name columns. No column may be under two.
 COLUMN_USES = ("label", "user", "item", "weight", *(role.setting for role in ROLES.values()), "ignore")
-_FOR_TEXT = ("vocabulary", "max_length", "deduplicate", "all_caps_every", "title_case_every")
-_ALSO_FOR_TEXT = ("credentials", "train", "valid", "test", "format", "encoding", "bad_rows", "max_rows", "id", "split")
-_TEXT_SHARE = 0.02
-_NOT_FOR_EVENTS = (
-    *("weight", "positive", "numeric", "categorical", "multi_valued", "dates", "sparse", "crosses"),
-    *("max_ind_range", "scaling", "sub_sample_rate", "randomize"),
-)
 
 
-class DataSettings(ReadSettings):
+class DataSettings(ReadSettings, _DataRoles):
     train: Files = Field(
         min_length=1, description="Files, folders, globs, URLs, `{sql: …, database: …}` or `{source: …, target: …}`."
     )
@@ -137,10 +136,6 @@ class DataSettings(ReadSettings):
     time: str | None = Field(None, description="Split by this column, holding out the newest rows.")
     id: str | None = Field(None, description="Split by a hash of this column; by default of the whole row.")
     weight: str | None = Field(None, description="Column of row weights, for training and metrics.")
-    numeric: Names = Field([], description="Columns read as numbers, or as lists of numbers.")
-    categorical: Names = Field([], description="Columns read as ids.")
-    multi_valued: Names = Field([], description="Columns that hold several ids.")
-    dates: Names = Field([], description="Columns that give calendar features.")
     ignore: Names = Field([], description="Columns left out. Any other unlisted column's role is inferred.")
     crosses: list[Annotated[list[str], Field(min_length=2, max_length=4)]] = Field(
         [], description="Features whose combinations become ids, such as `[[shop, at.hour]]`."
@@ -162,13 +157,8 @@ class DataSettings(ReadSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_a_split_for_text(cls, fields: Any) -> Any:
-        """A sentence is in one split with all its translations."""
-        if not (isinstance(fields, dict) and fields.get("format") == "parallel"):
-            return fields
-        split = fields.get("split", {})
-        shares = {"split": {"valid": _TEXT_SHARE, "test": _TEXT_SHARE} | split} if isinstance(split, dict) else {}
-        return {"id": "source"} | fields | shares
+    def _with_the_kinds_defaults(cls, fields: Any) -> Any:
+        return RULES[kind_name(fields)].with_defaults(fields) if isinstance(fields, dict) else fields
 
     @model_validator(mode="before")
     @classmethod
@@ -201,34 +191,8 @@ class DataSettings(ReadSettings):
         return {"user": "user", "item": "item", "label": "rating"} | fields if is_movielens else fields
 
     @model_validator(mode="after")
-    def _suits_events_or_a_table(self) -> Self:
-        given = self.model_dump(exclude_defaults=True)
-        if self.format == "parallel":
-            for key in (key for key in given if key not in _FOR_TEXT + _ALSO_FOR_TEXT):
-                raise ValueError(f"{key} does not apply to parallel text")
-            return self
-        for key in (key for key in _FOR_TEXT if key in given):
-            raise ValueError(f"{key} is for the transformer family")
-        if self.pairs:
-            raise ValueError("a source and a target are for the transformer family")
-        if not (self.user or self.item):
-            if not self.label:
-                raise ValueError("label is missing")
-            for key in sorted({"users", "items", "relevant_from"} & set(given)):
-                raise ValueError(f"{key} needs user and item")
-            return self
-        if not (self.user and self.item):
-            raise ValueError("give both user and item")
-        for key in (key for key in _NOT_FOR_EVENTS if key in given):
-            raise ValueError(f"{key} does not apply to events; data.users and data.items describe those")
-        if self.task not in (None, "regression"):
-            raise ValueError("a recommender's label is a number, such as a rating or 0 and 1; leave task out")
-        if self.relevant_from is not None and not self.label:
-            raise ValueError("relevant_from needs a label")
-        return self
-
-    @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        RULES[self.kind].check(self, list(self.model_dump(exclude_defaults=True)))
         if self.split.days and (self.time or self.id or self.valid or self.test):
             raise ValueError("split.days goes by the order of the rows; leave out time, id, valid and test")
         uses: dict[str, str] = {}
@@ -285,4 +249,4 @@ class DataSettings(ReadSettings):
 
     @property
     def kind(self) -> str:
-        return "text" if self.format == "parallel" else "events" if self.user else "table"
+        return kind_name(dict(self))

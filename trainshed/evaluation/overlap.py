@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.objectives import Floats
 
 
 @cache

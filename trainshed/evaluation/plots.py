@@ -28,7 +28,7 @@ def plot(path: Path, title: str, x: str, y: str, left: float = 0.16) -> Iterator
 
 
 def plot_test(folder: Path, target: Target, scores: Floats, labels: Floats, weights: Floats) -> None:
-    if target.task == "regression":
+    if not target.classes:
         with plot(
             folder / "residuals.png", "Residuals on the test rows", "Predicted", "Actual minus predicted"
         ) as axes:

@@ -1,14 +1,13 @@
 """The `gate` section of a recipe, and the metrics that a recipe can name."""
 
-from typing import Literal
+from importlib import import_module
+from typing import Annotated
 
 from pydantic import Field
 
-from trainshed.runtime.settings import Names, Settings
+from trainshed.runtime.settings import Names, Settings, one_of
 
-MetricName = Literal[
-    "logloss", "auc", "accuracy", "rmse", "mae", "ndcg_at_10", "recall_at_10", "bleu", "chrf", "cross_entropy"
-]
+MetricName = Annotated[str, one_of(lambda: import_module("trainshed.evaluation.metrics").METRICS)]
 
 
 class LatencyBound(Settings):

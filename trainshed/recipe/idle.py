@@ -30,8 +30,7 @@ def _of_data(recipe: Recipe) -> Idle:
         yield "data.split.test", "data.test names the files"
     if not data.time or split.valid_from:
         yield "data.split.max_rows", "it caps shares in a split by data.time"
-    if data.format in ("jsonl", "movielens"):
-        yield from ((f"data.{key}", f"the format is {data.format}") for key in ("delimiter", "columns"))
+    yield from ((f"data.{key}", f"the format is {data.format}") for key in data.traits.ignores)
 
 
 def _of_model(recipe: Recipe) -> Idle:

@@ -139,9 +139,7 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
 
 def load_reading(trained: ReadSettings, file: Path, overrides: Sequence[str]) -> ReadSettings:
     """How to read a file for prediction: as the training files were read, unless it is told or named otherwise."""
-    # These formats' own files have endings that would suggest another.
-    endings = {"criteo": "txt|tsv", "vw": "txt", "slots": "txt", "movielens": "txt|tsv|csv"}.get(trained.format or "")
-    is_named = format_of(file.name) and not (endings and re.search(rf"\.({endings})", file.name.lower()))
+    is_named = format_of(file.name) and not any(ending in file.name.lower() for ending in trained.traits.borrows)
     fields = {
         "data": trained.model_dump(exclude={"max_rows", *(["format", "slots", "dense_slots"] if is_named else [])})
     }

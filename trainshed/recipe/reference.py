@@ -7,10 +7,12 @@ from itertools import groupby
 
 from pydantic.fields import FieldInfo
 
+from trainshed.data.settings import DataSettings
 from trainshed.models.registry import FAMILIES
 from trainshed.recipe.loading import all_settings
 from trainshed.runtime.settings import spell_duration
 
+_OWN_DATA_SETTINGS = set(DataSettings.__annotations__)
 _INTRODUCTION = """# Recipe reference
 
 Only `name`, `data.train`, `model.family` and `data.label` are needed, or for a recommender `data.user` and `data.item`.
@@ -63,7 +65,9 @@ def page() -> str:
     sections = [_INTRODUCTION]
     for section, settings in groupby(all_settings(), lambda setting: setting[0].partition(".")[0]):
         # The two tables have the same settings.
-        shown = ((name, field) for name, field in settings if not name.startswith("data.items."))
+        shown = [(name, field) for name, field in settings if not name.startswith("data.items.")]
+        # The files and the label come before the roles and the ways to read a file, which are inherited.
+        shown.sort(key=lambda setting: setting[0].partition("data.")[2].partition(".")[0] not in _OWN_DATA_SETTINGS)
         sections += _model_tables() if section == "model" else [_table(f"## {section}", shown)]
     return "\n\n".join(sections)
 

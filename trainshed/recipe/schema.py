@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, mo
 from trainshed.data.places import Place
 from trainshed.data.settings import COLUMN_USES, DataSettings
 from trainshed.evaluation.settings import GateSettings
+from trainshed.kinds.settings import RULES
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family
 from trainshed.recipe.space import Tuning
@@ -29,10 +30,6 @@ _FEATURE_SETTINGS = (
     *("task", "positive", "no_label", "time", "id", "split", "value_separator", "max_ind_range", "scaling"),
     *("crosses", "users", "items", "relevant_from", "vocabulary"),
 )
-_KIND_HINTS = {
-    "events": "data.user and data.item go with the recommender family, which needs both",
-    "text": "data.format: parallel goes with the transformer family, which reads nothing else",
-}
 
 
 class Schedule(Settings):
@@ -131,9 +128,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.data.kind != self.model.TAKES:
-            raise ValueError(
-                next(hint for kind, hint in _KIND_HINTS.items() if kind in (self.data.kind, self.model.TAKES))
-            )
+            raise ValueError(next(RULES[kind].hint for kind in RULES if kind in (self.data.kind, self.model.TAKES)))
         if (self.train.start_from or "").endswith(".npz") and not self.foreign_start:
             raise ValueError("train.start_from: a Marian model is for the transformer family")
         self.model.check(self.data, self.train)

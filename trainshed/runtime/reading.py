@@ -7,12 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from trainshed.runtime.settings import Names, Settings
+from trainshed.runtime.formats import FORMATS, Format
+from trainshed.runtime.settings import Names, Settings, one_of
 
-Task = Literal["binary", "multiclass", "regression"]
-Format = Literal[
-    "csv", "tsv", "parquet", "jsonl", "excel", "criteo", "mlperf", "vw", "slots", "movielens", "parallel", "lines"
-]
 Separator = Annotated[
     str,
     BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
@@ -29,7 +26,7 @@ def plain_name(column: str) -> str:
 class ReadSettings(Settings):
     """How a file is parsed: the only settings that an ingested file depends on."""
 
-    format: Format | None = Field(
+    format: Annotated[str, one_of(FORMATS.keys)] | None = Field(
         None,
         description="`csv`, `tsv`, `parquet`, `jsonl` or `excel`, by default from the name; `criteo`, `mlperf`, `vw`, "
         "`slots`, `movielens` or `parallel`; `lines` to translate.",
@@ -47,14 +44,16 @@ class ReadSettings(Settings):
         {}, description="The dense slots, each with its count of values."
     )
 
+    @property
+    def traits(self) -> Format:
+        """Of the format that the settings name, if they name one."""
+        return FORMATS[self.format] if self.format else Format()
+
     @model_validator(mode="after")
     def _suits_the_format(self) -> Self:
         if (self.slots or self.dense_slots) and self.format != "slots":
             raise ValueError("slots and dense_slots need format: slots")
-        unused: tuple[str, ...] = ("delimiter", "encoding") if self.format == "excel" else ()
-        if self.format in ("criteo", "mlperf", "parquet", "vw", "slots", "parallel"):
-            unused = ("delimiter", "columns", *["encoding"] * (self.format in ("criteo", "mlperf", "parquet")))
-        for key in unused:
+        for key in self.traits.refuses:
             if getattr(self, key) != ReadSettings.model_fields[key].default:
                 raise ValueError(f"{key} does not apply to the {self.format} format")
         return self

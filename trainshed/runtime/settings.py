@@ -1,10 +1,11 @@
 """The base of every settings class, and the value types that several of them share."""
 
 import re
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, TypeAdapter
 
 _SECONDS = {"week": 604_800, "day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
@@ -41,6 +42,11 @@ def spell_duration(duration: timedelta) -> str:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def one_of(names: Callable[[], Iterable[str]]) -> BeforeValidator:
+    """As `Literal`, for the names in a table, which is not loaded until a recipe has the setting."""
+    return BeforeValidator(lambda value: TypeAdapter(Literal[tuple(names())]).validate_python(value))  # type: ignore[arg-type]
 
 
 Duration = Annotated[timedelta, BeforeValidator(_read_duration), PlainSerializer(spell_duration)]

@@ -83,7 +83,7 @@ class MlperfFile:
     skipped = 0
     passed_over: Mapping[str, int] = {}
 
-    def __init__(self, opener: Opener) -> None:
+    def __init__(self, opener: Opener, settings: ReadSettings) -> None:
         self._opener = opener
 
     def blocks(self) -> Iterator[pa.Table]:

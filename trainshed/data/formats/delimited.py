@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, pairwise
 from typing import IO, NamedTuple, cast
 
@@ -197,7 +197,7 @@ def _with_empty_rows(table: pa.Table, places: NDArray[np.int64]) -> pa.Table:
 class DelimitedFile:
     """Arrow parses it. Only a file in which that meets something odd is also walked through line by line."""
 
-    def __init__(self, opener: Opener, settings: ReadSettings, default_delimiter: str) -> None:
+    def __init__(self, opener: Opener, settings: ReadSettings, default_delimiter: str = ",") -> None:
         self._opener = opener
         self._settings = settings
         self.layout = layout = find_layout(opener, settings, default_delimiter)
@@ -291,3 +291,6 @@ class DelimitedFile:
 
     def place(self, row: int) -> str:
         return f"line {next(islice(self._rows(), row, None))[0] + 1}"
+
+
+TabbedFile = partial(DelimitedFile, default_delimiter="\t")

@@ -4,24 +4,19 @@ import io
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Protocol
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from trainshed.data.files import format_of, is_table
 from trainshed.data.formats.compression import CODECS, codec_of, ending_of, is_packed_otherwise
-from trainshed.data.formats.delimited import DelimitedFile, Opener, check_width
-from trainshed.data.formats.json_lines import JsonLinesFile
-from trainshed.data.formats.movielens import MovieLensFile
-from trainshed.data.formats.parallel_text import Lines, SideBySide, TabbedLines
-from trainshed.data.formats.slots import SlotsFile
-from trainshed.data.formats.workbooks import Workbook
+from trainshed.data.formats.delimited import Opener
+from trainshed.data.formats.parallel_text import SideBySide
 from trainshed.runtime.errors import InputError
+from trainshed.runtime.formats import FORMATS
 from trainshed.runtime.reading import ReadSettings
-
-_PARQUET_BLOCK_CELLS = 4_000_000
 
 
 class TableFile(Protocol):
@@ -36,25 +31,6 @@ class TableFile(Protocol):
 
     def place(self, row: int) -> str:
         """Where a person finds the row, such as "line 3"."""
-
-
-class ParquetFile:
-    skipped = 0
-    passed_over: Mapping[str, int] = {}
-
-    def __init__(self, opener: Opener) -> None:
-        self._opener = opener
-
-    def blocks(self) -> Iterator[pa.Table]:
-        with self._opener() as stream, pyarrow.parquet.ParquetFile(stream) as file:
-            # pandas stores an unnamed index as a column, which is no part of the data.
-            names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-            check_width(len(names))
-            for batch in file.iter_batches(_PARQUET_BLOCK_CELLS // max(len(names), 16), columns=names):
-                yield pa.Table.from_batches([batch])
-
-    def place(self, row: int) -> str:
-        return f"row {row + 1}"
 
 
 def members(path: Path) -> tuple[list[str], list[str]]:
@@ -92,33 +68,16 @@ def open_table(path: Path, member: str, settings: ReadSettings, partners: Sequen
     opener, name = partial(_open, path, member), member or path.name
     if partners:
         return SideBySide({str(file): partial(_open, Path(file), "") for file in (str(path), *partners)}, settings)
-    match format_of(name) if settings.format == "parallel" and is_table(name) else settings.format or format_of(name):
-        case "parallel":
-            return TabbedLines(opener, settings)
-        case "lines":
-            return Lines(opener, settings)
-        case "csv":
-            return DelimitedFile(opener, settings, ",")
-        case "tsv":
-            return DelimitedFile(opener, settings, "\t")
-        case "jsonl":
-            return JsonLinesFile(opener, settings)
-        case "parquet":
-            return ParquetFile(partial(_open_for_seeking, opener))
-        case "excel":
-            return Workbook(partial(_open_for_seeking, opener), settings)
-        case "criteo" | "mlperf" as kind:
-            from trainshed.data.formats.criteo import CriteoFile, MlperfFile  # numba takes half a second to load
+    is_named = not settings.format or (settings.format == "parallel" and is_table(name))
+    if not (title := format_of(name) if is_named else settings.format):
+        opener().close()  # a packing that is not read is the likelier cause
+        raise InputError(f"the name does not tell the format; set data.format to one of {', '.join(FORMATS)}")
+    module, reader = reader_of(title)
+    make = getattr(import_module(module), reader)  # only now, as numba takes half a second to load
+    file: TableFile = make(partial(_open_for_seeking, opener) if FORMATS[title].seeks else opener, settings)
+    return file
 
-            return CriteoFile(opener, settings) if kind == "criteo" else MlperfFile(opener)
-        case "vw":
-            from trainshed.data.formats.vowpal import VowpalFile
 
-            return VowpalFile(opener, settings)
-        case "slots":
-            return SlotsFile(opener, settings)
-        case "movielens":
-            return MovieLensFile(opener, settings)
-    opener().close()  # a packing that is not read is the likelier cause
-    formats = "csv, tsv, parquet, jsonl, excel, criteo, vw, slots or movielens"
-    raise InputError(f"the name does not tell the format; set data.format to {formats}")
+def reader_of(title: str) -> tuple[str, str]:
+    module, _, name = FORMATS[title].reader.partition(":")
+    return f"{__package__}.{module}", name

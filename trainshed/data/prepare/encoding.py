@@ -84,7 +84,7 @@ def _encode(
     splits[is_weightless] = UNUSED
     with part.cells(used := np.flatnonzero(splits != UNUSED)) as cells:
         rows, usable = encoder.encode_labelled(cells)
-        if part.manifest.has_optional_columns and settings.format not in ("vw", "slots"):
+        if part.manifest.has_optional_columns and not settings.traits.is_sparse:
             refuse_misnamed(cells, features.columns)
             rows, usable = rows[np.flatnonzero(~cells.bad[usable])], usable[~cells.bad[usable]]
     is_absurd = (rows.labels < features.target.limits[0]) | (rows.labels > features.target.limits[1])

@@ -55,7 +55,8 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     times = sample.times(time) if time else None
     for column in columns:
         if column not in taken:
-            roles[column] = _infer_role(sample, column, times, column == time, settings.value_separator)
+            role = _infer_role(sample, column, times, column == time, settings.value_separator)
+            roles[column] = _recognised(role, sample, column, "data")
 
     features = _with_roles(sample, roles, target, settings, settings.weight)
     labels = sample.gather(target.read)
@@ -66,7 +67,7 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
         target.limits = label_limits(labels)
         labels[(labels < target.limits[0]) | (labels > target.limits[1])] = np.nan
     features.buckets, features.reading = settings.max_ind_range, settings.reading
-    features.has_exact_ids = settings.format in ("criteo", "mlperf")  # their readers vouch for one spelling
+    features.has_exact_ids = settings.traits.has_exact_ids
     if not features.columns:
         reasons = "".join(f"; {column} {reason}" for column, reason in features.left_out.items())
         raise InputError(f"no column is left to learn from{reasons}")
@@ -83,19 +84,20 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
 def fit_attributes(
     sample: Sample, columns: list[str], declared: dict[str, str], target: Target, settings: DataSettings
 ) -> Features:
-    """For a table of users or items, in which a column of many different phrases is text."""
+    """For a table of users or items."""
     roles = dict(declared)
-    for column in columns:
-        if column not in declared:
-            role = _infer_role(sample, column, None, False, settings.value_separator)
-            if role in ("categorical", _ALWAYS_DIFFERENT):
-                coded = sample.coded(column)
-                has_phrases = (
-                    np.count_nonzero(matches(coded.texts, r"\S\s+\S")) > len(coded.codes) / 4 >= _ENOUGH_ROWS / 4
-                )
-                role = "text" if has_phrases else role
-            roles[column] = role
+    for column in (column for column in columns if column not in declared):
+        role = _infer_role(sample, column, None, False, settings.value_separator)
+        roles[column] = _recognised(role, sample, column, "attributes")
     return _with_roles(sample, roles, target, settings)
+
+
+def _recognised(role: str, sample: Sample, column: str, section: str) -> str:
+    """A role that knows its own columns takes them from among the plain ids."""
+    for name, entry in ROLES.items() if role in ("categorical", _ALWAYS_DIFFERENT) else []:
+        if section in entry.sections and entry.recognises and entry.recognises(sample.coded(column)):
+            return name
+    return role
 
 
 def _with_roles(
@@ -114,11 +116,10 @@ def _with_roles(
         },
         categorical=having("categorical"),
         multi_valued=having("multi_valued"),
-        sparse=having("sparse"),
-        text=having("text"),
         left_out={column: reason for column, reason in roles.items() if reason not in ROLES},
         weight=weight,
         value_separator=separator,
+        **{name: having(name) for name, role in ROLES.items() if role.read},
     )
     check_width(sum(features.vectors.values()), "; each place in a list of numbers counts as one")
     features.notation = learn_notation(sample, roles, features, settings)
@@ -138,7 +139,7 @@ def learn_notation(
     # Files order day and month alike in all their columns.
     orders = {sample.notation[column].day_first for column in roles if roles[column] == "date"} - {None}
     usual_order = orders.pop() if len(orders) == 1 else settings.day_first
-    numeric = {features.weight, features.target.task == "regression" and features.target.column}
+    numeric = {features.weight, not features.target.classes and features.target.column}
     found = {}
     for column, pooled in sample.notation.items():
         if roles.get(column) == "date":

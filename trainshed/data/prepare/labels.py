@@ -13,9 +13,9 @@ from trainshed.data.splits.lineage import TRAIN, UNUSED
 from trainshed.data.splits.selection import Selection
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.coded import NO_VALUE, as_text
+from trainshed.runtime.encoding.objectives import OBJECTIVES
 from trainshed.runtime.encoding.target import INTEGER, NUMBER, TRUTH, Target, class_key
 from trainshed.runtime.errors import CellError, InputError, listing
-from trainshed.runtime.reading import Task
 
 
 def has_weight(cells: Cells, column: str | None) -> np.ndarray:
@@ -55,7 +55,7 @@ def choose_target(selection: Selection, settings: DataSettings, inherited: Targe
             coded = Cells(part.table()).coded(target.column)
             is_word = np.asarray(coded.texts.to_pandas() == word)[coded.codes] & (selection.splits(part) != UNUSED)
             if is_word.any():
-                choice = "write it as a number" if target.task == "regression" else "set data.task: multiclass"
+                choice = "set data.task: multiclass" if target.classes else "write it as a number"
                 with part.blamed():
                     raise CellError(
                         int(is_word.argmax()),
@@ -122,7 +122,7 @@ def infer_target(spellings: Mapping[str, int], settings: DataSettings) -> Target
     if len(keys) < 2:
         hint = "; if each is a class, set data.task: multiclass" * (len(counts) > 1)
         raise InputError(f"data.label: column {column!r} holds only {listing(counts)}: there is nothing to learn{hint}")
-    if task == "regression":
+    if not OBJECTIVES[task].has_classes:
         return Target(column=column, task=task, no_label=settings.no_label)
     if len(keys) > MAX_CLASSES:
         raise InputError(f"data.label: column {column!r} has more than {MAX_CLASSES:,} classes")
@@ -143,7 +143,7 @@ def _labels_among(spellings: Mapping[str, int], settings: DataSettings) -> Mappi
     return {spelling: count for spelling, count in spellings.items() if spelling not in words}
 
 
-def _may_be_classes(counts: Mapping[str, int], task: Task) -> list[str]:
+def _may_be_classes(counts: Mapping[str, int], task: str) -> list[str]:
     """Words for a gap that are so common, or so often a level such as no damage, that they may be a label."""
     total, levels = sum(counts.values()), ("none", "nil")
     common = {"binary": ("n/a", "-"), "regression": ()}.get(task)

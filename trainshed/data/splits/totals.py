@@ -15,7 +15,7 @@ _MOST_CLASSES = 10
 def totals_rows(source: Source, label: str) -> list[tuple[Part, int]]:
     """Rows with a label, at either end of each sheet or file, that are named Total or hold the labels' sum."""
     found = []
-    if not source.manifest.has_optional_columns and source.manifest.reading.format not in ("criteo", "mlperf"):
+    if not source.manifest.has_optional_columns and not source.manifest.reading.traits.has_exact_ids:
         sheets: dict[str, list[Part]] = {}
         for part in source.parts():
             sheets.setdefault(part.manifest.parts[part.index].member, []).append(part)

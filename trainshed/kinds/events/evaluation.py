@@ -22,8 +22,8 @@ from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.objectives import Goal
 
 _MOST_USERS = 10_000
-_EVENTS = Goal("events", "a recommender without labels", ("ndcg_at_10", "recall_at_10"))
-_RATINGS = Goal("ratings", "a recommender", (*_EVENTS.metrics, "rmse", "mae"))
+_EVENTS = Goal("events", "a recommender without labels", ("ranking",))
+_RATINGS = Goal("ratings", "a recommender", ("ranking", "numbers"))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from trainshed.data.prepare.sample import PartRows
 from trainshed.evaluation.agreement import check_answers
 from trainshed.evaluation.gate import Evidence
-from trainshed.evaluation.metrics import METRICS, Metric, evaluate
+from trainshed.evaluation.metrics import METRICS, Metric, evaluate, metrics_of
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut, untouched
@@ -31,7 +31,7 @@ class RowExam(Exam):
         (labels, weights), scores = features.labels_and_weights(cells), self.model.scores(cells.table)
         is_usable = ~cells.bad & ~np.isnan(labels) & (weights > 0)
         if features.target.column:
-            usable, names = (scores[is_usable], labels[is_usable]), features.target.objective.metrics
+            usable, names = (scores[is_usable], labels[is_usable]), metrics_of(features.target.objective)
             self.blocks.append(({name: METRICS[name].statistics(*usable) for name in names}, weights[is_usable]))
         self.note_labels(cells, np.where(is_usable, labels, np.nan))
         return features.target.predictions(scores)
@@ -57,7 +57,7 @@ class TableEvaluation(Evaluation):
             constant=target.constant_scores(len(chosen)),
             slices=_slices(pieces, test.recipe.gate.slices),
         )
-        if test.champion and metric.name in target.objective.metrics:
+        if test.champion and metric.name in metrics_of(target.objective):
             with test.champion.in_sequence():
                 evidence.champion, evidence.champion_fault = _champions_scores(test.champion, pieces, target)
         return Findings(

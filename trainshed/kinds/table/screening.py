@@ -134,7 +134,7 @@ def odd_labels(arrival: Arrival, target: Target, profile: Profile) -> str | None
         return "no row has a label"
     if len(labels) < _ENOUGH_ROWS or not target.column:
         return None
-    if target.task == "regression":
+    if not target.classes:
         if abs(labels.mean() - profile.label_mean) > 10 * target.scale:
             return f"the mean label is {labels.mean():.4g}, and was {profile.label_mean:.4g} for the champion"
     elif target.task == "binary":

@@ -9,7 +9,7 @@ import pyarrow as pa
 from trainshed.data.prepare.sample import PartRows
 from trainshed.evaluation.agreement import check_answers
 from trainshed.evaluation.gate import Evidence
-from trainshed.evaluation.metrics import Metric
+from trainshed.evaluation.metrics import Metric, metrics_of
 from trainshed.evaluation.overlap import sentence_counts
 from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut, Statistics, reduced, untouched
@@ -21,7 +21,7 @@ from trainshed.runtime.encoding.tokenizer import Tokenizer
 
 _MOST_SENTENCES = 10_000
 _SAMPLES = 10
-_TRANSLATION = Goal("translation", "translation", ("bleu", "chrf", "cross_entropy"))
+_TRANSLATION = Goal("translation", "translation", ("translation",))
 _SURPRISE_SCALE = 1_000  # widens the tolerance, for a sum over a sentence through many layers
 
 
@@ -63,7 +63,7 @@ class TextExam(Exam):
                 np.minimum(sizes, self.model.origin.recipe.data.max_length),
                 answers["translation"].iloc[rows].tolist(),
             )
-            statistics = _statistics(_TRANSLATION.metrics, pairs, ours, self.model.scores(pairs), lengths)
+            statistics = _statistics(metrics_of(_TRANSLATION), pairs, ours, self.model.scores(pairs), lengths)
             self.blocks.append(({name: values.sum(axis=0)[None] for name, values in statistics.items()}, np.ones(1)))
         return answers
 
@@ -84,7 +84,7 @@ class TextEvaluation(Evaluation):
         # Any model's surprise is divided by the challenger's count of pieces, so that vocabularies do not matter.
         lengths = np.minimum(test.data.rows("test").bag_sizes[chosen, 1] + 1, test.recipe.data.max_length)
         translations, is_likelihood = list(model.predict(pairs)["translation"]), name == "cross_entropy"
-        ours = _statistics(_TRANSLATION.metrics, pairs, translations, surprises, lengths)
+        ours = _statistics(metrics_of(_TRANSLATION), pairs, translations, surprises, lengths)
         evidence = Evidence(
             labels=ones,
             weights=ones,

@@ -46,7 +46,7 @@ class TextPreparation(Preparation):
         for split in (split for split, stored in contents.splits.items() if not len(stored)):
             advice = f"left out are {contents.drops}" if split == "train" else f"add sentences, or give data.{split}"
             raise InputError(f"no pair of sentences is left for the {split} split; {advice}")
-        features = Features(target=Target(column="", task="regression"), translates=True, reading=settings.reading)
+        features = Features(target=Target(column="", task="translation"), translates=True, reading=settings.reading)
         Encoder(features, Vocabulary(0)).write(folder)
         corpus.tokenizer.write(folder)
         contents.write(folder)

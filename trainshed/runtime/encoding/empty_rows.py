@@ -13,7 +13,7 @@ _WITH_GAPS = {"i": "Int64", "b": "boolean"}
 
 def empty_rows(table: pa.Table, features: Features) -> NDArray[np.bool_]:
     """In a format of tokens, a row without features is an example like any other."""
-    return np.zeros(len(table), bool) if features.reading.format in ("vw", "slots") else Cells(table).is_blank()
+    return np.zeros(len(table), bool) if features.reading.traits.is_sparse else Cells(table).is_blank()
 
 
 def emptied(answers: pd.DataFrame, is_empty: NDArray[np.bool_]) -> pd.DataFrame:

@@ -131,8 +131,7 @@ class Encoder:
         bags = [self._lists(cells, *numbered) for numbered in enumerate(features.multi_valued, first + len(singles))]
         if features.reading.format == "vw":  # a namespace that no row has is simply not written
             cells.add_absent(features.sparse)
-        bags += [cells.named_values(column) for column in features.sparse]
-        bags += [cells.words(column) for column in features.text]
+        bags += [role.read(cells, column) for column, role in features.read_columns.items() if role.read]
 
         def member(name: str) -> Bag:
             if name in features.bag_fields:

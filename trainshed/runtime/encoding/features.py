@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from trainshed.runtime.columns.bags import CROSS_MARK
 from trainshed.runtime.columns.cells import Cells, places_of
@@ -17,7 +17,7 @@ from trainshed.runtime.columns.notation import Floats, Notation
 from trainshed.runtime.encoding.outliers import usual_bounds, without_outliers
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.reading import ReadSettings
-from trainshed.runtime.roles import ROLES
+from trainshed.runtime.roles import ROLES, Role
 from trainshed.runtime.storage import Document, Record
 
 QUANTILES = 16
@@ -132,6 +132,7 @@ class Features(Document):
     """Each column's role and scaling. A warm start keeps its parent's."""
 
     FILE: ClassVar[str] = "features.json"
+    model_config = ConfigDict(extra="allow")  # a role that is all in its entry has its columns under its name
     format: int = 2
     target: Target
     numeric: list[Numeric] = []
@@ -140,7 +141,6 @@ class Features(Document):
     calendar: list[Calendar] = []
     multi_valued: list[str] = []
     sparse: list[str] = []
-    text: list[str] = []
     crosses: list[list[str]] = []
     has_events: bool = False  # then the two categorical columns are the user and the item
     translates: bool = False  # then a model takes the column `source`, and has vocabularies of its own
@@ -158,7 +158,8 @@ class Features(Document):
     def _from_format_1(cls, fields: Any) -> Any:
         if not (isinstance(fields, dict) and fields.get("format") == 1 and "notation" not in fields):
             return fields
-        order = Notation(day_first=fields["day_first"])
+        fields = dict(fields)
+        order = Notation(day_first=fields.pop("day_first"))
         others = [field["column"] for field in fields["numeric"]] + [*fields["categorical"], *fields["left_out"]]
         notation = dict.fromkeys(others, Notation()) | {field["column"]: order for field in fields["calendar"]}
         # Hashed ids were stored without all their spellings.
@@ -183,8 +184,13 @@ class Features(Document):
         ]
 
     @property
+    def read_columns(self) -> dict[str, Role]:
+        """Those whose role reads them by itself."""
+        return {column: role for name, role in ROLES.items() if role.read for column in getattr(self, name, [])}
+
+    @property
     def bag_fields(self) -> list[str]:
-        return [*self.multi_valued, *self.sparse, *self.text, *map(CROSS_MARK.join, self.crosses)]
+        return [*self.multi_valued, *self.read_columns, *map(CROSS_MARK.join, self.crosses)]
 
     @property
     def fields(self) -> list[str]:
@@ -214,7 +220,9 @@ class Features(Document):
             "numeric": [vector_of.get(feature.column, feature.column) for feature in self.numeric],
             "date": [feature.column for feature in self.calendar],
         }
-        return {role: list(dict.fromkeys(derived[role])) if role in derived else getattr(self, role) for role in ROLES}
+        return {
+            role: list(dict.fromkeys(derived[role])) if role in derived else getattr(self, role, []) for role in ROLES
+        }
 
     @property
     def columns(self) -> list[str]:

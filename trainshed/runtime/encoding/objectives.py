@@ -1,4 +1,4 @@
-"""What a model learns of its label: the loss, the link from logits to scores, the baseline and the metrics."""
+"""What a model learns of its label: the loss, the link from logits to scores, and the baseline."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -7,27 +7,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.runtime.columns.notation import Floats
-
 if TYPE_CHECKING:
     from torch import Tensor
 
     from trainshed.runtime.encoding.target import Target
 
+Floats = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Goal:
-    """What a model is measured by. The first metric is the default for early stopping and the gate."""
+    """What a model is for. Each metric names the kinds of score that it suits."""
 
     name: str
     title: str
-    metrics: tuple[str, ...]
+    measured_as: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Objective(Goal, ABC):
     """Logits are [rows, outputs]. Scores have one number a row, or one for each class."""
 
+    has_classes: bool = False
     kernel: int | None = None  # its case in `training/losses.py`, for the learners that write their gradients out
 
     def outputs(self, target: "Target") -> int:
@@ -102,7 +103,7 @@ class _Multiclass(Objective):
         return {"prediction": target.values_of(scores.argmax(axis=1)), **shares}
 
 
-class _SquaredError(Objective):
+class SquaredError(Objective):
     """On the standardised label."""
 
     def loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor") -> "Tensor":
@@ -123,8 +124,8 @@ class _SquaredError(Objective):
 OBJECTIVES = {
     objective.name: objective
     for objective in (
-        _Binary("binary", "a binary task", ("logloss", "auc", "accuracy"), kernel=0),
-        _Multiclass("multiclass", "a multiclass task", ("logloss", "accuracy"), kernel=1),
-        _SquaredError("regression", "a regression task", ("rmse", "mae"), kernel=2),
+        _Binary("binary", "a binary task", ("binary",), has_classes=True, kernel=0),
+        _Multiclass("multiclass", "a multiclass task", ("multiclass",), has_classes=True, kernel=1),
+        SquaredError("regression", "a regression task", ("numbers",), kernel=2),
     )
 }

@@ -15,7 +15,7 @@ from trainshed.runtime.columns.coded import NO_VALUE
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.objectives import OBJECTIVES, Objective
 from trainshed.runtime.errors import listing
-from trainshed.runtime.reading import Task, plain_name
+from trainshed.runtime.reading import plain_name
 from trainshed.runtime.storage import Record
 
 TRUTH = dict.fromkeys(["0", "-1", "false", "no", "n", "f"], False) | dict.fromkeys(["1", "true", "yes", "y", "t"], True)
@@ -32,7 +32,7 @@ def class_key(label: str) -> str:
 
 class Target(Record):
     column: str  # empty for events without a label, each of which counts as 1
-    task: Task
+    task: str  # its objective
     classes: list[str] = []  # binary: the negative class, then the positive
     mean: float = 0.0
     scale: float = 1.0
