@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from benchmarks.commands import peer_python
-from benchmarks.targets import table
+from benchmarks.support.commands import peer_python
+from benchmarks.support.targets import table
 
 OURS = [
     "overhead",

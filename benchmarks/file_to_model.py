@@ -4,9 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.clicks import criteo_file
-from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
-from benchmarks.targets import note
+from benchmarks.support.clicks import criteo_file
+from benchmarks.support.commands import TRAINSHED, peer_python, servers_up, timed
+from benchmarks.support.targets import note
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from benchmarks.targets import note
+from benchmarks.support.targets import note
 from trainshed.evaluation.gate import Evidence, judge
 from trainshed.evaluation.metrics import METRICS
 from trainshed.evaluation.settings import GateSettings

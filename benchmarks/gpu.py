@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.clicks import criteo_file
-from benchmarks.library import calls_per_second, prepared, stepper
-from benchmarks.targets import note
+from benchmarks.support.clicks import criteo_file
+from benchmarks.support.library import calls_per_second, prepared, stepper
+from benchmarks.support.targets import note
 from trainshed.data.settings import DataSettings
 from trainshed.models.registry import FAMILIES
 from trainshed.models.transformer.network import Dropouts, Transformer

@@ -13,10 +13,10 @@ import pandas as pd
 import torch
 
 import trainshed
-from benchmarks.clicks import clicks, criteo_file
-from benchmarks.commands import TRAINSHED, servers_up, timed
 from benchmarks.peers.pandas_criteo import IDS, read
-from benchmarks.targets import note
+from benchmarks.support.clicks import clicks, criteo_file
+from benchmarks.support.commands import TRAINSHED, servers_up, timed
+from benchmarks.support.targets import note
 from trainshed.models.dlrm.predictor import _load_pyfunc
 from trainshed.runtime.encoding.encoder import Encoder
 

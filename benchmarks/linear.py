@@ -11,11 +11,11 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.clicks import criteo_file, scratch_folder
-from benchmarks.commands import TRAINSHED, peer_python, servers_up, timed
-from benchmarks.library import prepared
-from benchmarks.targets import note
-from benchmarks.vowpal_text import vowpal_file
+from benchmarks.support.clicks import criteo_file, scratch_folder
+from benchmarks.support.commands import TRAINSHED, peer_python, servers_up, timed
+from benchmarks.support.library import prepared
+from benchmarks.support.targets import note
+from benchmarks.support.vowpal_text import vowpal_file
 from trainshed.evaluation.metrics import evaluate
 from trainshed.recipe.loading import make_recipe
 from trainshed.training.checkpoints import Checkpoints

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.clicks import day_file
-from benchmarks.commands import TRAINSHED, servers_up, timed
-from benchmarks.targets import note
+from benchmarks.support.clicks import day_file
+from benchmarks.support.commands import TRAINSHED, servers_up, timed
+from benchmarks.support.targets import note
 from trainshed.home import Home
 
 EMPTY_FLOW = """

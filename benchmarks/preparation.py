@@ -12,10 +12,10 @@ from statistics import median
 
 import psutil
 
-from benchmarks.clicks import criteo_file, scratch_folder
-from benchmarks.commands import timed
-from benchmarks.library import prepared
-from benchmarks.targets import note
+from benchmarks.support.clicks import criteo_file, scratch_folder
+from benchmarks.support.commands import timed
+from benchmarks.support.library import prepared
+from benchmarks.support.targets import note
 from trainshed.data.settings import DataSettings
 
 _ROUNDS = 3

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 import trainshed
-from benchmarks.clicks import FOLDER, scratch_folder
-from benchmarks.commands import TRAINSHED, servers_up, timed
-from benchmarks.movielens import source, write_split
-from benchmarks.targets import note
+from benchmarks.support.clicks import FOLDER, scratch_folder
+from benchmarks.support.commands import TRAINSHED, servers_up, timed
+from benchmarks.support.movielens import source, write_split
+from benchmarks.support.targets import note
 from trainshed.runtime.storage import publishing
 
 _EVENTS, _USERS, _ITEMS, _TOPICS = 10_000_000, 500_000, 200_000, 500

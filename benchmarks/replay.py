@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from sklearn.metrics import log_loss
 
 import trainshed
-from benchmarks.commands import servers_up
-from benchmarks.targets import note
+from benchmarks.support.commands import servers_up
+from benchmarks.support.targets import note
 from trainshed.cli.demo import write_demo
 
 

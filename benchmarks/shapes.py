@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import trainshed
-from benchmarks.clicks import scratch_folder
-from benchmarks.commands import TRAINSHED, press_run, seconds_of, servers_up, timed
+from benchmarks.support.clicks import scratch_folder
+from benchmarks.support.commands import TRAINSHED, press_run, seconds_of, servers_up, timed
 from tests.support import SMALL, WORDS, planted, planted_events, planted_text
 from trainshed.tracking.client import mlflow_client
 from trainshed.tracking.registry.versions import logged_model_of

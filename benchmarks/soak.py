@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 
 import trainshed
-from benchmarks.clicks import scratch_folder
-from benchmarks.commands import TRAINSHED, servers_up
-from benchmarks.targets import note
+from benchmarks.support.clicks import scratch_folder
+from benchmarks.support.commands import TRAINSHED, servers_up
+from benchmarks.support.targets import note
 from tests.support import planted
 from trainshed.home import Home
 from trainshed.tracking.client import mlflow_client

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import peer_python, timed
-from benchmarks.movielens import SLOTS, source, write_slots
-from benchmarks.targets import note
+from benchmarks.support.commands import peer_python, timed
+from benchmarks.support.movielens import SLOTS, source, write_slots
+from benchmarks.support.targets import note
 
 _EPOCHS = 5
 _SEEDS = {"Trainshed": 3, "torch": 3, "paddle": 1}
@@ -18,7 +18,7 @@ _SEEDS = {"Trainshed": 3, "torch": 3, "paddle": 1}
 
 def ours(folder: Path, batch: int, epochs: int, seed: int) -> None:
     """Prints as the peers do."""
-    from benchmarks.library import prepared
+    from benchmarks.support.library import prepared
     from trainshed.recipe.loading import make_recipe
 
     data = {"format": "slots", "slots": SLOTS, "user": "userid", "item": "movieid", "label": "label", "min_count": 1}

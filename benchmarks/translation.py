@@ -16,10 +16,10 @@ import sacrebleu
 import torch
 
 import trainshed
-from benchmarks.clicks import FOLDER, scratch_folder
-from benchmarks.commands import TRAINSHED, peer_python, timed
-from benchmarks.library import prepared
-from benchmarks.targets import note
+from benchmarks.support.clicks import FOLDER, scratch_folder
+from benchmarks.support.commands import TRAINSHED, peer_python, timed
+from benchmarks.support.library import prepared
+from benchmarks.support.targets import note
 from trainshed.models.transformer.beam import translate
 from trainshed.models.transformer.network import Dropouts, Transformer
 from trainshed.models.transformer.npz import marian_config, read_npz, write_npz

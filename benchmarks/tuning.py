@@ -7,9 +7,9 @@ from pathlib import Path
 from statistics import median
 
 import trainshed
-from benchmarks.clicks import scratch_folder
-from benchmarks.commands import TRAINSHED, servers_up, timed
-from benchmarks.targets import note
+from benchmarks.support.clicks import scratch_folder
+from benchmarks.support.commands import TRAINSHED, servers_up, timed
+from benchmarks.support.targets import note
 from trainshed.cli.demo import write_demo
 from trainshed.tracking.client import mlflow_client
 

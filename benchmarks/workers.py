@@ -13,9 +13,9 @@ from statistics import median
 import psutil
 import torch
 
-from benchmarks.clicks import FOLDER, criteo_file, scratch_folder
-from benchmarks.library import prepared, stepper
-from benchmarks.targets import note
+from benchmarks.support.clicks import FOLDER, criteo_file, scratch_folder
+from benchmarks.support.library import prepared, stepper
+from benchmarks.support.targets import note
 from benchmarks.translation import THREE_AND_THREE
 from trainshed.recipe.loading import load_recipe
 from trainshed.training.distributed.launch import launched

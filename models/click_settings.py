@@ -16,7 +16,7 @@ class ClickSettings(GradientSettings, Family):
     number_encoding: Literal["piecewise", "plain"] = Field(
         "piecewise", description="`piecewise` learns a curve over each number's quantiles; `plain` is as published."
     )
-    dropout: float = Field(0.0, ge=0, lt=1, description="After each hidden layer of the top.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="The dropout rate after each hidden layer of `top`.")
 
     REQUIREMENTS: ClassVar = ("torch",)
     SHAPE: ClassVar[tuple[str, ...]] = ("embedding_dim", "bottom", "top", "number_encoding", "optimizer")

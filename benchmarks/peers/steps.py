@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks.clicks import criteo_file
-from benchmarks.library import calls_per_second, prepared, stepper
 from benchmarks.peers.torchrec_dlrm import CONFIGURATIONS, Trainer
-from benchmarks.targets import note
+from benchmarks.support.clicks import criteo_file
+from benchmarks.support.library import calls_per_second, prepared, stepper
+from benchmarks.support.targets import note
 from trainshed.recipe.loading import load_recipe
 
 _LAYERS = [(13, 512), (512, 256), (256, 64), (64, 16), (367, 512), (512, 256), (256, 1)]

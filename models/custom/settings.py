@@ -13,8 +13,10 @@ from trainshed.training.settings import GradientSettings, TrainSettings
 class CustomSettings(GradientSettings, Family):
     family: Literal["custom"] = "custom"
     network: CodeReference = Field(description="A `torch.nn.Module`, as `file.py:Class`.")
-    options: dict[str, Any] = Field({}, description="Further arguments for it.")
-    stateful: bool = Field(False, description="It takes and returns a state, which is carried from batch to batch.")
+    options: dict[str, Any] = Field({}, description="Further arguments for the module's constructor.")
+    stateful: bool = Field(
+        False, description="The module takes and returns a state, which is carried from batch to batch."
+    )
     packages: Names = Field([], description="Installed packages that its file imports, besides torch and numpy.")
 
     SHAPE: ClassVar = ("network", "options", "stateful", "embedding_dim", "optimizer")

@@ -28,14 +28,15 @@ _HEEDED: dict[Optimizer, set[str]] = {
 
 class Truncation(Settings):
     period: int = Field(gt=0, description="Every so many rows, small weights move towards zero.")
-    threshold: float = Field(gt=0, description="Only weights smaller than this do.")
-    alpha: float = Field(gt=0, description="They move by this times the learning rate.")
+    threshold: float = Field(gt=0, description="Only weights smaller than this are moved towards zero.")
+    alpha: float = Field(gt=0, description="Small weights move by this times the learning rate.")
 
 
 class LinearSettings(Family):
     family: Literal["linear"] = "linear"
     loss: Loss | None = Field(
-        None, description="`logistic`, `hinge`, `perceptron` or `squared`; by default by the task."
+        None,
+        description="`logistic`, `hinge`, `perceptron` or `squared`. The default suits the label and the optimizer.",
     )
     optimizer: Optimizer = Field("adagrad", description="`adagrad`, `sgd`, `ftrl`, `passive_aggressive` or `mira`.")
     l1: float = Field(0.0, ge=0, description="Penalty on the weights' sizes, which leaves many at zero.")
@@ -43,10 +44,12 @@ class LinearSettings(Family):
     schedule: Schedule | None = Field(
         None, description="`constant`, `inverse`, `exponential`, or `inverse_sqrt`, which is the default for `sgd`."
     )
-    schedule_rows: int = Field(10_000, gt=0, description="The rows in one unit of the schedule's time.")
-    schedule_base: float = Field(0.99, gt=0, le=1, description="The `exponential` schedule's factor for each unit.")
-    beta: float = Field(1.0, gt=0, description="FTRL's β. Its alpha is `train.learning_rate`.")
-    aggressiveness: float = Field(2.0, gt=0, description="The passive-aggressive C.")
+    schedule_rows: int = Field(10_000, gt=0, description="How many rows make one time step of `schedule`.")
+    schedule_base: float = Field(
+        0.99, gt=0, le=1, description="`exponential` multiplies the rate by this each time step."
+    )
+    beta: float = Field(1.0, gt=0, description="FTRL's beta. A higher value makes early steps smaller.")
+    aggressiveness: float = Field(2.0, gt=0, description="The passive-aggressive C, which damps steps if low.")
     truncation: Truncation | None = None
     shards: int = Field(1, gt=0, le=1_000, description="Copies of the model that train side by side, and are averaged.")
     keep: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(

@@ -14,7 +14,8 @@ _PADDLEREC = {"embedding_dim": 9, "layers": [512, 256, 128, 32], "optimizer": "a
 class RecommenderSettings(GradientSettings, Family):
     family: Literal["recommender"] = "recommender"
     architecture: Literal["blend", "paddlerec"] = Field(
-        "blend", description="`blend`, or `paddlerec` for its two models."
+        "blend",
+        description="`blend` ranks candidates from several sources. `paddlerec` trains PaddleRec's two models.",
     )
     embedding_dim: int = Field(32, gt=0, description="Width of each id's vector; 9 for `paddlerec`.")
     layers: list[PositiveInt] = Field(

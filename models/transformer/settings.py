@@ -16,17 +16,23 @@ TextMetric = Literal["bleu", "chrf", "cross_entropy"]
 
 
 class MarianFiles(Settings):
-    folder: str | None = Field(None, description="Where these files go, besides `marian/` in the MLflow run.")
-    log: str = Field("train.log", description="Gets all lines.")
-    valid_log: str = Field("valid.log", description="Gets those of validation.")
-    translations: str | None = Field(None, description="Gets validation's output; may have `{E}`, `{B}`, `{U}`, `{T}`.")
-    n_best: bool = Field(False, description="Write the whole beam there.")
+    folder: str | None = Field(
+        None,
+        description="The folder for logs and models in Marian's formats, which also go to `marian/` in the MLflow run.",
+    )
+    log: str = Field("train.log", description="The file for all log lines.")
+    valid_log: str = Field("valid.log", description="The file for the log lines of validation.")
+    translations: str | None = Field(
+        None,
+        description="The file for validation's translations. Its name may have Marian's `{E}`, `{B}`, `{U}` and `{T}`.",
+    )
+    n_best: bool = Field(False, description="Writes the whole beam to `translations`.")
     model: str = Field(
         "model.npz", description="In `folder`, the model at each checkpoint period, and at last the best."
     )
-    overwrite: bool = Field(True, description="Otherwise each of those stays, as `model.iterN.npz`.")
-    keep_best: bool = Field(False, description="Also `model.npz.best-METRIC.npz` for each metric.")
-    time_zone: str | None = Field(None, description="Of the logs; by default the machine's.")
+    overwrite: bool = Field(True, description="If false, each saved model stays as `model.iterN.npz`.")
+    keep_best: bool = Field(False, description="Also saves `model.npz.best-METRIC.npz` for each metric.")
+    time_zone: str | None = Field(None, description="The logs' time zone; by default the machine's.")
     label_counts: bool = Field(True, description="Log the counts of target pieces.")
     learning_rate: bool = Field(True, description="Log the learning rate.")
 
@@ -47,35 +53,48 @@ class MarianFiles(Settings):
 
 class TransformerSettings(Search, Layout, GradientSettings, Family):
     family: Literal["transformer"] = "transformer"
-    dropout: Share = Field(0.1, description="For each `d`.")
-    dropout_ffn: Share = Field(0.0, description="After the activation.")
-    dropout_attention: Share = Field(0.0, description="On the attention weights.")
+    dropout: Share = Field(0.1, description="The dropout rate of each `d` step.")
+    dropout_ffn: Share = Field(0.0, description="The dropout rate inside a feed-forward block.")
+    dropout_attention: Share = Field(0.0, description="The dropout rate of the attention weights.")
     depth_scaling: bool = Field(False, description="Start layer l's weights smaller by √l.")
     branch_scale: float = Field(
         0.25, gt=0, description="Weighs each block's result in training, which is then stable at higher rates."
     )
     label_smoothing: Share = Field(0.1, description="The share of the target that is spread over all pieces.")
     guided_alignment: float = Field(0.0, ge=0, description="Weight of the loss on the data's alignments.")
-    batch_tokens: int | None = Field(None, gt=0, description="Pieces on a batch's longer side; by the corpus's size.")
+    batch_tokens: int | None = Field(
+        None,
+        gt=0,
+        description="The pieces in a batch, counted in the longer language. The default depends on the corpus's size.",
+    )
     workspace_mb: int | None = Field(
-        None, gt=0, description="Instead, make batches as large as fit in this, over all workers."
+        None,
+        gt=0,
+        description="In place of `batch_tokens`, sizes batches to fill this many megabytes over all workers.",
     )
     window: int = Field(1_000_000, gt=0, description="Sentences that are sorted by length together.")
     shuffle: Literal["data", "batches", "none"] = Field(
-        "data", description="Sentences, a window's batches, or nothing."
+        "data", description="`data` shuffles sentences, `batches` only the batches within a window, and `none` nothing."
     )
     valid_metrics: list[TextMetric] = Field(
-        ["bleu", "chrf", "cross_entropy"], min_length=1, description="The first is the default for stopping."
+        ["bleu", "chrf", "cross_entropy"],
+        min_length=1,
+        description="The metrics of each validation. Early stopping uses the first by default.",
     )
     valid_batch_size: int = Field(128, gt=0, description="Sentences validated at once.")
     valid_max_length: int = Field(1_000, gt=1, description="Longer validation sentences are cropped.")
-    ctranslate2: bool | None = Field(None, description="Export for it and decode with it; by default where it can.")
+    ctranslate2: bool | None = Field(
+        None,
+        description="Exports for CTranslate2, and translates with it. By default, this is done where it is possible.",
+    )
     marian: MarianFiles = Field(default_factory=MarianFiles)
-    betas: tuple[Share, Share] = Field((0.9, 0.98), description="Adam's.")
+    betas: tuple[Share, Share] = Field((0.9, 0.98), description="Adam's two decay rates.")
     cost: Literal["mean", "sum"] = Field("sum", description="Take the gradient of the loss's `mean` or `sum`.")
     warmup_updates: int = Field(800, ge=0, description="Raise the rate from zero over so many updates.")
     decay_from_update: int | None = Field(
-        800, ge=0, description="From there, it falls by the inverse square root; 0 is off."
+        800,
+        ge=0,
+        description="From this update on, the rate falls with the inverse square root of the update; 0 is off.",
     )
     averaging: float = Field(0.999, ge=0, lt=1, description="Decay of the running average of the weights; 0 is off.")
 

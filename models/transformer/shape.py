@@ -16,16 +16,19 @@ class Layout(Settings):
     embedding_dim: int = Field(256, gt=2, multiple_of=2, description="Width of the embeddings and of each layer.")
     encoder_depth: int = Field(3, gt=0, le=100, description="Layers of the encoder.")
     decoder_depth: int = Field(3, gt=0, le=100, description="Layers of the decoder.")
-    heads: int = Field(4, gt=0, description="Of each attention.")
+    heads: int = Field(4, gt=0, description="The number of heads in each attention block.")
     ffn_dim: int = Field(1_024, gt=0, description="Width inside a feed-forward block.")
-    decoder_ffn_dim: int | None = Field(None, gt=0, description="The same for the decoder, where it differs.")
+    decoder_ffn_dim: int | None = Field(None, gt=0, description="The decoder's `ffn_dim`, where it differs.")
     activation: Literal["relu", "swish", "gelu"] = Field("relu", description="`relu`, `swish` or `gelu`.")
-    preprocess: Before = Field("", description="Before each block: `d` is dropout and `n` normalises.")
-    postprocess: After = Field("dan", description="After each block; `a` adds its input.")
-    postprocess_embeddings: Before = Field("d", description="After the embeddings.")
-    postprocess_top: After = Field("", description="After the last layer; `n` for a pre-norm model.")
+    preprocess: Before = Field(
+        "", description="The steps before each block: `d` is dropout, and `n` is layer normalisation."
+    )
+    postprocess: After = Field("dan", description="The steps after each block; `a` adds the block's input.")
+    postprocess_embeddings: Before = Field("d", description="The steps after the embeddings.")
+    postprocess_top: After = Field("", description="The steps after the last layer; pre-norm needs `n`.")
     tied: Tying | None = Field(
-        None, description="Embeddings shared: `all`, `target` and output, `source` and target, or `none`."
+        None,
+        description="Which embeddings are shared: `all`, `target` (with the output), `source` (with target) or `none`.",
     )
     tied_layers: list[PositiveInt] = Field([], description="For each decoder layer, whose weights it uses.")
     decoder: Literal["self-attention", "ssru"] = Field("self-attention", description="`self-attention` or `ssru`.")
@@ -34,7 +37,7 @@ class Layout(Settings):
 class Search(Settings):
     beam_size: int = Field(4, gt=0, le=100, description="Hypotheses kept for each sentence.")
     normalize: float = Field(1.0, ge=0, description="A score is divided by the length to this power.")
-    word_penalty: float = Field(0.0, description="Taken from the score for each piece, before that.")
+    word_penalty: float = Field(0.0, description="Is taken from the score for each piece, before `normalize`.")
 
 
 class Blueprint(Document):

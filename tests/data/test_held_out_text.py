@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from tests.data.test_parallel_text import ROWS, pair, texts
+from tests.data.formats.test_parallel_text import ROWS, pair, texts
 from tests.support import TEXT, planted_text, prepare, prepared, selected
 from trainshed.kinds.registry import kind_of
 from trainshed.kinds.text import corpus as sentences

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks.clicks import clicks
+from benchmarks.support.clicks import clicks
 from tests.support import learner_for, planted, predictor_of, prepared, trained
 from trainshed.evaluation.onnx_runtime import OnnxScorer
 from trainshed.recipe.loading import load_recipe

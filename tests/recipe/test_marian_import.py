@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.data.test_parallel_text import pair
+from tests.data.formats.test_parallel_text import pair
 from tests.support import SMALL, TEXT, learner_for, planted_text, prepared, saved
 from trainshed.recipe.importers.marian import import_marian
 from trainshed.recipe.loading import load_recipe

@@ -28,12 +28,15 @@ def dense_columns(slot: str, size: int) -> list[str]:
 class SplitSettings(Settings):
     valid: float = Field(0.1, gt=0, lt=1, description="Share of rows for validation.")
     test: float = Field(0.1, gt=0, lt=1, description="Share of rows for the test and the gate.")
-    max_rows: int = Field(50_000, gt=0, description="Cap on each of the two, in a split by time.")
+    max_rows: int = Field(
+        50_000, gt=0, description="In a split by time, validation and the test each get at most this many rows."
+    )
     valid_from: datetime | None = Field(None, description="Fixed start of validation, for benchmarks.")
     test_from: datetime | None = Field(None, description="Fixed start of the test, for benchmarks.")
 
     days: Annotated[int, Field(gt=1)] | Literal["files"] | None = Field(
-        None, description="Criteo's split: so many equal days, or a day a file. The last is half test, half validation."
+        None,
+        description="Cuts the rows into this many days, or a day for each of the `files`. The last day is held out.",
     )
 
     @model_validator(mode="after")
@@ -58,7 +61,8 @@ class TableSettings(_AttributeRoles):
     """What describes a recommender's users, or its items."""
 
     path: Place | None = Field(
-        None, description="A table with a row for each; without it, the events have the columns."
+        None,
+        description="A table with a row for each user or item. Without it, the listed columns come from the events.",
     )
     id: str | None = Field(None, description="Its column of ids, if that is named otherwise than in the events.")
     ignore: Names = Field([], description="Columns left out. The role of any other column of the table is inferred.")
@@ -113,17 +117,20 @@ COLUMN_USES = ("label", "user", "item", "weight", *(role.setting for role in ROL
 
 class DataSettings(ReadSettings, _DataRoles):
     train: Files = Field(
-        min_length=1, description="Files, folders, globs, URLs, `{sql: …, database: …}` or `{source: …, target: …}`."
+        min_length=1,
+        description="Training files, folders, globs, URLs, `{sql: …, database: …}` or `{source: …, target: …}`.",
     )
-    valid: Files = Field([], description="Validation files; by default split from `train`.")
-    test: Files = Field([], description="Test files; by default split from `train`.")
+    valid: Files = Field([], description="Files for early stopping. By default, rows are held out of `train`.")
+    test: Files = Field([], description="Files for the gate. By default, rows are held out of `train`.")
     credentials: str | None = Field(None, description="A Prefect Secret block with variables for remote sources.")
     label: str | None = Field(None, description="The column to predict. A recommender can do without.")
     user: str | None = Field(None, description="For a recommender, the column of user ids.")
     item: str | None = Field(None, description="For a recommender, the column of item ids.")
     users: TableSettings | None = None
     items: TableSettings | None = None
-    relevant_from: float | None = Field(None, description="An event with a lower label is no hit; by default the mean.")
+    relevant_from: float | None = Field(
+        None, description="The lowest label that counts as a hit in ranking metrics. The default is the mean label."
+    )
     task: Task | None = Field(None, description="`binary`, `multiclass` or `regression`; inferred by default.")
     positive: str | None = Field(
         None, description="The binary class that `probability` refers to; by default the champion's."
@@ -133,27 +140,39 @@ class DataSettings(ReadSettings, _DataRoles):
         description="Values of the label that mean that a row has none, such as `unknown`.",
         exclude_if=lambda words: not words,  # so that the keys of recipes without it stay what they were
     )
-    time: str | None = Field(None, description="Split by this column, holding out the newest rows.")
-    id: str | None = Field(None, description="Split by a hash of this column; by default of the whole row.")
+    time: str | None = Field(None, description="A column of times. The newest rows are held out.")
+    id: str | None = Field(
+        None, description="Rows that agree in this column stay in one split. By default, only identical rows do."
+    )
     weight: str | None = Field(None, description="Column of row weights, for training and metrics.")
     ignore: Names = Field([], description="Columns left out. Any other unlisted column's role is inferred.")
     crosses: list[Annotated[list[str], Field(min_length=2, max_length=4)]] = Field(
         [], description="Features whose combinations become ids, such as `[[shop, at.hour]]`."
     )
     value_separator: Separator = Field("|", description="Separator inside a multi-valued cell.")
-    min_count: int = Field(2, gt=0, description="Ids rarer than this in training share the unknown entry.")
-    max_ind_range: int | None = Field(None, gt=0, description="Hash each column's ids into at most so many.")
-    scaling: Literal["auto", "log"] = Field("auto", description="`log` is ln(1 + x), with gaps and negatives as 0.")
+    min_count: int = Field(2, gt=0, description="An id with fewer training rows is read as unknown.")
+    max_ind_range: int | None = Field(None, gt=0, description="Hashes each column's ids into this many buckets.")
+    scaling: Literal["auto", "log"] = Field(
+        "auto",
+        description="`auto` standardises numbers. `log` takes ln(1 + x), and reads gaps and negative numbers as 0.",
+    )
     sub_sample_rate: float = Field(0.0, ge=0, lt=1, description="Share of negative training rows to drop.")
-    randomize: Literal["total", "day", "none"] = Field("total", description="Shuffle all rows, each day's, or none.")
-    label_delay: Duration | None = Field(None, description="Leave younger rows for a later run.")
-    window: Duration | None = Field(None, description="Train only on rows this close to the newest.")
+    randomize: Literal["total", "day", "none"] = Field(
+        "total",
+        description="`total` shuffles all training rows, `day` shuffles within each day, and `none` keeps their order.",
+    )
+    label_delay: Duration | None = Field(
+        None, description="How long a label takes to settle. Younger rows wait for a later run."
+    )
+    window: Duration | None = Field(None, description="Rows that are this much older than the newest are left out.")
     split: SplitSettings = Field(default_factory=SplitSettings)
     vocabulary: VocabularySettings = Field(default_factory=VocabularySettings)
-    max_length: int = Field(256, gt=1, le=4_096, description="Text: drop training pairs with a side of more pieces.")
-    deduplicate: bool = Field(True, description="Text: train on a repeated pair once.")
-    all_caps_every: int = Field(0, ge=0, description="Text: put every so manyth training pair in capitals.")
-    title_case_every: int = Field(0, ge=0, description="Text: put every so manyth English source in title case.")
+    max_length: int = Field(
+        256, gt=1, le=4_096, description="Training skips a pair if either sentence has more pieces."
+    )
+    deduplicate: bool = Field(True, description="Trains only once on a pair of sentences that is repeated.")
+    all_caps_every: int = Field(0, ge=0, description="Puts one in this many training pairs in capitals.")
+    title_case_every: int = Field(0, ge=0, description="Puts one in this many English sources in title case.")
 
     @model_validator(mode="before")
     @classmethod

@@ -18,10 +18,12 @@ class LatencyBound(Settings):
 
 class GateSettings(Settings):
     margin: float = Field(
-        0.005, ge=0, description="How much worse newer data may score, as a share of the champion's figure."
+        0.005,
+        ge=0,
+        description="How much worse a model with newer data may score, as a share of the champion's figure.",
     )
-    confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the bootstrap must be.")
+    confidence: float = Field(0.9, ge=0.5, le=0.99, description="How sure the comparison with the champion must be.")
     min_rows: int = Field(30, gt=1, description="With fewer test rows there is no verdict.")
-    slices: Names = Field([], description="Columns; no common value of theirs may get clearly worse.")
+    slices: Names = Field([], description="The model may not be clearly worse for any common value of these columns.")
     floors: dict[MetricName, float] = Field({}, description="Figures to reach in any case, such as `{auc: 0.7}`.")
     latency: LatencyBound | None = None

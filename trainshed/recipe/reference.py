@@ -15,9 +15,10 @@ from trainshed.runtime.settings import spell_duration
 _OWN_DATA_SETTINGS = set(DataSettings.__annotations__)
 _INTRODUCTION = """# Recipe reference
 
-Only `name`, `data.train`, `model.family` and `data.label` are needed, or for a recommender `data.user` and `data.item`.
-`data.items` has the settings of `data.users`, and `train.snapshots` is a list. Paths are relative to the recipe, also
-in overrides. An unknown or repeated key is an error. A recipe holds no secrets.
+A recipe needs `name`, `data.train`, `data.label` and `model.family`. A recommender needs `data.user` and `data.item` in
+place of the label. A dotted name stands for nested keys, so `data.split.test` is written `data: {split: {test: 0.2}}`.
+`data.items` has the same settings as `data.users`, and `train.snapshots` is a list. Paths are relative to the recipe,
+also in overrides. An unknown or repeated key is an error. Keep secrets out of a recipe, since it is logged.
 
 Any setting can be overridden for one run: `trainshed train r.yaml train.epochs=5 'data.ignore=[a, b]'`. The value
 `null` restores the default.

@@ -66,11 +66,12 @@ class Schedule(Settings):
 
 
 class RetrainSettings(Settings):
-    min_new_rows: int = Field(1_000, gt=0, description="Fewer new rows are too few to judge, and wait.")
-    replay: float = Field(0.0, ge=0, description="Old rows to train on again, for each new one.")
+    min_new_rows: int = Field(1_000, gt=0, description="A retrain is skipped until this many rows are new.")
+    replay: float = Field(0.0, ge=0, description="How many old rows a warm start trains on for each new one.")
     rebuild_every: Duration | None = Field(None, description="Train from scratch when the last such run is older.")
     quiet_period: Duration = Field(
-        timedelta(seconds=2), description="A file that changes within this is still being written."
+        timedelta(seconds=2),
+        description="A file that changed this recently waits for a later run, as it may still be being written.",
     )
 
 
@@ -86,7 +87,7 @@ class Alerts(Settings):
 
 
 class Prediction(Settings):
-    model: str | None = Field(None, description="A folder or URI; by default the champion.")
+    model: str | None = Field(None, description="The model's folder or URI; by default the champion.")
     input: Annotated[list[Place], BeforeValidator(as_list)] = Field(
         min_length=1, description="Files, folders, globs or URLs to score."
     )

@@ -31,7 +31,7 @@ class Tuning(Settings):
     space: dict[str, Annotated[Span | list[Any], BeforeValidator(_one_kind)]] = Field(
         min_length=1, description="For each `model.*` or `train.*` setting, choices or `{low: 1, high: 9, log: true}`."
     )
-    trials: int = Field(20, gt=0, le=10_000, description="Raise it to go on with a search that has ended.")
+    trials: int = Field(20, gt=0, le=10_000, description="How many trials to run. Raise it to continue a search.")
     timeout: Duration | None = Field(None, description="Start no trial after the command has run so long.")
     pruning: bool = Field(True, description="Stop the trials that fall behind, by successive halving.")
 

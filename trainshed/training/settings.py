@@ -37,31 +37,41 @@ Size = Annotated[Period, _period("example", "token"), PlainSerializer(str)]
 
 
 class Accumulation(Settings):
-    size: Size = Field(description="Add up the gradients of as many batches as make about this much.")
-    warmup: Count | None = Field(None, description="Reach that size over so long; by a square root unless in updates.")
+    size: Size = Field(
+        description="Adds up the gradients of several batches, to make an update of about this many examples or tokens."
+    )
+    warmup: Count | None = Field(
+        None,
+        description="Grows updates to that size over this period: evenly if in updates, or else by a square root.",
+    )
     round_up: bool = Field(False, description="Round the count of batches up, by at most a quarter, to a power of two.")
 
 
 class EarlyStopping(Settings):
     metric: MetricName | None = Field(
-        None, description="Also the gate's measure: `logloss`, `rmse`, `ndcg_at_10` or `bleu` by default."
+        None,
+        description="What early stopping and the gate go by. The default is `logloss`, `rmse`, `ndcg_at_10` or `bleu`.",
     )
     patience: int | None = Field(
         None,
         gt=0,
         description="Validations without a new best before stopping: 3 at most, or 8 on small data.",
     )
-    min_delta: float = Field(0.0, ge=0, description="A smaller gain is no new best.")
+    min_delta: float = Field(0.0, ge=0, description="A smaller gain does not count as a new best.")
 
 
 class CheckpointSettings(Settings):
-    every: AnyPeriod = Field(Period(1, "minute"), description="Besides at each new best and at the end.")
+    every: AnyPeriod = Field(
+        Period(1, "minute"), description="How often to save a checkpoint, besides at each new best and at the end."
+    )
     keep: int = Field(2, gt=0, description="How many of the latest to keep, besides the best.")
 
 
 class Snapshots(Settings):
-    every: WorkPeriod = Field(description="Besides at the end.")
-    folder: str = Field(description="Gets a model for each, named by its epoch from 0, or else by its update.")
+    every: WorkPeriod = Field(description="How often to save a model, besides at the end.")
+    folder: str = Field(
+        description="The folder for the models. Each is named by its epoch, counted from 0, or else by its update."
+    )
     with_optimizer: bool = Field(False, description="Also save all that `train.start_from` needs.")
 
 
@@ -77,18 +87,20 @@ class TrainSettings(Settings):
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
     batch_size: int | None = Field(None, gt=0, description="Rows in one update; sized from the data by default.")
     accumulate: Accumulation | None = None
-    learning_rate: float | None = Field(None, gt=0, description="By default the family's own.")
-    validate_every: WorkPeriod | None = Field(None, description="By default each epoch; more often on large data.")
+    learning_rate: float | None = Field(None, gt=0, description="The step size; each family has a default.")
+    validate_every: WorkPeriod | None = Field(
+        None, description="How often to validate. The default is each epoch, or more often on large data."
+    )
     early_stopping: EarlyStopping = Field(default_factory=EarlyStopping)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     snapshots: list[Snapshots] = []
     start_from: str | None = Field(None, description="A snapshot's folder or Marian's `.npz`, to begin with.")
     report_every: WorkPeriod | None = Field(None, description="Print and log the loss this often.")
-    report_first: int = Field(0, ge=0, description="Also log it after each of so many first updates.")
+    report_first: int = Field(0, ge=0, description="Also logs the loss of this many first updates.")
     threads: int | None = Field(None, gt=0, description="Train on at most so many cores of a machine.")
     compile: bool = Field(False, description="Run a neural family's loss through `torch.compile`.")
     workers: int = Field(1, gt=0, le=256, description="Processes on each machine, which share out every batch.")
-    nodes: int = Field(1, gt=0, le=256, description="Machines, all with the same `TRAINSHED_HOME`.")
+    nodes: int = Field(1, gt=0, le=256, description="How many machines train; they share `TRAINSHED_HOME`.")
     shard_optimizer: Literal["none", "local", "global"] = Field(
         "local",
         description="Split the dense optimizer's state over `none`, a machine's workers (`local`) or all (`global`).",
@@ -116,15 +128,23 @@ class TrainSettings(Settings):
 
 
 class GradientScaling(Settings):
-    deviations: float = Field(2.0, gt=0, description="Scale a gradient whose norm is so far above the mean back to it.")
-    log: bool = Field(True, description="Judge the norm's logarithm.")
+    deviations: float = Field(
+        2.0,
+        gt=0,
+        description="A gradient whose norm is this many standard deviations above the mean is scaled down to the mean.",
+    )
+    log: bool = Field(True, description="Compares the logarithms of the norms, in place of the norms.")
 
 
 class CostScaling(Settings):
-    factor: float = Field(256.0, gt=0, description="Multiplies the loss at first; the default for `fp16`.")
-    period: int = Field(2_000, gt=0, description="Clean updates after which the factor grows.")
-    multiplier: float = Field(2.0, ge=1, description="By which it grows, or shrinks at an overflow, which is skipped.")
-    minimum: float = Field(1.0, gt=0, description="At this factor, an overflow is clamped instead.")
+    factor: float = Field(256.0, gt=0, description="The loss is first multiplied by this, as `fp16` needs.")
+    period: int = Field(2_000, gt=0, description="The factor grows after this many updates without overflow.")
+    multiplier: float = Field(
+        2.0,
+        ge=1,
+        description="The factor grows by this multiple. An overflow shrinks it as much, and skips the update.",
+    )
+    minimum: float = Field(1.0, gt=0, description="The lowest factor, at which an overflow is clamped.")
 
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -136,17 +156,23 @@ class GradientSettings(Settings):
     embedding_dim: int = Field(16, gt=0, description="Width of each id's vector.")
     optimizer: Literal["adamw", "adagrad", "sgd", "adam"] = Field(
         "adamw",
-        description="`adamw` or `adagrad`, with row-wise AdaGrad for embeddings; `sgd`; or `adam`, lazy for those.",
+        description="`adamw`, `adagrad`, `sgd` or `adam`. With the first two, embeddings use row-wise AdaGrad.",
     )
     embedding_learning_rate: float | None = Field(
-        None, gt=0, description="By default 0.02 with `adamw`, otherwise `train.learning_rate`."
+        None,
+        gt=0,
+        description="The embeddings' learning rate. The default is 0.02 with `adamw`, or else `train.learning_rate`.",
     )
-    betas: tuple[Share, Share] = Field((0.9, 0.999), description="Adam's, for dense weights.")
-    epsilon: float = Field(1e-8, gt=0, description="The dense optimizer's.")
+    betas: tuple[Share, Share] = Field((0.9, 0.999), description="Adam's two decay rates, for dense weights.")
+    epsilon: float = Field(1e-8, gt=0, description="Keeps the dense optimizer from dividing by zero.")
     cost: Literal["mean", "sum"] = Field("mean", description="Take the gradient of the loss's `mean` or `sum`.")
     weight_decay: float = Field(0.0, ge=0, description="Decoupled decay of dense weights.")
     warmup_updates: int = Field(0, ge=0, description="Raise the rates from zero over so many updates.")
-    decay_from_update: int | None = Field(None, gt=0, description="From there, rates fall by the inverse square root.")
+    decay_from_update: int | None = Field(
+        None,
+        gt=0,
+        description="From this update on, the learning rates fall with the inverse square root of the update's number.",
+    )
     gradient_scaling: GradientScaling | None = None
     cost_scaling: CostScaling | None = None
     clip_norm: float | None = Field(None, gt=0, description="Limit on the norm of the dense gradient.")

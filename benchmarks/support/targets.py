@@ -6,7 +6,7 @@ A ratio to other software is against the fastest peer, like for like, and its go
 import operator
 from typing import NamedTuple
 
-from benchmarks.clicks import FOLDER
+from benchmarks.support.clicks import FOLDER
 
 _NOTES = FOLDER / "targets"
 _RELATIONS = {"≥": operator.ge, "≤": operator.le}

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import trainshed
-from benchmarks.clicks import clicks
+from benchmarks.support.clicks import clicks
 from tests.support import planted_events, planted_text, saved
 
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[3] / "configs"
 RECIPES = sorted(file.name for file in CONFIGS.glob("*.yaml") if not file.name.startswith("flights"))
 # tests/flows/test_translation.py builds the teacher whole.
 ONE_LAYER = ["model.encoder_depth=1", "model.decoder_depth=1", "model.ffn_dim=64", "train.accumulate.size=100 tokens"]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trainshed
-from benchmarks.clicks import clicks
+from benchmarks.support.clicks import clicks
 from tests.support import assert_same_arrays, learner_for, prepared, saved, selected, trained
 from trainshed.data.formats import criteo
 from trainshed.data.settings import CRITEO_COLUMNS

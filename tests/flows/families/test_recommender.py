@@ -192,7 +192,7 @@ def test_a_config_that_cannot_be_imported_says_where(tmp_path, capsys, old, new,
 
 @pytest.mark.slow
 def test_paddlerecs_own_config_runs_unchanged_on_movielens(project, imported, outside_data):
-    from benchmarks.movielens import write_slots
+    from benchmarks.support.movielens import write_slots
 
     config = (outside_data.parent / "formats/paddlerec-movie.yaml").read_text()
     write_slots(outside_data / "movielens", project.folder / "models/demo/movie_recommand/data", training_rows=30_000)

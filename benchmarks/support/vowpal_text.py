@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from benchmarks.clicks import IDS, NUMBERS, criteo_file
+from benchmarks.support.clicks import IDS, NUMBERS, criteo_file
 from trainshed.runtime.storage import publishing
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from benchmarks.clicks import FOLDER
+from benchmarks.support.clicks import FOLDER
 from trainshed.home import Home
 
 TRAINSHED = [sys.executable, "-m", "trainshed"]
@@ -28,7 +28,7 @@ def peer_python() -> Path:
     if not (folder / "installed").exists():
         venv.create(folder, symlinks=True)
         next(folder.glob("lib/*/site-packages")).joinpath("base.pth").write_text(site.getsitepackages()[0])
-        wanted = Path(__file__).parent / "peers" / "requirements.txt"
+        wanted = Path(__file__).parents[1] / "peers" / "requirements.txt"
         subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", "--no-deps", "-r", wanted], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"

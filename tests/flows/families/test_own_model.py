@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import trainshed
-from tests.flows.test_contract import awkward_rows, scores_elsewhere
+from tests.flows.families.test_contract import awkward_rows, scores_elsewhere
 from tests.support import assert_same_arrays, learner_for, planted, predictor_of, prepared, saved, trained
 from trainshed.runtime.columns.frames import from_frame
 from trainshed.training.checkpoints import Checkpoints
@@ -17,7 +17,7 @@ from trainshed.training.loop import fit
 
 pytestmark = pytest.mark.usefixtures("direct")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 RECURRENT = {"network": f"{ROOT}/configs/recurrent.py:Recurrent", "stateful": True, "options": {"hidden": "8"}}
 
 

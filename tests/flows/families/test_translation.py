@@ -8,7 +8,7 @@ import torch
 from starlette.testclient import TestClient
 
 import trainshed
-from tests.data.test_parallel_text import pair
+from tests.data.formats.test_parallel_text import pair
 from tests.support import WORDS, planted_text, prepared, saved
 from trainshed.cli.arguments import main
 from trainshed.models.transformer.network import weight_shapes
