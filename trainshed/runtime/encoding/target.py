@@ -48,7 +48,7 @@ class Target(Record):
 
     @property
     def outputs(self) -> int:
-        return self.objective.outputs(self)
+        return self.objective.outputs(self) if self.column else 1
 
     def read(self, cells: Cells) -> Floats:
         """The class's index or the number itself; NaN for a row without a label."""
