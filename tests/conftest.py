@@ -8,6 +8,10 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "TRAINSHED_LOGIN", "TRAINSHED_HOME"):
     os.environ.pop(name, None)
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
+# The tests write 1.3 GB and wait for each file to reach the disk, so they go to memory where it has room.
+memory = os.statvfs("/dev/shm") if os.path.isdir("/dev/shm") else None
+if memory and memory.f_bavail * memory.f_frsize > 6e9 and not memory.f_flag & os.ST_NOEXEC:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 import trainshed  # noqa: E402, F401 (turns telemetry off)
 
@@ -15,9 +19,13 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest first, so that none is left to run alone at the end."""
+    # The longest first, so that none is left to run alone at the end.
     items.sort(key=lambda item: item.path.parent.name != "servers")
+    for item in items:
+        if not (item.get_closest_marker("slow") or item.get_closest_marker("xdist_group")):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))  # to share fixtures
     # Each full collection would go through the millions of objects of Prefect, MLflow and torch.
     gc.freeze()
     gc.set_threshold(50_000)

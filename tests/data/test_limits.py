@@ -53,7 +53,7 @@ def test_too_many_classes(tmp_path):
 
 
 def test_memory_does_not_grow_with_a_criteo_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainshed.data.formats.scanned.BLOCK_BYTES", 1 << 19)
+    monkeypatch.setattr("trainshed.data.formats.scanned.BLOCK_BYTES", 1 << 18)
     monkeypatch.setattr("trainshed.data.prepare.sample._MOST_ROWS", 1_000)
     lines = "".join("\t".join([str(row % 2), *[str(row)] * 13, *[f"{row:08x}"] * 26]) + "\n" for row in range(100))
     settings = {"format": "criteo", "label": "label", "split": {"days": 7}}
@@ -68,4 +68,4 @@ def test_memory_does_not_grow_with_a_criteo_file(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     peak_for(100)  # loads the kernels
-    assert peak_for(240_000) < 1.2 * peak_for(80_000)
+    assert peak_for(120_000) < 1.2 * peak_for(40_000)

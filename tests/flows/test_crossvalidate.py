@@ -7,6 +7,8 @@ import trainshed
 from tests.support import planted
 from trainshed.tasks import folds
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @pytest.mark.parametrize("family", ["linear", "dlrm", "dcn"])
 def test_each_row_is_scored_once_and_mlflow_has_the_figures(project, family, monkeypatch):

@@ -6,6 +6,8 @@ from tests.project import until
 from tests.support import planted, saved
 from trainshed.cli.arguments import main
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @pytest.fixture
 def scoring(project):

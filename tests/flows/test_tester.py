@@ -17,6 +17,8 @@ from trainshed.runs.followers import arrivals, following, hand_over
 from trainshed.scoring import require_registered
 from trainshed.training.checkpoints import Checkpoints, Position
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 def test_models_are_compared_with_predictions_progress_and_a_plot(project, capsys):
     project.add_day(0)

@@ -76,6 +76,7 @@ def test_python_takes_and_returns_data_frames(project, task, plots):
         pd.testing.assert_frame_equal(trainshed.predict(reference, rows), predictions)
 
 
+@pytest.mark.usefixtures("direct")
 def test_a_model_that_beats_no_constant_is_registered_but_not_live(project):
     project.add_day(0, planted().assign(y=np.random.default_rng(99).integers(2, size=3000)))
     result = project.train()
@@ -85,6 +86,7 @@ def test_a_model_that_beats_no_constant_is_registered_but_not_live(project):
     until(lambda: "trainshed.model.rejected" in project.events())
 
 
+@pytest.mark.usefixtures("direct")
 def test_on_the_same_data_a_challenger_has_to_be_better_and_reuses_the_prepared_rows(project):
     project.add_day(0)
     project.train("train.learning_rate=0.001")
@@ -98,6 +100,7 @@ def test_on_the_same_data_a_challenger_has_to_be_better_and_reuses_the_prepared_
     assert project.status().champion == 2
 
 
+@pytest.mark.usefixtures("direct")
 def test_an_export_that_answers_differently_is_never_registered(project, monkeypatch):
     scores = TabularLearner.scores
     monkeypatch.setattr(TabularLearner, "scores", lambda self, split: scores(self, split) * 0.999)
@@ -109,6 +112,7 @@ def test_an_export_that_answers_differently_is_never_registered(project, monkeyp
     until(lambda: "trainshed.run.failed" in project.events())
 
 
+@pytest.mark.usefixtures("direct")
 def test_train_stops_at_an_emptied_column_and_the_champion_stays(project):
     project.add_day(0)
     project.train()
@@ -122,6 +126,7 @@ def test_train_stops_at_an_emptied_column_and_the_champion_stays(project):
     ("override", "message"),
     [("train.early_stopping.metric=rmse", "does not suit a binary task"), ("gate.slices=[shp]", "did you mean 'shop'")],
 )
+@pytest.mark.usefixtures("direct")
 def test_a_setting_that_does_not_suit_the_data_is_refused_before_training(project, override, message):
     project.add_day(0)
     with pytest.raises(trainshed.InputError, match=message):
@@ -129,6 +134,7 @@ def test_a_setting_that_does_not_suit_the_data_is_refused_before_training(projec
     assert not project.runs()
 
 
+@pytest.mark.usefixtures("direct")
 def test_a_champion_that_cannot_score_the_rows_gives_no_verdict(project):
     project.add_day(0)
     project.train()
@@ -138,12 +144,14 @@ def test_a_champion_that_cannot_score_the_rows_gives_no_verdict(project):
     assert project.status().champion == 2
 
 
+@pytest.mark.usefixtures("direct")
 def test_names_stay_text_in_a_report():
     text = escape("<img src=x> | [a](http://b) _c_ *d* snake_case\n# e")
     assert not set("<>|[]*\n") & set(text)
     assert "://" not in text and " _c" not in text and "snake_case" in text
 
 
+@pytest.mark.usefixtures("direct")
 def test_names_and_values_stay_text_in_parameters_paths_and_filters(project):
     rows, odd = planted(), "a' OR '1'='1 ../<b>"
     project.write_recipe(model={"keep": {"<=50K": 0.5}}, data={"label": odd}, gate={"slices": ["shop"]})

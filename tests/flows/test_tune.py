@@ -4,6 +4,8 @@ import trainshed
 from tests.project import Project, until
 from trainshed.home import Home
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 SPACE = {"train.learning_rate": {"low": 0.0001, "high": 1, "log": True}, "model.optimizer": ["adagrad", "ftrl"]}
 
 

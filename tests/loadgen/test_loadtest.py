@@ -8,6 +8,8 @@ from tests.support import saved
 from trainshed.loadgen.samples import sample_bounds, trace
 from trainshed.loadgen.settings import load_settings
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 def test_the_harnesss_trace_is_reproduced_exactly(outside_data):
     given = {

@@ -8,6 +8,8 @@ import trainshed
 from tests.project import until
 from tests.support import planted
 
+pytestmark = pytest.mark.usefixtures("direct")
+
 
 @contextmanager
 def serving(project):
