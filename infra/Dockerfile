@@ -8,7 +8,7 @@ RUN mkdir /objects && chown "$MAMBA_USER" /objects
 USER $MAMBA_USER
 WORKDIR /objects
 
-FROM python:3.11-slim AS trainshed
+FROM python:3.14-slim AS trainshed
 COPY . /source
 RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[ctranslate2,loadtest,servers]" \
     && rm -r /source \

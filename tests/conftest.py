@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,7 +10,7 @@ for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "TRAINSHED_LOGIN", "TRAIN
     os.environ.pop(name, None)
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 # The tests write 1.3 GB and wait for each file to reach the disk, so they go to memory where it has room.
-memory = os.statvfs("/dev/shm") if os.path.isdir("/dev/shm") else None
+memory = os.statvfs("/dev/shm") if Path("/dev/shm").is_dir() else None
 if memory and memory.f_bavail * memory.f_frsize > 6e9 and not memory.f_flag & os.ST_NOEXEC:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
@@ -71,8 +72,6 @@ def direct(monkeypatch):
 
 @pytest.fixture
 def outside_data():
-    from pathlib import Path
-
     if not (folder := os.environ.get("TRAINSHED_TEST_DATA")) or not Path(folder).is_dir():
         pytest.skip("TRAINSHED_TEST_DATA is not set")
     return Path(folder).resolve()

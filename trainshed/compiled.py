@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -11,13 +11,11 @@ from numba.extending import intrinsic
 
 from trainshed.source_code import code_digest
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # Sums may be reordered, but NaN has to stay NaN, or a diverged run would go unnoticed.
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def _compiled(function: Function, **options: Any) -> Function:
+def _compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     compile_ = numba.njit(cache=True, nogil=True, fastmath=_REORDERING, error_model="numpy", **options)
     # numba would keep a kernel after a change to one that it calls in another file.
     usual = numba.config.CACHE_DIR
@@ -29,21 +27,21 @@ def _compiled(function: Function, **options: Any) -> Function:
         numba.config.CACHE_DIR = usual
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return _compiled(function)
 
 
-def lean_kernel(function: Function) -> Function:
+def lean_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """For one that allocates nothing, and so need not count references to its arrays at every turn."""
     return _compiled(function, _nrt=False)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """For a part of an inner loop."""
     return _compiled(function, inline="always")
 
 
-def parallel_kernel(function: Function) -> Function:
+def parallel_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """For `numba.prange` over work that shares no output, so that the thread count cannot change a result."""
     return _compiled(function, parallel=True)
 

@@ -7,11 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import product, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def unescaped(pattern: str) -> str:
@@ -32,7 +30,7 @@ def moved(path: str, moves: Mapping[str, str]) -> str:
     return path
 
 
-def with_paths(stored: Stored, follow: Callable[[str], str]) -> Stored:
+def with_paths[Stored: BaseModel](stored: Stored, follow: Callable[[str], str]) -> Stored:
     """A copy in which `follow` has been applied to every absolute path."""
 
     def walk(value: Any) -> Any:

@@ -1,12 +1,11 @@
 """Reading an ingested file: its parts, and the file and line of a fault in them."""
 
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,10 +25,8 @@ from trainshed.runtime.parallel import ordered_map
 from trainshed.runtime.reading import ReadSettings
 from trainshed.runtime.storage import Document, Record, fingerprint, publishing
 
-_Scalar = TypeVar("_Scalar", bound=np.generic)
 ROW = "__row__"
 _PARTS_LOOKED_AT = 3
-_READING_HEADER = threading.Lock()  # NumPy parses it with `ast`, which in Python 3.11 can fail on two threads at once
 
 
 class PartInfo(Record):
@@ -107,12 +104,12 @@ class Source(DataFile):
         )
         return self.derived(f"times-{fingerprint(column, None if is_told else day_first)}", np.float64, times)
 
-    def derived(
-        self, name: str, dtype: type[_Scalar], work_out: Callable[[Cells], NDArray[_Scalar]]
-    ) -> NDArray[_Scalar]:
+    def derived[Scalar: np.generic](
+        self, name: str, dtype: type[Scalar], work_out: Callable[[Cells], NDArray[Scalar]]
+    ) -> NDArray[Scalar]:
         """One value a row, kept beside the parts so that old files cost a later run next to nothing."""
 
-        def of_part(part: Part) -> NDArray[_Scalar]:
+        def of_part(part: Part) -> NDArray[Scalar]:
             with part.cells() as cells:
                 return work_out(cells)
 
@@ -122,8 +119,7 @@ class Source(DataFile):
                 values, parts = np.lib.format.open_memmap(draft, "w+", dtype, (self.manifest.rows,)), self.parts()
                 for part, found in zip(parts, ordered_map(of_part, parts), strict=True):
                     values[part.span] = found
-        with _READING_HEADER:
-            return np.asarray(np.load(path, mmap_mode="r"))
+        return np.asarray(np.load(path, mmap_mode="r"))
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Checking a new file against the champion, before any of it is trained on."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
 
 from trainshed.data.prepare.profile import Change
 from trainshed.data.source import Source
@@ -9,10 +8,8 @@ from trainshed.data.splits.selection import Selection
 from trainshed.exported import ExportedModel
 from trainshed.recipe.schema import Recipe
 
-Sampled = TypeVar("Sampled")
 
-
-class Screening(ABC, Generic[Sampled]):
+class Screening[Sampled](ABC):
     def __init__(self, champion: ExportedModel, selection: Selection, recipe: Recipe, is_retrain: bool) -> None:
         self.champion, self.selection, self.recipe, self.is_retrain = champion, selection, recipe, is_retrain
         digests = {source.digest for source in selection.sources + selection.tables}

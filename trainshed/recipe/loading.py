@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -25,8 +25,6 @@ from trainshed.runtime.storage import fingerprint
 from trainshed.runtime.user_code import pinned
 
 MAX_BYTES = 1 << 20
-
-Section = TypeVar("Section", bound=Settings)
 
 
 def read_yaml(path: Path, allows_repeats: bool = False) -> tuple[Any, dict[Key, int]]:
@@ -112,7 +110,7 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
             places(given, "database") if isinstance(given, SqlSource) else patterns(given, *ParallelFiles.model_fields)
         )
 
-    def patterns(section: Section, *keys: str) -> Section:
+    def patterns[Section: Settings](section: Section, *keys: str) -> Section:
         found = {key: getattr(section, key) for key in keys if getattr(section, key)}
         made = {key: list(map(pattern, as_list(value))) for key, value in found.items()}
         return section.model_copy(
@@ -122,7 +120,7 @@ def _with_absolute_paths(recipe: Recipe, folder: Path) -> Recipe:
     def place(name: str) -> str:
         return name if ":/" in name else os.path.normpath(folder / Path(name).expanduser())
 
-    def places(section: Section, *keys: str) -> Section:
+    def places[Section: Settings](section: Section, *keys: str) -> Section:
         return section.model_copy(update={key: place(name) for key in keys if (name := getattr(section, key))})
 
     tables = {str(split): patterns(table, "path") for split in TABLES if (table := getattr(recipe.data, split))}

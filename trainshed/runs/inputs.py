@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
 
 from trainshed.data.ingest import ChangedWhileRead
 from trainshed.data.prepare.profile import Change
@@ -22,7 +21,6 @@ from trainshed.tracking.registry.model import RegisteredModel, SetAside
 
 log = logging.getLogger(__name__)
 
-Value = TypeVar("Value")
 
 _opened = lru_cache(1)(ExportedModel)  # a version's folder never changes, and every task asks for it
 
@@ -94,7 +92,7 @@ class RunInputs(Record):
             data_key = recipe.data_key if depends_on_recipe else None
             self.set_aside[file.digest] = SetAside(path=file.path, reason=fault.fault[:500], data_key=data_key)
 
-    def despite_broken_files(self, attempt: Callable[[], Value]) -> Value | None:
+    def despite_broken_files[Value](self, attempt: Callable[[], Value]) -> Value | None:
         """None once no training file is left."""
         while self.has_training_files:
             try:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
@@ -12,8 +12,6 @@ from trainshed.runtime.errors import Outage
 
 log = logging.getLogger(__name__)
 
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
 
 # Prefect repeats the last delay; together about an hour.
 _DELAYS = [1.0, 2.0, 4.0, 8.0, 10.0]
@@ -27,7 +25,7 @@ def _is_outage(_task: Any, task_run: Any, state: State[Any]) -> bool:
     return isinstance(error, Outage)
 
 
-def stage(function: Callable[Arguments, Value]) -> Task[Arguments, Value]:
+def stage[**Arguments, Value](function: Callable[Arguments, Value]) -> Task[Arguments, Value]:
     """Outputs are cached on disk under keys of their own: Prefect's see neither file contents nor our code."""
     return task(
         name=function.__name__.replace("_", " "),

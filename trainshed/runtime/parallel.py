@@ -8,10 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
 _limit = 16  # threads
 
@@ -38,7 +34,7 @@ def limited_to(threads: int | None) -> Iterator[None]:
             library.set_num_threads(count)
 
 
-def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
+def ordered_map[Item, Value](function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """Like `Executor.map`, but only a few items ahead of the consumer, so that memory stays bounded."""
     reuse_freed_memory()
     pending: deque[Future[Value]] = deque()

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +11,12 @@ from numpy.typing import NDArray
 from trainshed.runtime.encoding.rows import Rows
 
 Positions = NDArray[np.int64]
-Window = TypeVar("Window")
 
 _WINDOW_BYTES = 128 << 20
 _RUN_ROWS = 256
 
 
-class Shuffler(Generic[Window]):
+class Shuffler[Window]:
     """Each epoch deals short runs of rows into windows, and shuffles one window at a time.
 
     A window draws on the whole table, yet is read from disk in runs. `stage` readies it, from its rows' positions.

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +22,6 @@ from trainshed.runtime.encoding.spellings import Spellings
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.parallel import ordered_map
 
-Value = TypeVar("Value")
-
 _ROWS_WORTH_THREADS = 2_000  # on smaller parts, they only wait for each other's turn in Python
 
 
@@ -43,7 +40,7 @@ class EncodedPart:
         return self.rows[slice(chosen[0], chosen[-1] + 1) if is_unbroken else chosen]
 
 
-def _over_parts(selection: Selection, encode: Callable[[int, Part], Value | None]) -> Iterator[Value]:
+def _over_parts[Value](selection: Selection, encode: Callable[[int, Part], Value | None]) -> Iterator[Value]:
     parts = selection.parts()
     is_small = sum(part.size for part in parts) < _ROWS_WORTH_THREADS * len(parts)
     found = (map if is_small else ordered_map)(lambda at: encode(at, parts[at]), range(len(parts)))

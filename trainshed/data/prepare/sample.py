@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,6 @@ from trainshed.runtime.columns.notation import Floats
 _MOST_ROWS = 100_000
 _MOST_CELLS = 2_000_000
 
-_Scalar = TypeVar("_Scalar", bound=np.generic)
 PartRows = tuple[Part, NDArray[np.int64]]
 
 
@@ -53,7 +51,7 @@ class Sample:
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
 
-    def gather(self, read: Callable[[Cells], NDArray[_Scalar]]) -> NDArray[_Scalar]:
+    def gather[Scalar: np.generic](self, read: Callable[[Cells], NDArray[Scalar]]) -> NDArray[Scalar]:
         return np.concatenate([read(cells) for cells in self.blocks])
 
     def numbers(self, column: str) -> Floats:

@@ -3,12 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-Value = TypeVar("Value")
 
 
 def share_of(count: int, index: int, shares: int) -> slice:
@@ -37,14 +35,14 @@ class ProcessGroup:
         """Every worker's rows, in the workers' order."""
         return array
 
-    def values(self, value: Value) -> list[Value]:
+    def values[Value](self, value: Value) -> list[Value]:
         """Every worker's, as JSON gives them back. Nothing from the network is unpickled."""
         if self.size == 1:
             return [value]
         text = self.joined(np.frombuffer(bytearray(json.dumps(value) + "\n", "ascii"), np.uint8))
         return list(map(json.loads, text.tobytes().splitlines()))
 
-    def agreed(self, value: Value) -> Value:
+    def agreed[Value](self, value: Value) -> Value:
         """The leader's, once all have got here."""
         return self.values(value)[0]
 
