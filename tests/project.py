@@ -17,13 +17,16 @@ from tests.support import SMALL, example_for, saved
 from trainshed.home import Home
 
 COMMAND = [sys.executable, "-m", "trainshed"]
+# A new client would load every certificate for each poll.
+HTTP = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.1)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still not so after {seconds} s"
+        time.sleep(min(0.05 + waited / 10, 0.5))  # asking takes the cores from what is waited for
     return value
 
 
@@ -120,7 +123,7 @@ class Project:
     def prefect(self, path, body=None):
         url = os.environ.get("PREFECT_API_URL") or f"{Home.current().addresses().prefect}/api"
         login = os.environ.get("PREFECT_API_AUTH_STRING") or os.environ.get("TRAINSHED_LOGIN")
-        response = httpx.request(
+        response = HTTP.request(
             "GET" if body is None else "POST", url + path, json=body, auth=login and tuple(login.split(":")), timeout=60
         )
         return response.raise_for_status().json()

@@ -50,7 +50,7 @@ class _SmoothedLoss(torch.autograd.Function):
 
 def smoothed_loss(vectors: Tensor, weight: Tensor, bias: Tensor, wanted: Tensor, smoothing: float) -> Tensor:
     """Summed over the rows."""
-    loss: Tensor = _SmoothedLoss.apply(vectors, weight, bias, wanted, smoothing)  # type: ignore[no-untyped-call]
+    loss: Tensor = _SmoothedLoss.apply(vectors, weight, bias, wanted, smoothing)
     return loss
 
 

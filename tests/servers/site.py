@@ -4,22 +4,18 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
-from tests.project import Project, until
+from tests.project import HTTP, Project, until
 from trainshed.home import Home
 
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-# Some twenty seconds of training, whatever its validation says.
-LONG = [
-    "model.family=dlrm",
-    "train.epochs=100",
-    "train.early_stopping.patience=100",
-    "train.checkpoint.every=0.5 seconds",
-]
+PACED = f"{Path(__file__).parents[1]}/networks/paced.py:Paced"
+LAST_UPDATE = 900
 
 
 def free_port():
@@ -29,7 +25,7 @@ def free_port():
 
 def answers(url):
     try:
-        return httpx.get(url).is_success
+        return HTTP.get(url).is_success
     except httpx.TransportError:
         return False
 
@@ -65,12 +61,22 @@ class Site(Project):
         until(lambda: self.prefect(f"/flow_runs/{flow_run}")["state_type"] in FINAL, seconds)
         return self.prefect(f"/flow_runs/{flow_run}")["state_name"]
 
-    def start_long_run(self):
+    def write_paced_recipe(self):
+        """Its run crawls from the middle on, until `release_brake`."""
+        (self.folder / "brake").touch()
+        model = {"network": PACED, "options": {"brake": str(self.folder / "brake")}}
+        train = {"epochs": 12, "early_stopping": {"patience": 12}, "checkpoint": {"every": "0.5 seconds"}}
+        self.write_recipe("custom", model=model, train=train)
+
+    def release_brake(self):
+        (self.folder / "brake").unlink()
+
+    def start_paced_run(self):
         """Returns the flow run and its process, once it has a checkpoint from mid-run."""
         from trainshed.runs.locks import run_locks
 
-        flow_run = self.press_run("train", overrides=LONG)
-        until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()))
+        flow_run = self.press_run("train")
+        until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()), 150)
         return flow_run, next(
             psutil.Process(run_lock.pid) for run_lock in run_locks() if str(run_lock.flow_run_id) == flow_run
         )
@@ -78,10 +84,12 @@ class Site(Project):
     def assert_one_whole_run(self):
         (run,) = self.runs()
         assert run.info.status == "FINISHED"
-        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(range(75, 7501, 75))
+        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(
+            range(75, LAST_UPDATE + 1, 75)
+        )
         losses = [step for step, _ in self.curve(run.info.run_id, "train_loss")]
-        assert losses == sorted({*range(4, 7501, 4), *range(75, 7501, 75)})
-        assert "checkpoints/step-000007500" in self.artifacts(run.info.run_id, "checkpoints")
+        assert losses == sorted({*range(4, LAST_UPDATE + 1, 4), *range(75, LAST_UPDATE + 1, 75)})
+        assert f"checkpoints/step-{LAST_UPDATE:09}" in self.artifacts(run.info.run_id, "checkpoints")
         assert [version.version for version in self.status().versions] == [1]
 
     @contextmanager

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.project import COMMAND, until
-from tests.servers.site import LONG, Site
+from tests.servers.site import LAST_UPDATE, Site
 from tests.servers.team import INFRA, SECRETS, VARIABLES, compose_config, kill_all, team_servers
 from trainshed.servers.prefect_api import connected, find_api
 
@@ -93,19 +93,20 @@ def test_train_retrain_and_rollback_each_work_on_an_empty_disk(site):
 
 
 def test_a_run_whose_machine_is_lost_resumes_on_one_with_an_empty_disk(site):
-    longer = [*LONG, "train.epochs=150", "train.early_stopping.patience=150"]
+    site.write_paced_recipe()
     with machine(site, "first") as first:
-        lost = site.press_run("train", overrides=longer)
+        lost = site.press_run("train")
         until(lambda: mirrored_updates(site) > 300)
         kill_all(first.pid)
+    site.release_brake()
     with machine(site, "second"):
-        resumed = site.press_run("retrain", overrides=longer)  # waits in the queue, which the lost one holds
+        resumed = site.press_run("retrain")  # waits in the queue, which the lost one holds
         assert site.ending(lost, 300) == "Crashed"
         assert site.ending(resumed, 300) == "Promoted"
     (run,) = site.runs()
     assert run.info.status == "FINISHED"
     assert any(line.startswith("Resuming from the checkpoint") for line in logs_of(site, resumed))
-    assert [step for step, _ in site.curve(run.info.run_id, "valid_logloss")] == list(range(75, 11_251, 75))
+    assert [step for step, _ in site.curve(run.info.run_id, "valid_logloss")] == list(range(75, LAST_UPDATE + 1, 75))
 
 
 def test_one_press_trains_on_two_machines_and_outlives_the_loss_of_one(site):

@@ -45,14 +45,14 @@ def test_earlier_runs_show_up_other_origins_are_refused_and_it_stops_cleanly(sit
 
 
 def test_a_schedule_fires_skips_retrains_and_catches_up_once(site):
-    site.write_recipe(schedule={"every": "15 seconds"})
+    site.write_recipe(schedule={"every": "10 seconds"})
     with site.up():
         until(lambda: site.flow_runs("Promoted") and site.flow_runs("Skipped"), 150)
         site.add_day(1)
         until(lambda: len(site.flow_runs("Promoted")) == 2)
         until(lambda: not site.flow_runs("Running", "Pending", "Submitting"))
     stopped = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
-    time.sleep(50)
+    time.sleep(30)  # three slots
     with site.up():
         restarted = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime())
 

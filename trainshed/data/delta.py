@@ -18,7 +18,7 @@ def live_parts(table: Path) -> dict[Path, Partition]:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
     except ModuleNotFoundError:
-        raise InputError(f"{table} is a Delta table, which needs the extra: pip install 'trainshed[delta]'") from None
+        raise InputError(f"{table} is a Delta table, which needs Trainshed's `delta` extra") from None
     try:
         log = DeltaTable(table.absolute())
         added = log.get_add_actions(flatten=False)

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import trainshed
+from tests.environments import python_with_only
 from tests.project import Project, until
 from tests.support import assert_same_arrays, planted
 from trainshed import source_code
@@ -77,33 +77,13 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
     assert_alike(scores_elsewhere(family, sys.executable, project.folder, old.folder, new.folder), expected)
 
 
-@pytest.fixture(scope="module")
-def python_with(tmp_path_factory):
-    """A new environment borrows from the earlier ones that have nothing beyond its requirements."""
-    earlier = {}
-
-    def create(requirements):
-        wanted = frozenset(requirements.read_text().split())
-        if wanted not in earlier:
-            venv.create(folder := tmp_path_factory.mktemp("fresh"), with_pip=True)
-            borrowed = [next(own.glob("lib/*/site-packages")) for listed, own in earlier.items() if listed < wanted]
-            (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(map(str, borrowed)))
-            subprocess.run(
-                [folder / "bin/python", "-m", "pip", "install", "-q", "--no-compile", "-r", requirements], check=True
-            )
-            earlier[wanted] = folder
-        return earlier[wanted] / "bin/python"
-
-    return create
-
-
 @pytest.mark.slow
-@pytest.mark.xdist_group("fresh")
-def test_a_model_runs_with_only_its_listed_requirements(family, project, python_with):
+def test_a_model_runs_with_only_its_listed_requirements(family, project):
     project.write_recipe(family)
     project.add_day(0)
     model = open_model(project.train().model_uri)
-    python = python_with(model.folder / "requirements.txt")
+    python = python_with_only((model.folder / "requirements.txt").read_text().split(), project.folder / "env")
+    assert subprocess.run([python, "-c", "import prefect"], capture_output=True).returncode
     expected = trainshed.predict(project.name, awkward_rows(family)).iloc[:, -1]
     assert_alike(scores_elsewhere(family, python, project.folder, model.folder), [expected])
 

@@ -258,10 +258,10 @@ def _infer_role(sample: Sample, column: str, times: Floats | None, is_time: bool
     counts = all_counts * coded.is_given
 
     def share(values: NDArray[np.bool_]) -> float:
-        return float(counts[values].sum() / max(counts.sum(), 1))
+        return float(counts[values].sum() / max(int(counts.sum()), 1))
 
     # A sample of a large table repeats few values even of a useful id.
-    distinct = float(np.count_nonzero(counts) / max(counts.sum(), 1))
+    distinct = float(np.count_nonzero(counts) / max(int(counts.sum()), 1))
     is_unique = int(counts.sum()) >= _ENOUGH_ROWS and distinct >= (0.98 if len(sample) == sample.total else 1)
     is_padded = _is_padded(coded, counts)
     if (
@@ -314,10 +314,10 @@ def _is_padded(coded: Coded, counts: NDArray[np.int64]) -> bool:
 
 def _holds_lists(coded: Coded, separator: str) -> bool:
     counts = coded.counts()
-    if counts[are_written_lists(coded.texts)].sum() >= _NEARLY_ALL * max(counts[:-1].sum(), 1):
+    if counts[are_written_lists(coded.texts)].sum() >= _NEARLY_ALL * max(int(counts[:-1].sum()), 1):
         return True
     has_separator = np.asarray(pc.match_substring(coded.texts, separator).fill_null(False))
-    return separator != " " and counts[has_separator].sum() > len(coded.codes) / 20
+    return separator != " " and int(counts[has_separator].sum()) > len(coded.codes) / 20
 
 
 def _calendar(column: str, times: Floats) -> list[Calendar]:

@@ -184,7 +184,7 @@ def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
         classes = len(target.classes)
         totals = sum(np.bincount(rows.labels[at].astype(int), rows.weights[at], classes) for at in chunks)
         smoothing = weight / len(rows) / 2  # no class is impossible
-        target.prior = ((totals + smoothing) / (weight + classes * smoothing)).tolist()
+        target.prior = (np.add(totals, smoothing) / (weight + classes * smoothing)).tolist()
         return
     mean = float(sum(rows.labels[at] @ rows.weights[at] for at in chunks) / weight)
     target.prior = [mean]

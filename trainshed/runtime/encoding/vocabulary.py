@@ -63,7 +63,7 @@ class Vocabulary:
 
     def unknowns_from(self, index: int) -> NDArray[np.int64]:
         """For each id from `index` on, its field's unknown entry: how a model without it scored it."""
-        return 2 * np.asarray(self.entries["field"][index - self.reserved :], np.int64) + 1
+        return np.asarray(self.entries["field"][index - self.reserved :], np.int64) * 2 + 1
 
     def write(self, folder: Path, name: str = _FILE) -> None:
         write_arrow(self.entries, folder / name)

@@ -1,5 +1,7 @@
 """Dense weights on several workers: gradients are added up, and each worker may update only its share."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, distributed
 
@@ -24,11 +26,13 @@ class ReplicatedOptimizer(DenseOptimizer):
             1 if has_sharded_rows else process_group.size,
             process_group.size // self._sharers,
         )
-        self._among_sharers = self._among_copies = None  # all workers
+        self._among_sharers: distributed.ProcessGroup | None = None  # all workers
+        self._among_copies: distributed.ProcessGroup | None = None
         if self._sharers > 1 and self._copies > 1:
             ranks = torch.arange(process_group.size).view(self._copies, self._sharers)
             self._among_sharers, self._among_copies = (
-                distributed.new_subgroups_by_enumeration(groups.tolist())[0] for groups in (ranks, ranks.T)
+                cast(distributed.ProcessGroup, distributed.new_subgroups_by_enumeration(groups.tolist())[0])
+                for groups in (ranks, ranks.T)
             )
         self._shapes = [value.shape for value in parameters]
         each = -(-sum(value.numel() for value in parameters) // self._sharers)
