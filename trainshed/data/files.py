@@ -85,7 +85,7 @@ def _by_stars(pattern: str) -> dict[tuple[str, ...], Path]:
     """Each file by what the glob's stars stand for in it, or by its place in the folder."""
     if (path := Path(pattern := local_pattern(pattern))).exists():
         return {file.relative_to(path).parts: file for file in expand(pattern)}
-    pieces = (fnmatch.translate(piece).removesuffix(r"\Z") for piece in re.split(r"(?:\*+/(?=\*)|\*\*/|\*)+", pattern))
+    pieces = (fnmatch.translate(piece).removesuffix(r"\z") for piece in re.split(r"(?:\*+/(?=\*)|\*\*/|\*)+", pattern))
     stars = re.compile("(.*)".join(pieces))
     return {match.groups(): file for file in expand(pattern) if (match := stars.fullmatch(str(file)))}
 

@@ -63,7 +63,8 @@ class Vocabulary:
 
     def unknowns_from(self, index: int) -> NDArray[np.int64]:
         """For each id from `index` on, its field's unknown entry: how a model without it scored it."""
-        return np.asarray(self.entries["field"][index - self.reserved :], np.int64) * 2 + 1
+        fields: NDArray[np.int64] = np.asarray(self.entries["field"][index - self.reserved :], np.int64)
+        return 2 * fields + 1
 
     def write(self, folder: Path, name: str = _FILE) -> None:
         write_arrow(self.entries, folder / name)
