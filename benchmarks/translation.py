@@ -17,7 +17,7 @@ import torch
 
 import trainshed
 from benchmarks.support.clicks import FOLDER, scratch_folder
-from benchmarks.support.commands import TRAINSHED, peer_python, timed
+from benchmarks.support.commands import TRAINSHED, older_peer_python, peer_python, timed
 from benchmarks.support.library import prepared
 from benchmarks.support.targets import note
 from trainshed.models.transformer.beam import translate
@@ -60,7 +60,7 @@ _LAYOUTS = {
 
 
 def marian(command: str, **options: object) -> list[str]:
-    words = [peer_python(), Path(__file__).parent / "peers/marian.py", command]
+    words = [older_peer_python(), Path(__file__).parent / "peers/marian.py", command]
     for key, value in options.items():
         words += [f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
     return list(map(str, words))

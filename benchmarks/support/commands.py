@@ -22,16 +22,31 @@ from trainshed.home import Home
 TRAINSHED = [sys.executable, "-m", "trainshed"]
 
 
-def peer_python() -> Path:
-    """An environment of the peers' own, which borrows torch and the rest from this one, so both sides run the same."""
-    folder = FOLDER / "peers"
+def _environment(name: str, create: Callable[[Path], object], *pip_options: str) -> Path:
+    """Made once, with what `peers/NAME.txt` lists."""
+    folder = FOLDER / f"peers-{name}"
     if not (folder / "installed").exists():
-        venv.create(folder, symlinks=True)
-        next(folder.glob("lib/*/site-packages")).joinpath("base.pth").write_text(site.getsitepackages()[0])
-        wanted = Path(__file__).parents[1] / "peers" / "requirements.txt"
-        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", "--no-deps", "-r", wanted], check=True)
+        create(folder)
+        wanted = Path(__file__).parents[1] / "peers" / f"{name}.txt"
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", *pip_options, "-r", wanted], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
+
+
+def peer_python() -> Path:
+    """An environment of the peers' own, which borrows torch and the rest from this one, so both sides run the same."""
+
+    def create(folder: Path) -> None:
+        venv.create(folder, symlinks=True)
+        next(folder.glob("lib/*/site-packages")).joinpath("base.pth").write_text(site.getsitepackages()[0])
+
+    return _environment("requirements", create, "--no-deps")
+
+
+def older_peer_python() -> Path:
+    """For the peers that have no build for our Python."""
+    python = os.environ.get("TRAINSHED_PEER_PYTHON", "python3.12")
+    return _environment("older", lambda folder: subprocess.run([python, "-m", "venv", folder], check=True))
 
 
 @dataclass

@@ -116,7 +116,7 @@ def test_a_converged_logistic_model_is_that_of_scikit_learn(tmp_path, l1, l2):
     learner, _ = learner_for("linear", data, model, learning_rate=0.02)
     for update in range(100 * learner.steps_per_epoch):
         learner.step(learner.batch(0, *divmod(update, learner.steps_per_epoch)), 0)
-    theirs = LogisticRegression(C=1 / (2000 * (l1 + l2)), l1_ratio=l1 / (l1 + l2), solver="saga", tol=1e-8)
+    theirs = LogisticRegression(alpha=2000 * (l1 + l2), l1_ratio=l1 / (l1 + l2), solver="saga", tol=1e-8)
     np.testing.assert_allclose(
         learner.scores("test"), theirs.fit(values[:2000], labels[:2000]).predict_proba(values[2000:])[:, 1], atol=5e-3
     )
