@@ -122,6 +122,8 @@ def test_an_outage_of_mlflow_past_the_end_of_training_loses_and_doubles_nothing(
     with site.up():
         with site.team_mlflow(port):
             flow_run, _ = site.start_paced_run()
+        warnings = {"logs": {"flow_run_id": {"any_": [flow_run]}, "text": {"query": '"training goes on"'}}}
+        until(lambda: site.prefect("/logs/filter", warnings))
         site.release_brake()
         assert "does not answer" in site.command("status").stderr
         until(lambda: site.checkpoints()[-1].name == f"step-{LAST_UPDATE:09}", 150)
@@ -130,9 +132,6 @@ def test_an_outage_of_mlflow_past_the_end_of_training_loses_and_doubles_nothing(
         with site.team_mlflow(port):
             assert site.ending(flow_run) == "Promoted"
             site.assert_one_whole_run()
-        assert site.prefect(
-            "/logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}, "text": {"query": '"training goes on"'}}}
-        )
 
 
 @pytest.fixture

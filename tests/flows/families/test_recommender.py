@@ -198,7 +198,7 @@ def test_paddlerecs_own_config_runs_unchanged_on_movielens(project, imported, ou
     write_slots(outside_data / "movielens", project.folder / "models/demo/movie_recommand/data", training_rows=30_000)
     imported(config)
     assert project.train().metrics["test_rmse"] < 1.1
-    assert [len(list((project.folder / name).iterdir())) for name in ("increment", "inference")] == [10, 10]
+    assert [len(list(project.folder.glob(f"{name}/*/"))) for name in ("increment", "inference")] == [10, 10]
     body, offline, online = config.replace("#mode: runner_infer", "mode: runner_infer").split("##offline infer")
     for variant, rows in ((offline, 20_000), (online, 2 * 1_682)):
         imported(body + re.sub("(?m)^#", "", variant))
