@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.support.commands import older_peer_python, peer_python, timed
+from benchmarks.support.commands import older_peer_python, timed
 from benchmarks.support.movielens import SLOTS, source, write_slots
 from benchmarks.support.targets import note
 
@@ -45,7 +45,7 @@ def main() -> None:
         shutil.copytree(folder / "test", folder / "valid")
         for batch in ("128", "2048"):
             commands = {"Trainshed": [sys.executable, "-m", __spec__.name]}
-            for name, python in (("torch", peer_python()), ("paddle", older_peer_python())):
+            for name, python in (("torch", sys.executable), ("paddle", older_peer_python())):
                 commands[name] = [python, "-m", "benchmarks.peers.towers", name]
             rates = []
             for name, command in commands.items():

@@ -20,6 +20,7 @@ from benchmarks.support.clicks import FOLDER
 from trainshed.home import Home
 
 TRAINSHED = [sys.executable, "-m", "trainshed"]
+_FBGEMMS_TORCH = "torch==2.14.1"  # TorchRec's kernels load under no other release
 
 
 def _environment(name: str, create: Callable[[Path], object], *pip_options: str) -> Path:
@@ -34,10 +35,11 @@ def _environment(name: str, create: Callable[[Path], object], *pip_options: str)
 
 
 def peer_python() -> Path:
-    """An environment of the peers' own, which borrows torch and the rest from this one, so both sides run the same."""
+    """An environment of the peers' own, which borrows what it can from this one, so both sides run the same."""
 
     def create(folder: Path) -> None:
-        venv.create(folder, symlinks=True)
+        venv.create(folder, symlinks=True, with_pip=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "-q", _FBGEMMS_TORCH], check=True)
         next(folder.glob("lib/*/site-packages")).joinpath("base.pth").write_text(site.getsitepackages()[0])
 
     return _environment("requirements", create, "--no-deps")
