@@ -232,7 +232,7 @@ def to_bleu(folder: Path) -> None:
         "normalize": 1,
     }
     commands = {
-        "Trainshed, auto": ours("auto"),
+        **({"Trainshed, bf16": ours("bf16")} if torch.cpu.get_capabilities().get("avx512_bf16") else {}),
         "Trainshed, fp32": ours("fp32"),
         "Marian": (
             _marians_training(
