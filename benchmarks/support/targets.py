@@ -60,7 +60,9 @@ TARGETS = {
     "translation.seconds": Target("its time, with bf16", "≤", 1_200, "{:,.0f} s"),
     "translation.steps_1": Target("transformer steps against Marian's in float32, one thread", "≥", _TWICE),
     "translation.steps_2": Target("the same on two threads", "≥", _TWICE),
-    "translation.to_bleu": Target("reaching BLEU 25, against Marian in float32", "≥", _TWICE),
+    "translation.to_bleu": Target(
+        "reaching BLEU 25, against Marian in float32, each with its own settings", "≥", _TWICE
+    ),
     "translation.decoding_1000": Target(
         "translating 1,000 lines, against the faster of Marian and CTranslate2", "≥", _TWICE
     ),
