@@ -101,5 +101,5 @@ def test_a_delta_table_that_would_be_misread_is_refused(tmp_path, monkeypatch):
         expand(str(table))
 
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    with pytest.raises(InputError, match=r"pip install 'trainshed\[delta\]'"):
+    with pytest.raises(InputError, match="needs Trainshed's `delta` extra"):
         expand(f"{table}/*.parquet")
