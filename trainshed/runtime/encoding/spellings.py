@@ -133,7 +133,8 @@ class Spellings:
         if parent:  # a meaning keeps the spelling that it has
             single = single[self._spelling_in(parent, single["meaning"], field).isna().to_numpy()]
             twins = pd.concat([twins, self._spelling_in(parent, twinned, field).dropna()])
-        keys = pa.array(pd.concat([twinned, _TWIN + twins, single["meaning"]]).tolist(), pa.string())
+        marked = [_TWIN + text for text in twins]  # adding to a Series may drop the NUL
+        keys = pa.array([*twinned, *marked, *single["meaning"]], pa.string())
         texts = [*[None] * len(twinned), *twins, *single["text"]]
         fields = np.full(len(keys), field, np.int32)
         entries = pa.table([self.table.keys_of(keys, fields), fields, texts], schema=ENTRIES)
