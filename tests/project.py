@@ -21,12 +21,15 @@ COMMAND = [sys.executable, "-m", "trainshed"]
 HTTP = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=90, is_fleeting=False):
+    """`is_fleeting` is for a moment in mid-run, which a long pause would miss."""
     started = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - started
         assert waited < seconds, f"still not so after {seconds} s"
-        time.sleep(min(0.05 + waited / 10, 0.5))  # asking takes the cores from what is waited for
+        time.sleep(
+            0.01 if is_fleeting else min(0.05 + waited / 10, 0.5)
+        )  # asking takes the cores from what is waited for
     return value
 
 

@@ -50,7 +50,9 @@ def test_a_kill_leaves_nothing_under_the_final_name(scoring):
     for number in range(30):
         saved(scoring.folder, rows, f"new/{number}.csv")
     with scoring.started("score", scoring.recipe) as process:
-        (draft,) = until(lambda: [file for file in scoring.folder.glob("out/*") if file.stat().st_size])
+        (draft,) = until(
+            lambda: [file for file in scoring.folder.glob("out/*") if file.stat().st_size], is_fleeting=True
+        )
         process.kill()
     assert list(scoring.folder.glob("out/*")) == [draft] and draft.name.startswith(".partial")
     result = trainshed.score(scoring.recipe, ["predict.input=new/0.csv"])

@@ -44,7 +44,10 @@ def test_a_killed_search_goes_on_as_an_unbroken_one_would(project, tmp_path_fact
         )
         each.add_day(0)
     with project.started("tune", project.recipe) as process:
-        until(lambda: list(Home.current().jobs(project.name).glob("tune-*/trial-[123]/checkpoints/step-*")))
+        until(
+            lambda: list(Home.current().jobs(project.name).glob("tune-*/trial-[123]/checkpoints/step-*")),
+            is_fleeting=True,
+        )
         process.kill()
     finished = {run.info.run_id: run.info.end_time for run in trials(project) if run.info.status == "FINISHED"}
     assert trainshed.tune(project.recipe).winner == trainshed.tune(twin.recipe).winner

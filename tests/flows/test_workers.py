@@ -20,7 +20,7 @@ def workers_of(process):
 
 
 def wait_for_update(project, update):
-    until(lambda: any(int(path.name[5:]) > update for path in project.checkpoints()), 150)
+    until(lambda: any(int(path.name[5:]) > update for path in project.checkpoints()), 150, is_fleeting=True)
 
 
 def test_a_killed_worker_ends_in_a_resumed_and_finished_run(project):

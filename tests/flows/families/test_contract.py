@@ -96,7 +96,7 @@ def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(famil
         each.write_recipe(family, train=train)
         each.add_day(0)
     with project.started("train", project.recipe) as process:
-        until(lambda: any(int(path.name[5:]) > 30 for path in project.checkpoints()))
+        until(lambda: any(int(path.name[5:]) > 30 for path in project.checkpoints()), is_fleeting=True)
         process.kill()
     (killed,) = project.runs()
     assert not Position.read(project.checkpoints()[-1]).is_finished
