@@ -10,6 +10,8 @@ WORKDIR /objects
 
 FROM python:3.14-slim AS trainshed
 COPY . /source
+# LoadGen has no wheel for this Python, so pip builds it.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -r /var/lib/apt/lists
 RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[ctranslate2,loadtest,servers]" \
     && rm -r /source \
     && useradd --create-home --uid 1000 trainshed \
