@@ -27,6 +27,7 @@ from trainshed.models.transformer.pairs import surprises
 from trainshed.models.transformer.shape import Blueprint, Layout, Search
 from trainshed.recipe.loading import load_recipe
 from trainshed.runtime.encoding.tokenizer import Tokenizer
+from trainshed.training.torch.devices import choose_precision
 
 _RECIPE = "translation-tiny.yaml"
 _TRAINED = FOLDER / "translation-tiny"  # `quality` leaves it for the other parts
@@ -231,8 +232,9 @@ def to_bleu(folder: Path) -> None:
         "beam_size": 4,
         "normalize": 1,
     }
+    has_bf16 = choose_precision("auto", torch.device("cpu"), is_mostly_products=True) == torch.bfloat16
     commands = {
-        **({"Trainshed, bf16": ours("bf16")} if torch.cpu.get_capabilities().get("avx512_bf16") else {}),
+        **({"Trainshed, bf16": ours("bf16")} if has_bf16 else {}),
         "Trainshed, fp32": ours("fp32"),
         "Marian": (
             _marians_training(

@@ -27,9 +27,8 @@ def until(condition, seconds=90, is_fleeting=False):
     while not (value := condition()):
         waited = time.monotonic() - started
         assert waited < seconds, f"still not so after {seconds} s"
-        time.sleep(
-            0.01 if is_fleeting else min(0.05 + waited / 10, 0.5)
-        )  # asking takes the cores from what is waited for
+        pause = min(0.05 + waited / 10, 0.5)  # asking takes the cores from what is waited for
+        time.sleep(0.01 if is_fleeting else pause)
     return value
 
 
@@ -122,6 +121,9 @@ class Project:
     def checkpoints(self):
         """Those of the run that is under way."""
         return sorted(Home.current().jobs(self.name).glob("*/checkpoints/step-*"))
+
+    def wait_for_update(self, update, seconds=90):
+        until(lambda: any(int(path.name[5:]) > update for path in self.checkpoints()), seconds, is_fleeting=True)
 
     def prefect(self, path, body=None):
         url = os.environ.get("PREFECT_API_URL") or f"{Home.current().addresses().prefect}/api"

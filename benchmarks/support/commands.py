@@ -20,7 +20,7 @@ from benchmarks.support.clicks import FOLDER
 from trainshed.home import Home
 
 TRAINSHED = [sys.executable, "-m", "trainshed"]
-_FBGEMMS_TORCH = "torch==2.14.1"  # TorchRec's kernels load under no other release
+_FBGEMMS_TORCH = "torch==2.14.1"  # TorchRec's kernels do not load under our own torch
 
 
 def _environment(name: str, create: Callable[[Path], object], *pip_options: str) -> Path:

@@ -19,15 +19,11 @@ def workers_of(process):
     ]
 
 
-def wait_for_update(project, update):
-    until(lambda: any(int(path.name[5:]) > update for path in project.checkpoints()), 150, is_fleeting=True)
-
-
 def test_a_killed_worker_ends_in_a_resumed_and_finished_run(project):
     project.write_recipe("dlrm", train=LONG | {"shard_table": True, "epochs": 6, "checkpoint": {"every": "5 updates"}})
     project.add_day(0)
     with project.started("train", project.recipe) as process:
-        wait_for_update(project, 100)
+        project.wait_for_update(100, 150)
         workers = workers_of(process)
         sockets = [own for child in psutil.Process(process.pid).children(True) for own in child.net_connections()]
         assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
@@ -46,7 +42,7 @@ def test_killing_the_flow_ends_its_workers_and_one_alone_goes_on(project):
     project.write_recipe("dcn", train=LONG)
     project.add_day(0)
     with project.started("train", project.recipe) as process:
-        wait_for_update(project, 100)
+        project.wait_for_update(100, 150)
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
     until(lambda: all(not own.is_running() or own.status() == psutil.STATUS_ZOMBIE for own in children), 20)

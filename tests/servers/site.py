@@ -16,6 +16,7 @@ from trainshed.home import Home
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 PACED = f"{Path(__file__).parents[1]}/networks/paced.py:Paced"
 LAST_UPDATE = 900
+VALIDATIONS = list(range(75, LAST_UPDATE + 1, 75))
 
 
 def free_port():
@@ -76,7 +77,7 @@ class Site(Project):
         from trainshed.runs.locks import run_locks
 
         flow_run = self.press_run("train")
-        until(lambda: any(int(path.name[5:]) > 300 for path in self.checkpoints()), 150)
+        self.wait_for_update(300, 150)
         return flow_run, next(
             psutil.Process(run_lock.pid) for run_lock in run_locks() if str(run_lock.flow_run_id) == flow_run
         )
@@ -84,11 +85,9 @@ class Site(Project):
     def assert_one_whole_run(self):
         (run,) = self.runs()
         assert run.info.status == "FINISHED"
-        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == list(
-            range(75, LAST_UPDATE + 1, 75)
-        )
+        assert [step for step, _ in self.curve(run.info.run_id, "valid_logloss")] == VALIDATIONS
         losses = [step for step, _ in self.curve(run.info.run_id, "train_loss")]
-        assert losses == sorted({*range(4, LAST_UPDATE + 1, 4), *range(75, LAST_UPDATE + 1, 75)})
+        assert losses == sorted({*range(4, LAST_UPDATE + 1, 4), *VALIDATIONS})
         assert f"checkpoints/step-{LAST_UPDATE:09}" in self.artifacts(run.info.run_id, "checkpoints")
         assert [version.version for version in self.status().versions] == [1]
 

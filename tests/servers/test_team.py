@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.project import COMMAND, until
-from tests.servers.site import LAST_UPDATE, Site
+from tests.servers.site import VALIDATIONS, Site
 from tests.servers.team import INFRA, SECRETS, VARIABLES, compose_config, kill_all, team_servers
 from trainshed.servers.prefect_api import connected, find_api
 
@@ -106,7 +106,7 @@ def test_a_run_whose_machine_is_lost_resumes_on_one_with_an_empty_disk(site):
     (run,) = site.runs()
     assert run.info.status == "FINISHED"
     assert any(line.startswith("Resuming from the checkpoint") for line in logs_of(site, resumed))
-    assert [step for step, _ in site.curve(run.info.run_id, "valid_logloss")] == list(range(75, LAST_UPDATE + 1, 75))
+    assert [step for step, _ in site.curve(run.info.run_id, "valid_logloss")] == VALIDATIONS
 
 
 def test_one_press_trains_on_two_machines_and_outlives_the_loss_of_one(site):

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import trainshed
 from tests.environments import python_with_only
-from tests.project import Project, until
+from tests.project import Project
 from tests.support import assert_same_arrays, planted
 from trainshed import source_code
 from trainshed.models.registry import FAMILIES
@@ -96,7 +96,7 @@ def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(famil
         each.write_recipe(family, train=train)
         each.add_day(0)
     with project.started("train", project.recipe) as process:
-        until(lambda: any(int(path.name[5:]) > 30 for path in project.checkpoints()), is_fleeting=True)
+        project.wait_for_update(30)
         process.kill()
     (killed,) = project.runs()
     assert not Position.read(project.checkpoints()[-1]).is_finished
