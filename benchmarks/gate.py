@@ -25,7 +25,7 @@ def evidence_for(rows: int, gain: float, is_newer: bool, random: np.random.Gener
     log_odds = distances * raw - distances**2 / 2 + np.log(POSITIVE_RATE / (1 - POSITIVE_RATE))
     champion, challenger = (1 / (1 + np.exp(-log_odds))).T
     constant = np.full(rows, POSITIVE_RATE)
-    return Evidence(labels, np.ones(rows), challenger, constant, champion, has_newer_data=is_newer)
+    return Evidence(labels, np.ones(rows), challenger, constant, champion, novelty="newer data" if is_newer else None)
 
 
 def promotions(rows: int, gain: float, is_newer: bool, trials: int = 100) -> int:

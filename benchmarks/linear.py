@@ -47,7 +47,7 @@ def in_library(kind: str, rows: int, shards: int) -> tuple[float, float, float]:
         fit(learner, recipe.train, Checkpoints(folder / "checkpoints"), lambda metrics, update: None)
         learner.export(folder)
         seconds, labels = time.perf_counter() - started, data.rows("test").labels
-        loss = evaluate("binary", learner.scores("test"), labels, np.ones(len(labels)))["logloss"]
+        loss = evaluate(learner.target, learner.scores("test"), labels, np.ones(len(labels)))["logloss"]
         started = time.perf_counter()
         for update in range(learner.steps_per_epoch, 3 * learner.steps_per_epoch):
             learner.step(learner.batch(0, *divmod(update, learner.steps_per_epoch)), update)

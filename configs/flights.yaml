@@ -4,9 +4,10 @@ data:
   train: flights/*.csv
   label: late
   time: scheduled_at              # also gives the weekday and the hour
-  ignore: [temp, dewp, pressure, wind_dir]   # they stand in for the season, and cost AUC in October
+  ignore: [pressure, wind_dir]    # these and the crosses were chosen by October's AUC
+  crosses: [[origin, scheduled_at.hour], [carrier, origin], [scheduled_at.weekday, scheduled_at.hour], [carrier, dest]]
   split:                          # fixed dates suit a benchmark; flights-rolling.yaml suits a schedule
     valid_from: 2013-10-01
     test_from: 2013-11-01
 model:
-  family: dlrm                    # or linear
+  family: auto                    # or trees, dlrm or linear

@@ -6,11 +6,11 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from trainshed.models.family import Family
+from trainshed.models.tabular_family import TabularFamily
 from trainshed.training.settings import GradientSettings
 
 
-class ClickSettings(GradientSettings, Family):
+class ClickSettings(GradientSettings, TabularFamily):
     bottom: list[PositiveInt] = Field([64], description="Hidden layers from the numbers to one vector.")
     top: list[PositiveInt] = Field([128, 64], description="Hidden layers from the interactions to the output.")
     number_encoding: Literal["piecewise", "plain"] = Field(
@@ -26,6 +26,7 @@ class ClickSettings(GradientSettings, Family):
         import_module("trainshed.training.torch.onnx_export")
 
     def idle_settings(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle_settings()
         if not self.top:
             yield "model.dropout", "model.top has no hidden layer"
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from trainshed.data.settings import DataSettings
+from trainshed.evaluation.settings import LatencyBound
+from trainshed.runtime.decision import Decision
 from trainshed.runtime.settings import Settings
 from trainshed.training.settings import TrainSettings
 
@@ -14,13 +16,13 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from trainshed.data.prepare.prepared import Prepared
+    from trainshed.runtime.encoding.target import Target
+    from trainshed.runtime.predictor import Asked
     from trainshed.training.learner import PipelineLearner, Watcher
 
 
 class Explainer(Protocol):
-    def strongest(self, count: int) -> dict[str, float]: ...
-
-    def explain(self, rows: "pd.DataFrame | pa.Table", count: int) -> "pd.DataFrame": ...
+    def explain(self, rows: "Asked", count: int) -> "pd.DataFrame": ...
 
 
 class Family(Settings):
@@ -37,6 +39,38 @@ class Family(Settings):
     SCORES_ROWS: ClassVar[bool] = True  # whether it is measured row by row, as folds and slices need
     TAKES_TOP: ClassVar[bool] = False  # whether a request may ask for its best few answers
     LEARNS_BY_UPDATES: ClassVar[bool] = True  # whether a warm start without a good update is still the champion
+    CONTINUES: ClassVar[bool] = True  # whether it has a warm start; if not, a retrain builds it anew from all rows
+    _decision: Decision | None = None
+    _latency: LatencyBound | None = None
+
+    def serving(self, decision: Decision | None, latency: LatencyBound | None) -> Self:
+        """With what other sections of the recipe ask of the model."""
+        family = self.model_copy()
+        family._decision, family._latency = decision, latency
+        return family
+
+    @property
+    def latency(self) -> LatencyBound | None:
+        return self._latency
+
+    def asks(self, target: "Target") -> "Target":
+        """What it learns of the label. Raises InputError if the label does not allow that."""
+        return target.asked_for(None, 1.0, (), self._decision)
+
+    def asking(self, data: "Prepared") -> "Prepared":
+        return data.with_target(self.asks(data.encoder.features.target))
+
+    def strongest_weights(self, folder: Path, count: int) -> dict[str, float]:
+        """Of the model exported to `folder`, where they can be read by name."""
+        return {}
+
+    def as_exported(self, folder: Path) -> "Family":
+        """Itself, unless it has left the data to another family."""
+        return self
+
+    def report_tables(self, folder: Path) -> dict[str, list[list[str]]]:
+        """For the model exported to `folder`, by their titles. A table's first row is its header."""
+        return {}
 
     def module(self, name: str) -> str:
         return f"{type(self).__module__.rpartition('.')[0]}.{name}"
@@ -46,7 +80,7 @@ class Family(Settings):
         import_module(self.module("learner"))
 
     def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":
-        learner: PipelineLearner = import_module(self.module("learner")).make_learner(data, settings, self)
+        learner: PipelineLearner = import_module(self.module("learner")).make_learner(self.asking(data), settings, self)
         return learner
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
@@ -85,5 +119,5 @@ class Family(Settings):
         """Raise InputError if the family, as it is set up, cannot learn the label."""
 
     def explainer(self, folder: Path) -> Explainer | None:
-        """For the model exported to `folder`, where the family's weights can be read by name."""
+        """For the model exported to `folder`, where the family can tell more than which columns count."""
         return None

@@ -2,6 +2,7 @@
 
 from importlib.metadata import entry_points
 
+from trainshed.models.auto.settings import AutoSettings
 from trainshed.models.custom.settings import CustomSettings
 from trainshed.models.dcn.settings import DcnSettings
 from trainshed.models.dlrm.settings import DlrmSettings
@@ -9,9 +10,12 @@ from trainshed.models.family import Family
 from trainshed.models.linear.settings import LinearSettings
 from trainshed.models.recommender.settings import RecommenderSettings
 from trainshed.models.transformer.settings import TransformerSettings
+from trainshed.models.trees.settings import TreesSettings
 from trainshed.runtime.errors import suggestion
 
 FAMILIES: dict[str, type[Family]] = {
+    "auto": AutoSettings,
+    "trees": TreesSettings,
     "linear": LinearSettings,
     "dlrm": DlrmSettings,
     "dcn": DcnSettings,

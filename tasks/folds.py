@@ -97,13 +97,13 @@ def train_fold(plan: Plan, index: int) -> None:
     data = kind_of(recipe.data).preparation.prepare(selection, recipe.data, scratch)
     facts = data_facts(data, plan.inputs)
     log_facts(facts if index == 0 else {})
-    with fitted(recipe.model, data, recipe.train, Checkpoints(scratch / "checkpoints")) as (learner, _):
-        scores, test = learner.scores("test"), data.rows("test")
-    metrics = evaluate(learner.target.task, scores, test.labels, test.weights.astype(np.float64))
+    with fitted(recipe.family, data, recipe.train, Checkpoints(scratch / "checkpoints")) as (learner, _):
+        scores, test, target = learner.scores("test"), data.rows("test"), learner.calibrated_target()
+    metrics = evaluate(target, scores, test.labels, test.weights.astype(np.float64))
     log.info("Fold %d of %d: %s", index + 1, plan.folds, describe(metrics))
     with publishing(plan.results_of(index)) as draft:
         FoldMetrics(metrics=metrics, facts=facts).write(draft)
-        write_arrow(_predictions(data, selection, fold, scores), draft / _ONE_FOLDS)
+        write_arrow(_predictions(data.with_target(target), selection, fold, scores), draft / _ONE_FOLDS)
     remove(scratch)
 
 

@@ -51,7 +51,7 @@ def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Mea
         target = model.features.target
         answers = logged_answers(folder, target.outputs)
         scores = answers[:, :-1] if target.outputs > 1 else answers[:, 0]
-        metrics = evaluate(target.task, scores, answers[:, -1], rows.weights[: len(answers)].astype(np.float64))
+        metrics = evaluate(target, scores, answers[:, -1], rows.weights[: len(answers)].astype(np.float64))
         measurement.metrics = {f"test_{name}": value for name, value in metrics.items() if np.isfinite(value)}
     else:
         plot_latency(folder, measurement.metrics, settings.scenario)
@@ -67,7 +67,7 @@ def _scorer(model: ExportedModel, settings: LoadSettings) -> Scorer:
     if settings.backend == "pytorch-native":
         return model.score_encoded
     if not (model.data / ONNX_FILE).exists():
-        raise InputError(f"backend: a {model.origin.recipe.model.family} model has no ONNX form")
+        raise InputError(f"backend: a {model.family.family} model has no ONNX form")
     return OnnxScorer(model.data, threads=int(settings.threads > 1))
 
 

@@ -99,7 +99,7 @@ def _test(session: Session, model: ExportedModel, title: str) -> dict[str, float
     if settings.embeddings:
         (session.files / "embeddings").mkdir(parents=True, exist_ok=True)
         pyarrow.parquet.write_table(
-            model.origin.recipe.model.embeddings(model.data), session.files / "embeddings" / f"{name}.parquet"
+            model.family.embeddings(model.data), session.files / "embeddings" / f"{name}.parquet"
         )
     if not settings.data:
         return {}

@@ -46,12 +46,13 @@ def plan_search(inputs: RunInputs) -> Search:
         tuning.pruning,
     )
     (folder := Home.current().jobs(recipe.name) / f"tune-{key}").mkdir(exist_ok=True)
+    features = recipe.family.asking(data).encoder.features
     return Search(
         recipe,
         tuning,
         selection,
         data,
-        choose_metric(kind_of(data.encoder.features).evaluation.goal(data.encoder.features), recipe.metric),
+        choose_metric(kind_of(features).evaluation.goal(features), recipe.metric),
         folder,
     )
 
@@ -76,7 +77,7 @@ def run_trial(search: Search, parent: Run) -> None:
         log_setup(run, recipe, {}, search.selection.sources)
         recipe.model.check_task(search.data.encoder.features.target.task)
         checkpoints, pruning = Checkpoints(folder / "checkpoints"), [Pruning(trial, metric)]
-        with fitted(recipe.model, search.data, recipe.train, checkpoints, journal.record, None, lambda _: pruning) as (
+        with fitted(recipe.family, search.data, recipe.train, checkpoints, journal.record, None, lambda _: pruning) as (
             _,
             end,
         ):

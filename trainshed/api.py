@@ -88,7 +88,7 @@ def predict(
 ) -> "pd.DataFrame":
     """One prediction for each row, in order. `model` is a name (its champion), an MLflow URI or a folder.
 
-    `overrides`, such as `data.encoding=cp1252`, say how to read a file. For a linear model, `explain` adds so many
+    `overrides`, such as `data.encoding=cp1252`, say how to read a file. For a table, `explain` adds so many
     of each row's largest contributions. Given users without items, a recommender returns its `top` ten for each.
     """
     import pandas as pd

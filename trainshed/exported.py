@@ -6,23 +6,27 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import yaml
+from numpy.typing import NDArray
 
 from trainshed.data.splits.lineage import Lineage
-from trainshed.models.family import Explainer
+from trainshed.models.family import Explainer, Family
 from trainshed.recipe.schema import Recipe
 from trainshed.runtime.columns.notation import Floats
-from trainshed.runtime.encoding.empty_rows import emptied
+from trainshed.runtime.encoding.empty_rows import as_records, emptied
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.errors import CellError, InputError
-from trainshed.runtime.predictor import Predictor, Ranker, score_in_chunks
+from trainshed.runtime.predictor import Asked, Predictor, Ranker, logits_in_chunks
 from trainshed.runtime.storage import Document
+
+if TYPE_CHECKING:
+    from trainshed.evaluation.explanation import ColumnExplainer
 
 DATA_FOLDER = "data/trainshed"
 _MOST_REASONS = 100
@@ -58,6 +62,10 @@ class ExportedModel:
         return Origin.read(self.data)
 
     @cached_property
+    def family(self) -> Family:
+        return self.origin.recipe.model.as_exported(self.data)
+
+    @cached_property
     def _predictor(self) -> Predictor:
         """As `mlflow.pyfunc` loads it, less the second or so that importing MLflow takes."""
         flavour = yaml.load((self.folder / "MLmodel").read_bytes(), yaml.CSafeLoader)["flavors"]["python_function"]
@@ -74,12 +82,20 @@ class ExportedModel:
             return np.asarray(self._predictor.scores(rows))
 
     @cached_property
+    def column_explainer(self) -> "ColumnExplainer | None":
+        from trainshed.evaluation.explanation import ColumnExplainer
+
+        return ColumnExplainer(self.data, self._logits) if self.family.SCORES_ROWS else None
+
+    @cached_property
     def explainer(self) -> Explainer | None:
-        return self.origin.recipe.model.explainer(self.data)
+        """The family's own where it has one. A stateful model's answer has no reasons in its row alone."""
+        return self.family.explainer(self.data) or (None if self.family.is_stateful else self.column_explainer)
 
     def check_explain(self, count: int) -> None:
         if count and self.explainer is None:
-            raise InputError(f"explain: it takes a linear model, and this one is {self.origin.recipe.model.family}")
+            kind = "stateful" if self.family.is_stateful else f"a {self.family.family}"
+            raise InputError(f"explain: it takes a model that scores each row of a table alone, and this one is {kind}")
         if not 0 <= count <= _MOST_REASONS:
             raise InputError(f"explain: should be from 1 to {_MOST_REASONS}")
 
@@ -88,14 +104,27 @@ class ExportedModel:
         with _our_errors():
             predictions: pd.DataFrame = self._predictor.predict(rows, *self._parameters(top))
         self.check_explain(explain)
-        if not (explain and self.explainer):
+        if not explain:
             return predictions
-        reasons = emptied(self.explainer.explain(rows, explain), predictions["prediction"].isna().to_numpy())
+        reasons = self._reasons(rows, explain, predictions["prediction"].isna().to_numpy())
         return pd.concat([predictions, reasons.set_axis(predictions.index)], axis=1)
 
-    def predict_records(self, rows: list[dict[str, Any]], top: int | None = None) -> list[dict[str, Any]]:
+    def predict_records(
+        self, rows: list[dict[str, Any]], top: int | None = None, explain: int = 0
+    ) -> list[dict[str, Any]]:
+        self.check_explain(explain)
         with _our_errors():
-            return list(self._predictor.predict_records(rows, *self._parameters(top)))
+            answers = list(self._predictor.predict_records(rows, *self._parameters(top)))
+        if not explain:
+            return answers
+        reasons = as_records(
+            self._reasons(rows, explain, np.array([row["prediction"] is None for row in answers], bool))
+        )
+        return [answer | found for answer, found in zip(answers, reasons, strict=True)]
+
+    def _reasons(self, rows: Asked, count: int, is_empty: NDArray[np.bool_]) -> pd.DataFrame:
+        assert self.explainer
+        return emptied(self.explainer.explain(rows, count), is_empty)
 
     def _parameters(self, top: int | None) -> list[dict[str, int]]:
         if top is not None and not self.origin.recipe.model.TAKES_TOP:
@@ -112,10 +141,13 @@ class ExportedModel:
     def ranked(self, users: pa.Array, history: pa.Table, top: int) -> pa.Array:
         return cast(Ranker, self._predictor).ranked(users, history, top)
 
-    def score_encoded(self, rows: Rows) -> Floats:
+    def _logits(self, rows: Rows) -> Floats:
         predictor = self._predictor
         logits = getattr(predictor, "logits", None) or getattr(predictor, "margins")  # noqa: B009 (its name in format 1)
-        return score_in_chunks(logits, rows, self.features.target)
+        return logits_in_chunks(logits, rows, self.features.target)
+
+    def score_encoded(self, rows: Rows) -> Floats:
+        return self.features.target.scores(self._logits(rows))
 
 
 @contextmanager

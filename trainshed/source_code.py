@@ -9,6 +9,7 @@ from trainshed.runtime.storage import fingerprint
 
 _ROOT = Path(__file__).parent
 _OWN_IMPORT = re.compile(r"^ *from trainshed((?:\.\w+)+) import", re.MULTILINE)
+_OTHER_FAMILY = re.compile(r"^from trainshed\.models\.(\w+)\.", re.MULTILINE)
 
 
 @cache
@@ -33,7 +34,11 @@ def bundle(folder: Path, predictor: str) -> tuple[Path, str]:
     """
     family, _, module = predictor.rpartition(".")
     sources = {Path("__init__.py"): "", Path("plugins.py"): (_ROOT / "plugins.py").read_text("utf-8")}
-    for name, root in (("runtime", _ROOT / "runtime"), ("family", Path(import_module(family).__path__[0]))):
+    roots = {"runtime": _ROOT / "runtime", "family": Path(import_module(family).__path__[0])}
+    # A blend brings the families of its members.
+    imported = _OTHER_FAMILY.findall((roots["family"] / f"{module}.py").read_text("utf-8"))
+    roots |= {f"models/{name}": _ROOT / "models" / name for name in imported if family != f"trainshed.models.{name}"}
+    for name, root in roots.items():
         sources |= {name / file.relative_to(root): file.read_text("utf-8") for file in sorted(root.rglob("*.py"))}
     package = folder / f"trainshed_{fingerprint({str(file): text for file, text in sources.items()})[:16]}"
     for file, text in sources.items():

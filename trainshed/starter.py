@@ -13,9 +13,8 @@ import yaml
 from trainshed.data.ingest import ingest_all
 from trainshed.data.settings import is_vowpal_name
 from trainshed.kinds.registry import kind_of
-from trainshed.models.dlrm.settings import MOST_DEFAULT_FIELDS
 from trainshed.models.registry import TABULAR
-from trainshed.recipe.loading import make_recipe, with_overrides
+from trainshed.recipe.loading import make_recipe
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.roles import ROLES
 from trainshed.runtime.storage import publishing
@@ -30,7 +29,7 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     name = re.sub(r"[^A-Za-z0-9]+", "-", re.split(r"[*?.\[]", named)[0]).strip("-").lower()[:100] or "model"
     is_sparse = is_vowpal_name(data) or any(word.startswith(("data.sparse=", "data.format=vw")) for word in overrides)
     has_events = any(word.startswith(("data.user=", "data.format=movielens")) for word in overrides)
-    family = "recommender" if has_events else "linear" if is_sparse else "dlrm"
+    family = "recommender" if has_events else "linear" if is_sparse else "auto"
     fields = {"name": name, "data": {"train": data, "label": label}, "model": {"family": family}}
     recipe = make_recipe(fields, overrides, Path.cwd(), {(): "init"})
     output = output or Path(f"{recipe.name}.yaml")
@@ -41,8 +40,6 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
         preparation = kind_of(recipe.data).preparation
         found = preparation.suggestions(preparation.select(sources, recipe.data, None, time.time()), recipe.data)
 
-    if found.fields > MOST_DEFAULT_FIELDS and not any(word.startswith("model") for word in overrides):
-        recipe = with_overrides(recipe, ["model.family=dcn"] * (family == "dlrm"))
     settings = recipe.model_dump(mode="json", exclude_defaults=True)
     section = settings["data"]
     for split in ("train", "valid", "test"):
@@ -79,8 +76,10 @@ def write_recipe(data: str, label: str, output: Path | None, overrides: Sequence
     lines += ["model:", f"  {_line('family', recipe.model.family, ', '.join(TABULAR))}"]
     lines += [f"  {_line(key, value)}" for key, value in settings["model"].items()]
     lines += [_line(key, value) for key, value in settings.items() if key not in ("name", "data", "model")]
-    if "train" not in settings:
-        lines.append("# train: {epochs: 20, early_stopping: {patience: 3}}")
+    if "decision" not in settings and found.task == "binary":
+        lines.append(
+            "# decision: {precision: 0.8}  # or recall, threshold or metric: f1; by default a threshold of 0.5"
+        )
     if "schedule" not in settings:
         lines.append('# schedule: {cron: "0 3 * * *", timezone: UTC}  # retrains while `trainshed up` runs')
     with publishing(output) as draft:

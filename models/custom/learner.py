@@ -95,10 +95,10 @@ class CustomLearner(GradientLearner):
             self._training.state = None
         return super().loss(batch, looked_up)
 
-    def scores(self, split: Split) -> Floats:
+    def logits_of(self, split: Split) -> Floats:
         """With a state of their own, from its start."""
         logits = partial(network_logits, self._sequence_of(self.average), self.embeddings.look_up, self.device)
-        return self.scores_by(logits, self.data.rows(split))
+        return self.logits_by(logits, self.data.rows(split))
 
     def state(self) -> State:
         state = self._training.state

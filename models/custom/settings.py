@@ -4,13 +4,13 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from trainshed.data.settings import DataSettings
-from trainshed.models.family import Family
+from trainshed.models.tabular_family import TabularFamily
 from trainshed.runtime.settings import Names
 from trainshed.runtime.user_code import CodeReference
 from trainshed.training.settings import GradientSettings, TrainSettings
 
 
-class CustomSettings(GradientSettings, Family):
+class CustomSettings(GradientSettings, TabularFamily):
     family: Literal["custom"] = "custom"
     network: CodeReference = Field(description="A `torch.nn.Module`, as `file.py:Class`.")
     options: dict[str, Any] = Field({}, description="Further arguments for the module's constructor.")

@@ -11,7 +11,7 @@ from trainshed.models.dlrm.kernels import interact, interact_backwards, through_
 from trainshed.models.dlrm.network import Dlrm
 from trainshed.models.dlrm.settings import MOST_DEFAULT_FIELDS, DlrmSettings
 from trainshed.runtime.torch.tensors import TensorRows
-from trainshed.training.losses import mean_loss_and_gradients
+from trainshed.training.losses import mean_loss_and_gradients, shape_of
 from trainshed.training.settings import TrainSettings
 from trainshed.training.torch.learner import GradientLearner
 from trainshed.training.torch.trainer import Gradients
@@ -81,7 +81,7 @@ class DlrmLearner(GradientLearner):
         is_fp32 = self.device.type == "cpu" and self.precision == torch.float32
         is_plain = model.cost == "mean" and not (model.cost_scaling or model.dropout or settings.compile)
         self.is_written_out = is_fp32 and is_plain and not has_lists and kernel is not None
-        self._loss_kernel = kernel or 0
+        self._loss_kernel = kernel or 0, shape_of(self.target.objective)
         self._width = constant(model.embedding_dim)
         network = self.network
         self._workspace = lru_cache(2)(lambda rows: _Workspace(network, rows, fields, model.embedding_dim))
@@ -96,7 +96,7 @@ class DlrmLearner(GradientLearner):
         )
         logits = _forward(space.top, space.interactions)
         arrays = (tensor.numpy() for tensor in (logits, batch.labels, batch.weights, space.top[-1].output_gradients))
-        loss = mean_loss_and_gradients(self._loss_kernel, *arrays)
+        loss = mean_loss_and_gradients(*self._loss_kernel, *arrays)
         _backward(space.top, space.interaction_gradients)
         output_gradients = space.bottom[-1].output_gradients.numpy(), space.field_gradients.numpy()
         interact_backwards(space.interaction_gradients.numpy(), space.vectors, *output_gradients, self._width)

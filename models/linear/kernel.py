@@ -14,7 +14,7 @@ from trainshed.models.linear.rules import (
     ADAGRAD,
     DUAL_ADAGRAD,
     FTRL,
-    REGRESSION,
+    HINGE,
     SGD,
     Float,
     Rule,
@@ -55,6 +55,7 @@ class Examples(NamedTuple):
     class_weights: Floats  # or one for all
     label_mean: float
     label_scale: float
+    loss_shape: Floats
     longest_bag: int
     mute_unknowns_below: int
 
@@ -230,8 +231,8 @@ def _train(
         label = rows.labels[row]
         weight = rows.weights[row] * rows.class_weights[int(label) if len(rows.class_weights) > 1 else 0]
         label = (label - rows.label_mean) / rows.label_scale
-        if rule.loss <= REGRESSION:
-            total += weight * loss_and_gradients(rule.loss, derivatives, label)
+        if rule.loss < HINGE:
+            total += weight * loss_and_gradients(rule.loss, derivatives, label, rows.loss_shape)
             for output in range(outputs):
                 derivatives[output] *= weight
         else:

@@ -24,12 +24,14 @@ from trainshed.runtime.errors import Diverged, InputError, listing
 from trainshed.runtime.parallel import ordered_map
 from trainshed.runtime.user_code import check_methods, load_class, source_of
 from trainshed.training.learner import State
+from trainshed.training.losses import shape_of
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.shuffle import Shuffler
 from trainshed.training.tabular import TabularLearner
 
 _LEARNING_RATE = 0.05
 _DUAL_ADAGRAD_RATE = 0.3  # a small one would also hold every weight near zero
+_TEXT_SCALE, _RARITY_POWER = 0.4, 1.5
 _LEAST_ROUNDS = 20
 _SHARD_ROWS = 65_536
 _WEIGHTS_PER_SHARD_ROW = 8  # at most, so that copying and merging stay a small part of a round
@@ -64,7 +66,7 @@ class LinearLearner(TabularLearner):
         self._finished: Float32s | None = None
 
         batch = settings.batch_size or _positive(self._strategy.mini_batch_size(), "mini_batch_size")
-        rule = make_rule(model, self.target.task, settings.learning_rate or self._default_rate(), batch)
+        rule = make_rule(model, self.target.objective, settings.learning_rate or self._default_rate(), batch)
         self.optimizer = Optimizer(model, rule, self._first_id + len(self.encoder.vocabulary), self.target.outputs)
         start = Model(self.optimizer.weights(), self.encoder)
         start.weights[0] = 0 if self._needs_calibration else self.target.objective.constant_logits(self.target)
@@ -101,14 +103,26 @@ class LinearLearner(TabularLearner):
         values = np.zeros(0, np.float32) if rows.bag_values is None else rows.bag_values
         return Examples(
             *(rows.numbers, rows.bins, rows.ids, rows.bag_ends, rows.bag_ids, values, rows.labels, rows.weights),
-            scales=value_scales(rows.bag_ids, values, len(vocabulary) if len(values) else 0),
+            scales=self._scales(values),
             class_weights=1 / (self._keep * self.mean_weight),
             label_mean=float(self.target.mean),
             label_scale=float(self.target.scale),
+            loss_shape=shape_of(self.target.objective),
             longest_bag=int(np.diff(rows.bag_ends, prepend=0).max()) if len(rows.bag_ids) else 0,
             # An id that a penalty sets to zero can only be dropped if an unknown one counts for nothing too.
             mute_unknowns_below=vocabulary.reserved if self._model.l1 or self._model.truncation else 0,
         )
+
+    def _scales(self, values: Float32s) -> Float32s:
+        """A part of free text steps further the rarer it is, which does what weighing it by IDF would."""
+        rows, vocabulary, features = self.training_rows, self.encoder.vocabulary, self.encoder.features
+        scales = value_scales(rows.bag_ids, values, len(vocabulary) if len(values) else 0)
+        if texts := [features.fields.index(column) for column in features.roles["free_text"]]:
+            ids = vocabulary.reserved + np.flatnonzero(np.isin(vocabulary.entries["field"], texts))
+            counts = sum(np.bincount(run.bag_ids, minlength=len(scales)) for run in rows.runs(_SHARD_ROWS))
+            rarity = 1 + np.log1p(len(rows) / (1 + np.asarray(counts)[ids]))
+            scales[ids] = _TEXT_SCALE * rarity**_RARITY_POWER
+        return scales
 
     def _default_rate(self) -> float:
         """Averaging divides a rare id's step by the shards, so these step further."""

@@ -6,15 +6,15 @@ from numpy.typing import NDArray
 from trainshed.models.linear.kernel import dual_weights, set_dual_weights
 from trainshed.models.linear.rules import LOSSES, OPTIMIZERS, SCHEDULES, Rule, rate_at
 from trainshed.models.linear.settings import LinearSettings
-from trainshed.runtime.encoding.objectives import OBJECTIVES
+from trainshed.runtime.encoding.objectives import Objective
 from trainshed.runtime.errors import InputError
 
 Float32s = NDArray[np.float32]
 
 
-def make_rule(model: LinearSettings, task: str, rate: float, batch: int) -> Rule:
-    loss, objective = model.loss_for(task), OBJECTIVES[task]
-    if task == "regression":
+def make_rule(model: LinearSettings, objective: Objective, rate: float, batch: int) -> Rule:
+    loss = model.loss_for(objective.name)
+    if not objective.has_classes:
         code = LOSSES["absolute"] if model.is_rateless else objective.kernel
     else:
         code = objective.kernel if loss == "logistic" else LOSSES[loss]

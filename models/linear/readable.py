@@ -16,6 +16,8 @@ from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.features import BIN_SLOTS
 
 READABLE_FILE = "linear.json"
+_OF_CLASSES = {"classes", "threshold"}
+_OF_NUMBERS = {"mean", "scale", "loss", "is_never_negative", "quantiles", "offsets"}
 _BLOCK_WEIGHTS = 500_000
 
 
@@ -44,8 +46,8 @@ def _lines(names: pa.Array, weights: NDArray[np.float32]) -> memoryview:
 def write_readable(weights: NDArray[np.float32], encoder: Encoder, folder: Path) -> None:
     features, vocabulary, target = encoder.features, encoder.vocabulary, encoder.features.target
     first_bin, first_id = layout(len(features.numeric))
-    head: dict[str, Any] = {"format": 2, "label": target.column, "task": target.task}
-    head |= {"classes": target.classes} if target.classes else {"mean": target.mean, "scale": target.scale}
+    head: dict[str, Any] = {"format": 3, "label": target.column, "task": target.task}
+    head |= target.model_dump(include=_OF_CLASSES if target.classes else _OF_NUMBERS)
     head |= {"buckets": features.buckets, "bias": _plain(weights[:1])[0], "numeric": {}}
     for index, feature in enumerate(features.numeric):
         missing, *bins = _plain(weights[first_bin + index * BIN_SLOTS :][: len(feature.edges) + 1])

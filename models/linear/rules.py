@@ -1,16 +1,14 @@
 """The losses and optimizers, for one row or one weight at a time. An optimizer keeps two numbers for each weight."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined
-from trainshed.runtime.encoding.objectives import OBJECTIVES
 
-LOSSES = {"hinge": 3, "perceptron": 4, "squared": 5, "absolute": 6}  # after those of the tasks' own losses
+LOSSES = {"hinge": 10, "perceptron": 11, "squared": 12, "absolute": 13}  # after the objectives' kernels
 HINGE, PERCEPTRON, SQUARED, ABSOLUTE = LOSSES.values()
-REGRESSION = cast(int, OBJECTIVES["regression"].kernel)
 
 OPTIMIZERS = {
     "adagrad": 0,  # the weight, and 1 plus its squared gradients

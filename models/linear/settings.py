@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from trainshed.data.settings import DataSettings
-from trainshed.models.family import Explainer, Family
+from trainshed.models.family import Explainer
+from trainshed.models.tabular_family import NEURAL_ONLY, TabularFamily, refuse
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.settings import Settings
 from trainshed.runtime.user_code import CodeReference
@@ -32,7 +33,7 @@ class Truncation(Settings):
     alpha: float = Field(gt=0, description="Small weights move by this times the learning rate.")
 
 
-class LinearSettings(Family):
+class LinearSettings(TabularFamily):
     family: Literal["linear"] = "linear"
     loss: Loss | None = Field(
         None,
@@ -90,6 +91,8 @@ class LinearSettings(Family):
             raise ValueError("schedule_rows needs a schedule")
         if self.is_rateless and self.loss not in (None, "hinge"):
             raise ValueError(f"{self.optimizer} has a loss of its own; leave loss out")
+        if (self.objective or self.quantiles) and (self.is_rateless or self.loss):
+            raise ValueError(f"objective and quantiles do not go with {'loss' if self.loss else self.optimizer}")
         return self
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
@@ -97,25 +100,22 @@ class LinearSettings(Family):
             raise ValueError("train.device: the linear family runs on the CPU; use auto or cpu")
         if settings.all_workers > self.shards:
             raise ValueError(f"model.shards: {settings.all_workers} workers need at least as many shards")
-        for key in sorted(
-            {"compile", "shard_optimizer", "shard_table", "check_replicas_every"}
-            & set(settings.model_dump(exclude_defaults=True))
-        ):
-            raise ValueError(f"train.{key}: it is for the neural families")
+        refuse(settings, NEURAL_ONLY, "it is for the neural families")
         if settings.accumulate:
             raise ValueError("train.accumulate: the linear family has no gradients to add up; set train.batch_size")
         if settings.learning_rate and self.is_rateless:
             raise ValueError(f"train.learning_rate: {self.optimizer} sizes each step itself")
 
     def check_task(self, task: str) -> None:
-        if task not in ("binary", "multiclass", "regression"):
-            raise InputError(f"data.task: the linear family has no loss for {task}")
         if task == "regression" and self.optimizer == "mira":
             raise InputError("model.optimizer: mira needs classes, and this label is a number")
         if task == "regression" and self.loss not in (None, "squared"):
             raise InputError(f"model.loss: {self.loss} needs classes, and this label is a number")
         if task == "regression" and self.keep:
             raise InputError("model.keep: it goes by class, and this label is a number")
+
+    def strongest_weights(self, folder: Path, count: int) -> dict[str, float]:
+        return dict(import_module(self.module("explanation")).LinearExplainer(folder).strongest(count))
 
     def explainer(self, folder: Path) -> Explainer:
         explainer: Explainer = import_module(self.module("explanation")).LinearExplainer(folder)

@@ -18,13 +18,13 @@ from trainshed.models.recommender.evaluation import TOP, Trial
 from trainshed.models.recommender.lookups import Segments, Users, segment_starts
 from trainshed.models.recommender.predictor import rate_pairs
 from trainshed.models.recommender.settings import RecommenderSettings
-from trainshed.runtime.arrays import save_arrays
+from trainshed.runtime.arrays import named_under, prefixed, save_arrays
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.events import KNOWN, NEW, TESTED, TRAINED, VALIDATED, Catalogue, Events, Numbering
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.predictor import WEIGHTS_FILE
 from trainshed.runtime.torch.predictor import Architecture
-from trainshed.training.learner import PipelineLearner, State, state_of_stage
+from trainshed.training.learner import PipelineLearner, State
 from trainshed.training.settings import Period, TrainSettings
 from trainshed.training.torch.trainer import GradientTrainer
 
@@ -102,7 +102,7 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
 
     def rating_metrics(self, engine: Engine) -> dict[str, float]:
         rows = self.setting.validated_pairs
-        return evaluate("regression", self._rated(engine, rows, TRAINED), rows.labels, np.ones(len(rows)))
+        return evaluate(self.target, self._rated(engine, rows, TRAINED), rows.labels, np.ones(len(rows)))
 
     def final_engine(self) -> Engine:
         self._final = self._final or self.engine(is_final=True)
@@ -111,14 +111,17 @@ class StageLearner(GradientTrainer, PipelineLearner, ABC):
     def scores(self, split: Split) -> Floats:
         return self._rated(self.final_engine(), self.data.rows(split), KNOWN)
 
+    def earlier_stages(self) -> "list[StageLearner]":
+        return [self.earlier_stage] if self.earlier_stage else []
+
     def state(self) -> State:
         first = self.earlier_stage
-        earlier = {f"{first.stage}.{name}": array for name, array in first.state().items()} if first else {}
+        earlier = prefixed(first.stage, first.state()) if first else {}
         return super().state() | {"segments": np.array(self.sizes)} | earlier
 
     def restore(self, state: State) -> None:
         """The ids that the state lacks keep their starting vectors."""
-        if self.earlier_stage and (earlier := state_of_stage(state, self.earlier_stage.stage)):
+        if self.earlier_stage and (earlier := named_under(self.earlier_stage.stage, state)):
             self.earlier_stage.restore(earlier)
         spans = zip(segment_starts(self.sizes), state["segments"], strict=True)
         self.restore_into(state, np.concatenate([np.arange(start, start + size) for start, size in spans]))

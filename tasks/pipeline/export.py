@@ -18,6 +18,7 @@ def export(job: Job, trained: Trained) -> Path:
     if learner is None:
         learner = job.lone_learner()
         learner.restore(read_state(checkpoint))
+    its_skill = skill(learner.target, job.test_scores(), job.data.rows("test").labels)
     with publishing(job.model_folder) as draft:
-        write_model(job, learner, checkpoint.name, skill(job.test_scores(), job.data.rows("test").labels), draft)
+        write_model(job, learner, checkpoint.name, its_skill, draft)
     return job.model_folder

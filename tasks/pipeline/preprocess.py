@@ -111,6 +111,8 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
         return ": there is no champion"
     if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
         return f": {listing(changes)} changed"
+    if not champion.family.CONTINUES:
+        return ": such a model is built anew from all rows"
     if selection.new_rows < recipe.retrain.min_new_rows or recipe.data.split.valid_from:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:
@@ -128,8 +130,9 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:
     """Faults that would otherwise show only after training."""
-    recipe.model.check_task(data.encoder.features.target.task)
-    task = kind_of(data.encoder.features).evaluation.goal(data.encoder.features)
+    features = recipe.family.asking(data).encoder.features
+    recipe.model.check_task(features.target.task)
+    task = kind_of(features).evaluation.goal(features)
     choose_metric(task, recipe.train.early_stopping.metric)
     for name in recipe.gate.floors:
         choose_metric(task, name, "gate.floors")

@@ -1,6 +1,7 @@
 """Leave a readable account of the run in Prefect and MLflow, and close it."""
 
 import json
+import logging
 import math
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ import yaml
 from trainshed.data.prepare.profile import NOTABLE_DRIFT
 from trainshed.evaluation.gate import Judgement, Verdict
 from trainshed.evaluation.metrics import describe
-from trainshed.evaluation.plots import plot_drift, plot_test, plot_weights
+from trainshed.evaluation.plots import plot_drift, plot_importance, plot_test, plot_weights
 from trainshed.exported import ExportedModel
 from trainshed.result import Result
 from trainshed.runs.job import Job
@@ -21,11 +22,15 @@ from trainshed.runs.reports.markdown import escape, table
 from trainshed.runs.reports.prefect_links import flow_run_url
 from trainshed.runs.reports.run_record import finish
 from trainshed.runs.stage import stage
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import listing
 from trainshed.tracking.journal import Journal
 from trainshed.tracking.registry.versions import read_registered
 from trainshed.tracking.runs import Run, log_files
 from trainshed.training.checkpoints import Position
+
+log = logging.getLogger(__name__)
 
 _MOST_PLOTTED_ROWS = 200_000
 _STRONGEST = 20
@@ -47,14 +52,27 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     journal.record(metrics, position.best_updates or 0)
     journal.deliver()
 
-    summary = "\n\n".join([_headline(job, run, result), _gate(verdict), _metrics(position, judgement)])
-    explainer = ExportedModel(job.model_folder).explainer
-    strongest = explainer.strongest(_STRONGEST) if explainer else {}
-    text = f"{summary}\n\n{_weights(strongest)}{_samples(judgement)}{_data(job)}\n"
+    model, test = ExportedModel(job.model_folder), job.data.rows("test")
+    target, strongest = model.features.target, model.family.strongest_weights(model.data, _STRONGEST)
+    importance = model.column_explainer.importance(test) if model.column_explainer else {}
+    unit = "log-odds" if target.classes else "the label's unit"
+    sections = [_headline(job, run, result), _gate(verdict), _metrics(position, judgement)]
+    if target.task == "binary":
+        sections.append(_decision(target, job.test_scores(), test.labels, position.best_metrics))
+    summary = "\n\n".join([*sections, *_tables(model.family.report_tables(model.data))])
+    details = {
+        "Importance": [["Column", f"Mean change when shuffled, in {unit}"], *_listed(importance, "")],
+        "Strongest weights": [["Feature", "Weight"], *_listed(strongest, "+")],
+        "Sample translations": [["Source", "Translation", "Reference"], *_samples(judgement)],
+    }
+    text = "\n\n".join([summary, *_tables(details), _data(job)]) + "\n"
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
-        _write_files(job, Path(scratch), text)
+        _write_files(job, target, Path(scratch), text)
         if strongest:
             plot_weights(Path(scratch) / "plots", strongest)
+        if importance:
+            plot_importance(Path(scratch) / "plots", importance, unit)
+            (Path(scratch) / "importance.json").write_text(json.dumps(importance, indent=1))
         log_files(run, Path(scratch))
     if job.files_folder.exists():
         log_files(run, job.files_folder)
@@ -67,8 +85,8 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     raise_alerts(job.listing, registered)
 
 
-def _write_files(job: Job, folder: Path, text: str) -> None:
-    test, target = job.data.rows("test"), job.data.encoder.features.target
+def _write_files(job: Job, target: Target, folder: Path, text: str) -> None:
+    test = job.data.rows("test")
     shown = slice(None, None, -(-len(test) // _MOST_PLOTTED_ROWS))
     if target.column:
         plot_test(
@@ -120,19 +138,38 @@ def _metrics(position: Position, judgement: Judgement) -> str:
         [name, _figure(position.best_metrics.get(name, math.nan)), _figure(value)]
         for name, value in judgement.test_metrics.items()
     ]
-    return f"### Metrics at update {position.best_updates:,} of {position.updates:,}\n\n" + table(
-        ["Metric", "Validation", "Test"], rows
+    moment = f" at update {position.best_updates:,} of {position.updates:,}" * (position.updates > 1)
+    return f"### Metrics{moment}\n\n" + table(["Metric", "Validation", "Test"], rows)
+
+
+def _decision(target: Target, scores: Floats, labels: Floats, valid: dict[str, float]) -> str:
+    flags, rule = target.decisions(scores), target.decision
+    text = f"Rows are flagged as {target.classes[1]} from a probability of {target.threshold:.4g}"
+    if rule is None:
+        text += "; the recipe's decision section can choose another"
+    elif not rule.threshold:
+        text += f", which was chosen on held-out rows for {rule}"
+        if rule.precision and valid["precision"] < rule.precision:
+            text += f". No threshold reached that: the best gave {valid['precision']:.2f}"
+    text += (
+        f". Of the {len(labels):,} test rows, {flags.sum():,.0f} are flagged, {flags @ labels:,.0f} of them rightly, "
+        f"and {(1 - flags) @ labels:,.0f} are missed."
     )
+    if rule:
+        log.info("%s", text)
+    return f"### Decision\n\n{escape(text)}"
 
 
-def _weights(strongest: dict[str, float]) -> str:
-    rows = [[name[:100], f"{weight:+.4g}"] for name, weight in strongest.items()]
-    return f"### Strongest weights\n\n{table(['Feature', 'Weight'], rows)}\n\n" if rows else ""
+def _tables(tables: dict[str, list[list[str]]]) -> list[str]:
+    return [f"### {title}\n\n{table(header, rows)}" for title, (header, *rows) in tables.items() if rows]
 
 
-def _samples(judgement: Judgement) -> str:
-    rows = [[text[:300] for text in sample] for sample in judgement.samples]
-    return f"### Sample translations\n\n{table(['Source', 'Translation', 'Reference'], rows)}\n\n" if rows else ""
+def _listed(figures: dict[str, float], sign: str) -> list[list[str]]:
+    return [[name[:100], f"{figure:{sign}.4g}"] for name, figure in figures.items()][:_STRONGEST]
+
+
+def _samples(judgement: Judgement) -> list[list[str]]:
+    return [[text[:300] for text in sample] for sample in judgement.samples]
 
 
 def _data(job: Job) -> str:

@@ -23,7 +23,6 @@ from trainshed.tracking.packaging import predict_through_mlflow
 from trainshed.training.checkpoints import Position
 
 _CHECKED_THROUGH_MLFLOW = 100
-_TIMED_ROUNDS = 3
 _TIMED_REQUESTS = 300
 _TIMED_ROWS = 5_000
 
@@ -38,7 +37,7 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     findings = evaluation.findings(test, model, choose_metric(evaluation.goal(model.features), recipe.metric))
     part, rows = test.raw(_TIMED_ROWS)[1][0]
     _check_through_mlflow(model, part.table(rows[:_CHECKED_THROUGH_MLFLOW]))
-    findings.evidence.has_newer_data = job.selection.new_rows >= recipe.retrain.min_new_rows
+    findings.evidence.novelty = _novelty(job)
     if bound := recipe.gate.latency:
         findings.evidence.latency_ms = _latency_ms(model, part.table(rows), bound)
     verdict = judge(findings.evidence, findings.metric, recipe.gate)
@@ -47,6 +46,13 @@ def validate(job: Job, folder: Path, position: Position) -> Judgement:
     return Judgement(
         test_metrics=findings.test_metrics, verdict=verdict, popularity=findings.popularity, samples=findings.samples
     )
+
+
+def _novelty(job: Job) -> str | None:
+    if job.selection.new_rows >= job.recipe.retrain.min_new_rows:
+        return "newer data"
+    is_asked_anew = job.champion and job.recipe.asks_otherwise(job.champion.origin.recipe)
+    return "the answers that the recipe now asks for" if is_asked_anew else None
 
 
 def _check_through_mlflow(model: ExportedModel, rows: pa.Table) -> None:
@@ -69,9 +75,7 @@ def _latency_ms(model: ExportedModel, rows: pa.Table, bound: LatencyBound) -> fl
         model.predict_records(request)
         return 1_000 * (time.perf_counter() - started)
 
-    # A busy machine only ever adds time, so the best round is the model's.
-    rounds = ([milliseconds() for _ in range(_TIMED_REQUESTS)] for _ in range(_TIMED_ROUNDS))
-    return min(float(np.percentile(times, bound.percentile)) for times in rounds)
+    return bound.of(milliseconds, _TIMED_REQUESTS)
 
 
 def _no_gain(job: Job, position: Position) -> str | None:

@@ -21,7 +21,7 @@ def fitted(folder, frame=None, family="linear", **settings):
     """The predictor, and its figures on the test rows."""
     learner, _ = trained(family, data := prepared(folder, frame, **settings), folder / "checkpoints")
     test = data.rows("test")
-    metrics = evaluate(learner.target.task, learner.scores("test"), test.labels, test.weights.astype(float))
+    metrics = evaluate(learner.target, learner.scores("test"), test.labels, test.weights.astype(float))
     return predictor_of(family, learner, folder / "model"), metrics
 
 

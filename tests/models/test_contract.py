@@ -33,7 +33,7 @@ def test_it_learns_a_planted_signal(family, tmp_path, task, metric, share):
     learner, _ = trained(family, data, tmp_path / "run")
     labels = data.rows("test").labels
     ours, constant = (
-        evaluate(task, scores, labels, np.ones(len(labels)))[metric]
+        evaluate(learner.target, scores, labels, np.ones(len(labels)))[metric]
         for scores in (learner.scores("test"), learner.target.constant_scores(len(labels)))
     )
     assert learner.target.task == task

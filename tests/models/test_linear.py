@@ -48,7 +48,7 @@ def data(tmp_path_factory):
 
 def metrics(learner):
     labels = learner.data.rows("test").labels
-    return evaluate(learner.target.task, learner.scores("test"), labels, np.ones(len(labels)))
+    return evaluate(learner.target, learner.scores("test"), labels, np.ones(len(labels)))
 
 
 def one_pass(learner, epoch=0):

@@ -77,7 +77,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
         const=5,
         default=0,
         metavar="N",
-        help="linear: each row's N largest contributions (5)",
+        help="for a table: each row's N largest contributions (5)",
     )
     added.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="pass this column through")
     with_json(command(commands.score, recipe="a YAML file with a predict section", overrides=settings))

@@ -1,7 +1,6 @@
 """The `data` section of a recipe."""
 
 from datetime import datetime
-from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -11,7 +10,7 @@ from trainshed.data.places import Files, ParallelFiles, Place, SqlSource
 from trainshed.kinds.settings import RULES, kind_name
 from trainshed.runtime.reading import ReadSettings, Separator, plain_name
 from trainshed.runtime.roles import ROLES, declared_roles, role_settings
-from trainshed.runtime.settings import Duration, Names, Settings, as_list, one_of
+from trainshed.runtime.settings import Duration, Names, Settings, as_list
 
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
@@ -76,7 +75,7 @@ class TableSettings(_AttributeRoles):
     def _is_consistent(self) -> Self:
         if not self.path and (self.id or self.ignore):
             raise ValueError("id and ignore need a path")
-        names = [*chain(*declared_roles(self).values()), *self.ignore]
+        names = [*chain(*declared_roles(self, "attributes").values()), *self.ignore]
         if len(set(names)) < len(names):
             raise ValueError("a column is listed twice")
         return self
@@ -84,10 +83,9 @@ class TableSettings(_AttributeRoles):
     @property
     def declared(self) -> dict[str, str]:
         """Each listed column's role."""
-        return {name: role for role, names in declared_roles(self).items() for name in names}
+        return {name: role for role, names in declared_roles(self, "attributes").items() for name in names}
 
 
-Task = Annotated[str, one_of(lambda: import_module("trainshed.runtime.encoding.objectives").OBJECTIVES)]
 Pieces = Annotated[int, Field(ge=16, le=1_000_000)]
 
 
@@ -112,7 +110,7 @@ class VocabularySettings(Settings):
 
 
 # The settings that name columns. No column may be under two.
-COLUMN_USES = ("label", "user", "item", "weight", *(role.setting for role in ROLES.values()), "ignore")
+COLUMN_USES = ("label", "user", "item", "weight", *dict.fromkeys(role.setting for role in ROLES.values()), "ignore")
 
 
 class DataSettings(ReadSettings, _DataRoles):
@@ -131,7 +129,9 @@ class DataSettings(ReadSettings, _DataRoles):
     relevant_from: float | None = Field(
         None, description="The lowest label that counts as a hit in ranking metrics. The default is the mean label."
     )
-    task: Task | None = Field(None, description="`binary`, `multiclass` or `regression`; inferred by default.")
+    task: Literal["binary", "multiclass", "regression"] | None = Field(
+        None, description="`binary`, `multiclass` or `regression`; inferred by default."
+    )
     positive: str | None = Field(
         None, description="The binary class that `probability` refers to; by default the champion's."
     )
@@ -264,7 +264,7 @@ class DataSettings(ReadSettings, _DataRoles):
 
     @property
     def declared_roles(self) -> dict[str, list[str]]:
-        return declared_roles(self)
+        return declared_roles(self, "data")
 
     @property
     def kind(self) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from trainshed.evaluation.metrics import Metric
 from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Record
 
 _RESAMPLES = 400
@@ -39,11 +40,12 @@ def compare(
     )
 
 
-def skill(scores: Floats, labels: Floats) -> float:
+def skill(target: Target, scores: Floats, labels: Floats) -> float:
     """The correlation of scores with labels: zero for a constant, however well or badly calibrated.
 
     Without any signal, it is about normal with a deviation of one over the root of the row count.
     """
+    scores = target.objective.points(scores)
     truth = labels[:, None] == np.arange(scores.shape[1]) if scores.ndim == 2 else labels
     scores, truth = scores - scores.mean(axis=0), truth - truth.mean(axis=0)
     return float(np.sum(scores * truth) / (np.sqrt(np.sum(scores**2) * np.sum(truth**2)) or np.inf))

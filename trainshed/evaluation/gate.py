@@ -25,11 +25,11 @@ class Evidence:
     constant: Floats
     champion: Floats | None = None  # NaN for rows that it trained or stopped on
     champion_fault: str | None = None  # why there is a champion but no scores from it
-    has_newer_data: bool = False
+    novelty: str | None = None  # what makes it worth having at the champion's level, such as "newer data"
     latency_ms: float | None = None
     units: str = "rows"
     baseline: str = "a constant prediction"  # what `constant` is
-    metrics: dict[str, float] | None = None  # for the floors, where they do not follow from the scores
+    metrics: dict[str, float] = field(default_factory=dict)  # the challenger's, for the floors
     slices: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
@@ -60,7 +60,9 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
     if objection := objection or champions_objection:
         verdict.reason = objection
     elif verdict.champion:
-        claim = "no worse than the champion, with newer data" if evidence.has_newer_data else "better than the champion"
+        claim = (
+            f"no worse than the champion, with {evidence.novelty}" if evidence.novelty else "better than the champion"
+        )
         verdict.passed, verdict.reason = True, f"{claim} ({_compared(metric, verdict.champion)})"
     elif verdict.constant:
         verdict.passed = True
@@ -89,12 +91,7 @@ def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings
 
 def _against_floors(evidence: Evidence, settings: GateSettings) -> str | None:
     for name, floor in settings.floors.items():
-        value = (
-            evidence.metrics[name]
-            if evidence.metrics
-            else METRICS[name].over(evidence.challenger, evidence.labels)(evidence.weights)
-        )
-        if not METRICS[name].sign * (value - floor) >= 0:
+        if not METRICS[name].sign * ((value := evidence.metrics[name]) - floor) >= 0:
             return f"{name} {value:.4f} misses the floor of {floor:g}"
     if (bound := settings.latency) and not (evidence.latency_ms or np.inf) <= bound.max_ms:
         return f"too slow: {evidence.latency_ms:.2f} ms at percentile {bound.percentile:g}, over {bound.max_ms:g} ms"
@@ -120,10 +117,10 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
     margin = settings.margin * abs(overall.theirs)
     if np.isnan(overall.least_gain):
         return f"no verdict: {metric.name} is undefined on the rows that are new to the champion; wait, {_BY_HAND}"
-    if evidence.has_newer_data and overall.least_gain < -margin:
+    if evidence.novelty and overall.least_gain < -margin:
         claim = "worse than the champion" if overall.gain < -margin else "possibly worse than the champion"
         return f"{claim} by more than gate.margin ({_compared(metric, overall)})"
-    if not evidence.has_newer_data and overall.least_gain <= 0:
+    if not evidence.novelty and overall.least_gain <= 0:
         return f"not clearly better than the champion, and has no newer data ({_compared(metric, overall)})"
 
     # Among many slices some look worse by chance, so here it takes clear evidence to object.

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from trainshed.evaluation.metrics import flagged_by_score
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.target import Target
 
@@ -29,6 +30,7 @@ def plot(path: Path, title: str, x: str, y: str, left: float = 0.16) -> Iterator
 
 def plot_test(folder: Path, target: Target, scores: Floats, labels: Floats, weights: Floats) -> None:
     if not target.classes:
+        scores = target.objective.points(scores)
         with plot(
             folder / "residuals.png", "Residuals on the test rows", "Predicted", "Actual minus predicted"
         ) as axes:
@@ -36,23 +38,30 @@ def plot_test(folder: Path, target: Target, scores: Floats, labels: Floats, weig
             axes.plot(scores[shown], (labels - scores)[shown], ".", alpha=0.3)
             axes.axhline(0, color="grey")
         return
+    predicted = target.decisions(scores).astype(np.int64)
     if target.task == "binary":
-        _plot_roc(folder, scores, labels, weights)
+        _plot_curves(folder, target.threshold, scores, labels, weights)
         _plot_calibration(folder, scores, labels, weights, "Predicted probability")
-        predicted = (scores >= 0.5).astype(np.int64)
     else:
-        predicted = scores.argmax(axis=1)
         _plot_calibration(folder, scores.max(axis=1), 1.0 * (predicted == labels), weights, "Top class's probability")
     _plot_confusion(folder, target.classes, predicted, labels.astype(np.int64))
 
 
-def _plot_roc(folder: Path, scores: Floats, labels: Floats, weights: Floats) -> None:
-    ranks = np.unique(-scores, return_inverse=True)[1]
-    found = [np.append(0, np.bincount(ranks, weights * (labels == label)).cumsum()) for label in (0, 1)]
-    if found[0][-1] and found[1][-1]:
-        with plot(folder / "roc.png", "ROC on the test rows", "False positive rate", "True positive rate") as axes:
-            axes.plot(found[0] / found[0][-1], found[1] / found[1][-1])
-            axes.plot([0, 1], [0, 1], ":", color="grey")
+def _plot_curves(folder: Path, threshold: float, scores: Floats, labels: Floats, weights: Floats) -> None:
+    cuts, flagged = flagged_by_score(scores, labels)
+    wrong, right = flagged(weights)
+    if not (wrong[-1] and right[-1]):
+        return
+    with plot(folder / "roc.png", "ROC on the test rows", "False positive rate", "True positive rate") as axes:
+        axes.plot(np.append(0, wrong / wrong[-1]), np.append(0, right / right[-1]))
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+    with plot(folder / "precision-recall.png", "Precision and recall on the test rows", "Recall", "Precision") as axes:
+        recall, precision, chosen = right / right[-1], right / (right + wrong), np.flatnonzero(cuts >= threshold)[-1:]
+        axes.plot(recall, precision)
+        axes.plot(recall[chosen], precision[chosen], "o", color="tab:red", label=f"Threshold {threshold:.3g}")
+        axes.axhline(precision[-1], linestyle=":", color="grey", label="Flagging at random")
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+        axes.legend()
 
 
 def _plot_calibration(folder: Path, scores: Floats, hits: Floats, weights: Floats, x: str) -> None:
@@ -93,6 +102,13 @@ def plot_weights(folder: Path, weights: Mapping[str, float]) -> None:
         colours = ["tab:blue" if weights[name] > 0 else "tab:red" for name in names]
         axes.barh(range(len(names)), [weights[name] for name in names], color=colours)
         axes.set_yticks(range(len(names)), [name[:34] for name in names], fontsize=8)
+
+
+def plot_importance(folder: Path, importance: Mapping[str, float], unit: str) -> None:
+    names = list(importance)[:_MOST_NAMES][::-1]
+    with plot(folder / "importance.png", "Importance", f"Mean change when shuffled, in {unit}", "", 0.36) as axes:
+        axes.barh(range(len(names)), [importance[name] for name in names])
+        axes.set_yticks(range(len(names)), [name[-24:] for name in names], fontsize=9)
 
 
 def plot_comparison(folder: Path, metrics: pd.DataFrame, epochs: list[float]) -> None:

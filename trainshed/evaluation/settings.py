@@ -1,11 +1,14 @@
 """The `gate` section of a recipe, and the metrics that a recipe can name."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Annotated
 
 from pydantic import Field
 
 from trainshed.runtime.settings import Names, Settings, one_of
+
+_TIMED_ROUNDS = 3
 
 MetricName = Annotated[str, one_of(lambda: import_module("trainshed.evaluation.metrics").METRICS)]
 
@@ -14,6 +17,11 @@ class LatencyBound(Settings):
     max_ms: float = Field(gt=0, description="The exported model must answer a request of raw rows within this.")
     rows: int = Field(1, gt=0, le=100_000, description="Rows in a request.")
     percentile: float = Field(99, gt=0, le=100, description="The share of requests that must be that quick.")
+
+    def of(self, milliseconds: Callable[[], float], requests: int) -> float:
+        """The percentile of such requests. A busy machine only ever adds time, so the best round is the model's."""
+        rounds = (sorted(milliseconds() for _ in range(requests)) for _ in range(_TIMED_ROUNDS))
+        return min(times[round(self.percentile / 100 * (requests - 1))] for times in rounds)
 
 
 class GateSettings(Settings):

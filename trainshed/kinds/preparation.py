@@ -82,7 +82,6 @@ class Suggestions(NamedTuple):
     roles: dict[str, list[str]]
     left_out: dict[str, str]  # with the reason
     giveaways: list[str]
-    fields: int
 
 
 def _follows(target: Target, earlier: Target, settings: DataSettings) -> bool:

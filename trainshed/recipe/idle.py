@@ -38,6 +38,8 @@ def _of_model(recipe: Recipe) -> Idle:
     if isinstance(model, GradientSettings):
         unheeded = {"adagrad": ["betas"], "sgd": ["betas", "epsilon"]}.get(model.optimizer, [])
         yield from ((f"model.{key}", f"the optimizer is {model.optimizer}") for key in unheeded)
+    if not model.CONTINUES and model.family != "auto":  # which may leave the data to a family that does
+        yield "retrain.replay", f"{model.family} has no warm start"
     yield from model.idle_settings()
 
 

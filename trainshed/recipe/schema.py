@@ -16,6 +16,7 @@ from trainshed.kinds.settings import RULES
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family
 from trainshed.recipe.space import Tuning
+from trainshed.runtime.decision import Decision
 from trainshed.runtime.errors import suggestion
 from trainshed.runtime.settings import Duration, Names, Settings, as_list
 from trainshed.runtime.storage import fingerprint
@@ -30,6 +31,7 @@ _FEATURE_SETTINGS = (
     *("task", "positive", "no_label", "time", "id", "split", "value_separator", "max_ind_range", "scaling"),
     *("crosses", "users", "items", "relevant_from", "vocabulary"),
 )
+_ASKED = ("objective", "quantiles", "tweedie_power")
 
 
 class Schedule(Settings):
@@ -100,6 +102,7 @@ class Recipe(Settings):
     name: str = Field(pattern=NAME_PATTERN, description="Names the experiment, the model and the deployments.")
     data: DataSettings
     model: SerializeAsAny[Family]
+    decision: Decision | None = Field(None, exclude_if=lambda decision: decision is None)
     train: TrainSettings = Field(default_factory=TrainSettings)
     gate: GateSettings = Field(default_factory=GateSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
@@ -112,11 +115,14 @@ class Recipe(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_the_familys_defaults(cls, fields: Any) -> Any:
-        sections = [fields.get(key) for key in ("data", "model")] if isinstance(fields, dict) else [None]
-        if all(isinstance(section, dict) for section in sections):
-            with suppress(ValueError):  # which is raised where it names its key
-                defaults = find_family(str(fields["model"].get("family"))).DATA_DEFAULTS
-                return fields | {"data": defaults | fields["data"]}
+        if not isinstance(fields, dict) or not isinstance(model := fields.get("model") or {}, dict):
+            return fields
+        fields = fields | {"model": {"family": "auto"} | model}
+        with suppress(ValueError, TypeError, KeyError):  # which is raised where it names its key
+            defaults = find_family(str(fields["model"]["family"])).DATA_DEFAULTS
+            if model.get("objective") or model.get("quantiles"):  # a few counts would pass for classes
+                defaults = defaults | {"task": "regression"}
+            return fields | {"data": defaults | fields["data"]}
         return fields
 
     @field_validator("model", mode="before")
@@ -133,11 +139,18 @@ class Recipe(Settings):
         if (self.train.start_from or "").endswith(".npz") and not self.foreign_start:
             raise ValueError("train.start_from: a Marian model is for the transformer family")
         self.model.check(self.data, self.train)
+        if self.decision and not self.model.SCORES_ROWS:
+            raise ValueError("decision: it is for the families that take a table")
         if self.gate.slices and not self.model.SCORES_ROWS:
             raise ValueError("gate.slices: they are for the families that take a table")
         if self.schedule and self.data.split.valid_from:
             raise ValueError("schedule: with fixed cut-off dates no new row would ever train; remove one or the other")
         return self
+
+    @property
+    def family(self) -> Family:
+        """The `model` section, with what the others ask of it."""
+        return self.model.serving(self.decision, self.gate.latency)
 
     @property
     def metric(self) -> str | None:
@@ -157,7 +170,8 @@ class Recipe(Settings):
     @property
     def learning_key(self) -> str:
         """Differs whenever the same files could give another model."""
-        return fingerprint(self.data_key, self.model, self.train.model_dump(exclude=self.train.INCIDENTAL))
+        asked = filter(None, [self.decision, self.model.family == "auto" and self.gate.latency])
+        return fingerprint(self.data_key, self.model, self.train.model_dump(exclude=self.train.INCIDENTAL), *asked)
 
     def feature_changes(self, parent: "Recipe") -> list[str]:
         changed = [key for key in _FEATURE_SETTINGS if getattr(self.data, key) != getattr(parent.data, key)]
@@ -169,4 +183,10 @@ class Recipe(Settings):
     def shape_changes(self, parent: "Recipe") -> list[str]:
         if self.model.family != parent.model.family:
             return ["model.family"]
-        return [f"model.{key}" for key in self.model.SHAPE if getattr(self.model, key) != getattr(parent.model, key)]
+        ours, theirs = dict(self.model), dict(parent.model)
+        return [f"model.{key}" for key in (*self.model.SHAPE, *_ASKED) if ours.get(key) != theirs.get(key)]
+
+    def asks_otherwise(self, other: "Recipe") -> bool:
+        """Whether its answers are meant to differ from the other's, and not only to be better."""
+        ours, theirs = dict(self.model), dict(other.model)
+        return self.decision != other.decision or any(ours.get(key) != theirs.get(key) for key in _ASKED)

@@ -33,4 +33,4 @@ def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: 
         learner.export(contents)
         Origin(recipe=job.recipe, checkpoint=checkpoint, rebuilt_at=rebuilt_at, skill=its_skill).write(contents)
         job.selection.lineage().write(contents)
-        save_model(contents, job.recipe.model, folder)
+        save_model(contents, job.recipe.model.as_exported(contents), folder)

@@ -60,7 +60,10 @@ def fit_job(job: Job, parent: Callable[[], Path] | None, report: Report) -> tupl
             *(recipe.model.watchers(learner, job.files_folder) if process_group.is_leader else []),
         ]
 
-    with fitted(recipe.model, job.data, recipe.train, job.checkpoints, report, parent, watchers) as (learner, position):
+    with fitted(recipe.family, job.data, recipe.train, job.checkpoints, report, parent, watchers) as (
+        learner,
+        position,
+    ):
         if not process_group.agreed(job.test_scores_file.exists()):
             scores = learner.scores("test")
             if process_group.is_leader:

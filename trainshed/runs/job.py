@@ -100,7 +100,7 @@ class Job(Document):
         """For exports and tests. What took several workers may not fit one GPU."""
         settings = self.recipe.train
         with working_in(ProcessGroup()):
-            return self.recipe.model.learner(
+            return self.recipe.family.learner(
                 self.data, settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings
             )
 

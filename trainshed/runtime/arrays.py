@@ -22,6 +22,15 @@ class Extent(NamedTuple):
     end: int
 
 
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def named_under(prefix: str, arrays: Arrays) -> Arrays:
+    """The reverse of `prefixed`."""
+    return {name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
+
+
 def save_arrays(arrays: Arrays, path: Path) -> None:
     # The library writes an array's memory as it lies, whatever its strides say.
     in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}

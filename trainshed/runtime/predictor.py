@@ -19,6 +19,8 @@ from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.encoding.target import Target
 
+Asked = pd.DataFrame | pa.Table | list[dict[str, Any]]
+
 WEIGHTS_FILE = "weights.safetensors"
 _CHUNK_ROWS = 2_048
 _PAIRS_AT_ONCE = 7_000_000  # a larger block would be mapped, and its pages faulted in, anew each time
@@ -31,9 +33,12 @@ def rows_at_once(rows: Rows) -> int:
     return min(_CHUNK_ROWS, max(_PAIRS_AT_ONCE // fields**2, 16))
 
 
+def logits_in_chunks(logits: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
+    return np.concatenate([np.zeros((0, target.outputs)), *map(logits, rows.runs(rows_at_once(rows)))])
+
+
 def score_in_chunks(logits: Callable[[Rows], Floats], rows: Rows, target: Target) -> Floats:
-    chunks = map(logits, rows.runs(rows_at_once(rows)))
-    return target.scores(np.concatenate([np.zeros((0, target.outputs)), *chunks]))
+    return target.scores(logits_in_chunks(logits, rows, target))
 
 
 class Predictor(Protocol):

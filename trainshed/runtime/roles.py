@@ -1,6 +1,7 @@
 """What a column can be to a model. This table needs no numeric library, since recipes are checked against it."""
 
 from collections.abc import Callable
+from importlib import import_module
 from operator import not_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,6 +30,10 @@ def _has_phrases(column: "Coded") -> bool:
     return phrases > len(column.codes) / 4 >= 5
 
 
+def _phrases() -> Any:
+    return import_module("..columns.phrases", __name__)
+
+
 ROLES = {
     "numeric": Role("numeric", "Columns to read as numbers, or as lists of numbers.", example=0.0),
     "categorical": Role("categorical", "Columns to read as ids, even if they hold digits."),
@@ -38,6 +43,13 @@ ROLES = {
     "sparse": Role("sparse", sections=(), read=lambda cells, name: cells.named_values(name), example=["example:1"]),
     "text": Role(
         "text", "Columns to read as words.", ("attributes",), lambda cells, name: cells.words(name), _has_phrases
+    ),
+    "free_text": Role(
+        "text",
+        "Columns of free text, which are read as words, word pairs and character n-grams.",
+        ("data",),
+        lambda cells, name: _phrases().phrases(cells.coded(name)),
+        lambda column: _phrases().is_free_text(column),
     ),
 }
 # A later role stays out of a recipe that does not use it, so that the recipe's keys stay what they were.
@@ -54,6 +66,8 @@ def role_settings(section: str) -> Any:
     return create_model(f"{section.title()}Roles", __base__=Settings, **fields)
 
 
-def declared_roles(settings: object) -> dict[str, list[str]]:
+def declared_roles(settings: object, section: str) -> dict[str, list[str]]:
     """The columns that a section of a recipe lists, for each role that it has a setting for."""
-    return {name: getattr(settings, role.setting) for name, role in ROLES.items() if hasattr(settings, role.setting)}
+    return {
+        name: getattr(settings, role.setting) for name, role in ROLES.items() if section in (role.sections or ["data"])
+    }

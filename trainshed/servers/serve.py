@@ -35,6 +35,8 @@ MAX_REQUEST_BYTES = 32 << 20
 _MOST_CELLS = 20_000_000
 _INLINE_BYTES = 16 << 10  # scoring so little is quicker than handing it to a thread
 _SECONDS_PER_POLL = 2
+_PARAMETERS = {"top", "explain"}
+_MOST_EXPLAINED = 1_000  # rows of a request, each of which takes milliseconds
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 
 
@@ -70,15 +72,17 @@ class Champion:
                 last_fault = str(error)
 
 
-def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
-    """The rows, and a recommender's `top`."""
+def _records(body: bytes) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The rows, and the parameters."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON: {error}") from None
     forms = [form for form in _FORMS if form in request] if isinstance(request, dict) else []
-    if len(forms) != 1 or not isinstance(params := request.get("params") or {}, dict) or set(params) - {"top"}:
-        raise InputError(f"the body should be an object with one of {', '.join(_FORMS)}, and no params but top")
+    if len(forms) != 1 or not isinstance(params := request.get("params") or {}, dict) or set(params) - _PARAMETERS:
+        raise InputError(
+            f"the body should be an object with one of {', '.join(_FORMS)}, and no params but top and explain"
+        )
     rows = request[forms[0]]
     try:
         if forms[0] == "dataframe_split":
@@ -94,7 +98,7 @@ def _records(body: bytes) -> tuple[list[dict[str, Any]], int | None]:
     check_width(columns := len(set[str]().union(*records)))
     if columns * len(records) > _MOST_CELLS:  # rows may each name other columns
         raise InputError(f"the rows times the columns are more than the limit of {_MOST_CELLS:,} cells")
-    return records, params.get("top")
+    return records, params
 
 
 def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
@@ -110,7 +114,12 @@ def _score(model: ExportedModel, body: bytes, is_csv: bool) -> str:
             except FileError as fault:
                 raise InputError(fault.fault) from None
         return json.dumps({"predictions": predictions})
-    return json.dumps({"predictions": model.predict_records(*_records(body))})
+    records, params = _records(body)
+    if type(explain := params.get("explain") or 0) is not int:
+        raise InputError("explain: should be a whole number")
+    if explain and len(records) > _MOST_EXPLAINED:
+        raise InputError(f"explain: a request for reasons is limited to {_MOST_EXPLAINED:,} rows")
+    return json.dumps({"predictions": model.predict_records(records, params.get("top"), explain)})
 
 
 def _refusal(status: int, message: str) -> Response:
@@ -136,6 +145,7 @@ def application(champion: Champion) -> Starlette:
             is_small = (
                 len(body) <= _INLINE_BYTES
                 and kind == "application/json"
+                and b'"explain"' not in body
                 and kind_of(live.model.features).requests.are_quick
             )
             answer = _score(*arguments) if is_small else await run_in_threadpool(_score, *arguments)

@@ -1,6 +1,6 @@
 """The seam between the training loop and a model family."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -61,7 +61,7 @@ class Watcher:
 
 class Learner(Protocol):
     stage: str = ""  # its name, where a model has several stages
-    earlier_stage: "Learner | None" = None  # trains first; its state is part of this one's, under its name
+    most_updates: int | None = None  # for a stage that has no more to do, whatever the recipe allows
     steps_per_epoch: int
     useful_threads: int | None = None  # where more would only wait for each other
     stopping_metric: Metric
@@ -70,6 +70,14 @@ class Learner(Protocol):
     default_patience: int
     stops_on_relapse: bool  # at once, when a validation after the first epoch is worse than the very first
     default_validation_period: Period
+
+    def earlier_stages(self) -> "Sequence[Learner]":
+        """They train first, in turn. What this one needs of their state is part of its own, under their names."""
+        return ()
+
+    def rest(self) -> None:
+        """Its training is over, so it may free what only that needed."""
+        return
 
     def batch(self, seed: int, epoch: int, position: int) -> Batch:
         """The same arguments always give the same batch: that is what makes a resumed run exact."""
@@ -95,6 +103,10 @@ class PipelineLearner(Learner, Protocol):
 
     target: Target
 
+    def calibrated_target(self) -> Target:
+        """With what the export sets on the held-out rows."""
+        return self.target
+
     def scores(self, split: Split) -> Floats:
         """For each of a split's rows, as the export would give them."""
 
@@ -104,7 +116,3 @@ class PipelineLearner(Learner, Protocol):
     def foreign_state(self, file: Path) -> State:
         """To start from a model in another system's format."""
         raise InputError(f"train.start_from: this family cannot start from {file}")
-
-
-def state_of_stage(state: State, stage: str) -> State:
-    return {name.partition(".")[2]: array for name, array in state.items() if name.startswith(f"{stage}.")}

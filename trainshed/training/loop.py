@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trainshed.evaluation.metrics import METRICS, describe
+from trainshed.runtime.arrays import named_under
 from trainshed.runtime.errors import Diverged, InputError
 from trainshed.runtime.parallel import limited_to
 from trainshed.training.checkpoints import Checkpoints, Position, read_state
 from trainshed.training.distributed.process_group import current_process_group
-from trainshed.training.learner import Learner, State, Watcher, state_of_stage, tokens_in
+from trainshed.training.learner import Learner, State, Watcher, tokens_in
 from trainshed.training.progress import Progress
 from trainshed.training.schedules import next_update
 from trainshed.training.settings import Period, TrainSettings
@@ -39,8 +40,9 @@ def fit(
 
     An interruption is any exception: it passes through, and the last checkpoint stands.
     """
-    if learner.earlier_stage and not checkpoints.latest():
-        parent = _fit_stage(learner.earlier_stage, settings, checkpoints, report, parent)
+    if not checkpoints.latest() and (stages := learner.earlier_stages()):
+        for stage in stages:
+            parent = _fit_stage(stage, settings, checkpoints, report, parent)
         log.info("Training the %s stage", learner.stage)
     with limited_to(learner.useful_threads):
         position = _Loop(learner, settings, checkpoints, report, watchers).run(parent)
@@ -50,6 +52,7 @@ def fit(
             "give the validation split more rows, or choose another train.early_stopping.metric"
         )
     learner.restore(read_state(checkpoints.best(position)))
+    learner.rest()
     for watcher in watchers:
         watcher.finished()
     return position
@@ -69,7 +72,7 @@ def _fit_stage(
         report({f"{stage}/{name}": value for name, value in metrics.items()}, update)
 
     log.info("Training the %s stage", stage)
-    start = parent and (lambda: state_of_stage(parent(), stage))
+    start = parent and (lambda: named_under(stage, parent()))
     fit(learner, settings, Checkpoints(checkpoints.folder / stage), report_as_stage, start)
     return parent and (lambda: {name: array for name, array in parent().items() if not name.startswith(f"{stage}.")})
 
@@ -92,6 +95,7 @@ class _Loop:
         self._process_group = current_process_group()
         epochs = settings.epochs or (None if settings.stop_after else learner.default_epochs)
         self._limits = settings.stop_after + ([Period(epochs, "epoch")] if epochs else [])
+        self._limits = [Period(learner.most_updates, "update")] if learner.most_updates else self._limits
         self._patience = settings.early_stopping.patience or learner.default_patience
         self._validation_period = settings.validate_every or learner.default_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)

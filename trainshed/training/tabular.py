@@ -9,10 +9,12 @@ import numpy as np
 from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.profile import Profile
+from trainshed.evaluation.calibration import calibrated, needs_calibration
 from trainshed.evaluation.metrics import choose_metric, evaluate
 from trainshed.runtime.arrays import save_arrays
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.predictor import WEIGHTS_FILE, rows_at_once
 from trainshed.training.distributed.process_group import current_process_group
 from trainshed.training.learner import PipelineLearner, State
@@ -47,22 +49,38 @@ class TabularLearner(PipelineLearner, ABC):
     def weights(self) -> State:
         """The part of the state that prediction needs."""
 
-    def scores(self, split: Split) -> Floats:
-        return self.scores_by(self.logits, self.data.rows(split))
+    def logits_of(self, split: Split) -> Floats:
+        return self.logits_by(self.logits, self.data.rows(split))
 
-    def scores_by(self, logits: Callable[[Rows], Floats], rows: Rows) -> Floats:
+    def logits_by(self, logits: Callable[[Rows], Floats], rows: Rows) -> Floats:
         """Each worker scores its share, in as many calls as the others: a sharded table takes them all to answer."""
         local, longest = rows[self.process_group.share(len(rows))], -(-len(rows) // self.process_group.size)
         step = rows_at_once(rows)
         chunks = [logits(local[start : start + step]) for start in range(0, longest, step)]
-        own_logits = np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)])
-        return self.target.scores(self.process_group.joined(own_logits))
+        return self.process_group.joined(np.concatenate([np.zeros((0, self.target.outputs)), *filter(len, chunks)]))
+
+    def held_out(self) -> tuple[Floats, Rows]:
+        """The logits for rows that gave them nothing to learn, and those rows."""
+        return self.logits_of("valid"), self.data.rows("valid")
+
+    def _calibrated_on(self, logits: Floats, rows: Rows) -> Target:
+        return calibrated(self.target, logits, rows.labels, rows.weights.astype(np.float64))
+
+    def calibrated_target(self) -> Target:
+        return self._calibrated_on(*self.held_out()) if needs_calibration(self.target) else self.target
+
+    def scores(self, split: Split) -> Floats:
+        return self.calibrated_target().scores(self.logits_of(split))
 
     def validate(self) -> dict[str, float]:
-        rows = self.data.rows("valid")
-        return evaluate(self.target.task, self.scores("valid"), rows.labels, rows.weights.astype(np.float64))
+        logits, rows = self.held_out()
+        target = self._calibrated_on(logits, rows)
+        return evaluate(target, target.scores(logits), rows.labels, rows.weights.astype(np.float64))
 
     def export(self, folder: Path) -> None:
-        self.encoder.write(folder)
+        self.encoder.with_target(self.calibrated_target()).write(folder)
         Profile.read(self.data.folder).write(folder)
-        save_arrays(self.weights(), folder / WEIGHTS_FILE)
+        self.write_weights(self.weights(), folder)
+
+    def write_weights(self, weights: State, folder: Path) -> None:
+        save_arrays(weights, folder / WEIGHTS_FILE)

@@ -66,6 +66,7 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
     if not target.classes:
         target.limits = label_limits(labels)
         labels[(labels < target.limits[0]) | (labels > target.limits[1])] = np.nan
+    features.clipped = [found.column for found in features.numeric if found.is_clipped and settings.scaling == "auto"]
     features.buckets, features.reading = settings.max_ind_range, settings.reading
     features.has_exact_ids = settings.traits.has_exact_ids
     if not features.columns:

@@ -14,10 +14,11 @@ from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import EncodedPart
 from trainshed.data.prepare.sample import PartRows
 from trainshed.data.settings import DataSettings
-from trainshed.data.splits.lineage import TEST, TRAIN
+from trainshed.data.splits.lineage import TEST, TRAIN, VALID
 from trainshed.data.splits.selection import Selection
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.rows import Rows, StoredRows
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Document, fingerprint, stored_as
 
 _TEST_ORIGINS = "test.origins"
@@ -25,12 +26,13 @@ _TEST_ORIGINS = "test.origins"
 
 class Contents(Document):
     FILE: ClassVar[str] = "prepared.json"
-    format: int = 2
+    format: int = 3
     splits: dict[Split, StoredRows] = stored_as("sides", "splits")
     passed_over: dict[str, int] = {}  # by a phrase such as "rows without a label"
     unused_columns: dict[str, str] = {}  # with the reason
     giveaways: list[str] = []
     has_test_files: bool = False
+    is_valid_random: bool = False  # a share of the training files, and not later rows or files of their own
     pieces: list[int] = []  # the sizes of text's two vocabularies
     max_length: int = 0
     dropped: dict[str, int] = {}  # pairs of sentences, by the reason
@@ -72,6 +74,16 @@ class Prepared:
     def rows(self, split: Split) -> Rows:
         return self.contents.splits[split].open(self.folder)
 
+    def order(self, split: Split) -> NDArray[np.float64]:
+        """A random number for each training or validation row, which the rows of one `data.id` share."""
+        return np.fromfile(self.folder / f"{split}.order")
+
+    def with_target(self, target: Target) -> "Prepared":
+        """The same rows, for a model that is asked something particular of the label."""
+        asked = Prepared(self.folder)
+        asked.encoder = self.encoder.with_target(target)
+        return asked
+
     def raw_test_rows(
         self, selection: Selection, most: int, is_first: bool = False
     ) -> tuple[NDArray[np.int64], list[PartRows]]:
@@ -97,6 +109,10 @@ def store_rows(
         with (folder / _TEST_ORIGINS).open("ab") as stream:
             tested = block.origins[block.splits == TEST]
             stream.write(np.column_stack([np.full(len(tested), block.number), tested]).tobytes())
+        order = selection.order(block.part)[block.origins]
+        for code in (TRAIN, VALID):
+            with (folder / f"{SPLITS[code]}.order").open("ab") as stream:
+                order[block.splits == code].tofile(stream)
         trained = block.origins[block.splits == TRAIN]
         if splitter.day_starts:
             days = np.searchsorted(
@@ -105,6 +121,7 @@ def store_rows(
             day_sizes.update(dict(enumerate(np.bincount(days).tolist())))
         else:
             day_sizes[block.part.source.path] += len(trained)
+    contents.is_valid_random = bool(selection.fold) or not (settings.time or settings.valid or settings.split.days)
     contents.passed_over = dict(passed_over)
     ends = np.unique(np.cumsum([0, *day_sizes.values()]))[1:].tolist()
     contents.shuffle_ends = {"total": ends[-1:], "day": ends, "none": []}[settings.randomize]

@@ -21,6 +21,12 @@ class Shape(Record):
     shares: list[float]
     missing: float
 
+    def spread(self, count: int, rest: int, random: np.random.Generator) -> NDArray[np.int32]:
+        """So many codes in their shares, shuffled. `rest` stands for all those that are not listed."""
+        order, levels = np.argsort(self.codes), (np.arange(count) + 0.6) / count
+        places = np.searchsorted(np.cumsum(np.take(self.shares, order)), levels)
+        return random.permutation(np.append(np.take(self.codes, order), rest)[places]).astype(np.int32)
+
 
 class Change(Record):
     drift: float  # population stability index
@@ -43,6 +49,25 @@ class Profile(Document):
             shares = counts[common] / len(codes)
             shapes[name] = Shape(codes=values[common].tolist(), shares=shares.tolist(), missing=is_missing.mean())
         return cls(label_mean=rows.labels.mean(), shapes=shapes)
+
+    def typical_rows(self, encoder: Encoder, count: int) -> Rows:
+        """Made-up rows, in which each feature is spread as it was in training. A list has one id, and text no word."""
+        features, random = encoder.features, np.random.default_rng(0)
+        values = np.empty((count, len(features.numeric)))
+        for place, feature in enumerate(features.numeric):
+            values[:, place] = np.append(np.nan, feature.edges)[self.shapes[feature.column].spread(count, 0, random)]
+        numbers, bins, unclipped = encoder.encode_numbers(values)
+        ids, singles = np.empty((count, len(features.fields)), np.int32), len(features.single_fields)
+        for field, name in enumerate(features.fields):
+            is_text = name in features.roles["free_text"]
+            ids[:, field] = 2 * field + 1 if is_text else self.shapes[name].spread(count, 2 * field + 1, random)
+        listed = ids[:, singles:]
+        return Rows(
+            *(numbers, bins, ids[:, :singles], np.ones_like(listed), np.arange(1, count + 1) * listed.shape[1]),
+            *(listed.ravel(), np.zeros(count), np.ones(count, np.float32)),
+            bag_values=np.ones(listed.size, np.float32) if features.has_values else None,
+            unclipped=unclipped,
+        )
 
     def changes(self, rows: Rows, encoder: Encoder) -> dict[str, Change]:
         changes = {}

@@ -133,6 +133,15 @@ class Selection(Record):
             pass_over(is_old, CHAMPION_HAD)
         return splits
 
+    def order(self, part: Part) -> NDArray[np.float64]:
+        """A random order, in which copies and rows of one `data.id` tie wherever the split has hashed them."""
+        splitter, source = self.splitter, part.source
+        is_hashed = not (splitter.time or splitter.day_starts) and splitter.valid_from < inf
+        column = self.fold.id if self.fold else splitter.id
+        if source.split == "train" and (is_hashed or column or self.fold):
+            return unit_interval(source.row_keys(column, splitter.hashed)[part.span])
+        return np.random.default_rng([int(source.digest, 16), part.index]).random(part.size)
+
     def pieces(self, split: int) -> Iterator[tuple[Part, NDArray[np.int64]]]:
         for part in self.parts():
             if len(rows := np.flatnonzero(self.splits(part) == split)):

@@ -106,7 +106,7 @@ class EventsEvaluation(TableEvaluation):
             elif test.champion:
                 evidence.champion_fault = "the champion is no recommender"
         else:
-            evidence, metric = _by_user(evidence, metric, ranking.row_users[test.raw(GATE_ROWS)[0]])
+            evidence, metric = _by_user(evidence, ranking.row_users[test.raw(GATE_ROWS)[0]]), by_row.metric
         return Findings(evidence, metric, test_metrics, popularity=_means(popularity))
 
 
@@ -114,15 +114,15 @@ def _means(by_user: dict[str, Floats]) -> dict[str, float]:
     return {name: float(values.mean()) if len(values) else np.nan for name, values in by_user.items()}
 
 
-def _by_user(evidence: Evidence, metric: Metric, users: np.ndarray) -> tuple[Evidence, Metric]:
+def _by_user(evidence: Evidence, users: np.ndarray) -> Evidence:
     """From rows to each user's mean statistic, weighted by the rows, so that the figures stay what they were."""
     places = np.unique(users, return_inverse=True)[1]
     counts = np.bincount(places).astype(np.float64)
 
-    def means(scores: Floats) -> Floats:
-        return np.asarray(np.bincount(places, metric.statistics(scores, evidence.labels)) / counts)
+    def means(statistics: Floats) -> Floats:
+        return np.asarray(np.bincount(places, statistics) / counts)
 
-    grouped = replace(
+    return replace(
         evidence,
         labels=counts,
         weights=counts,
@@ -131,4 +131,3 @@ def _by_user(evidence: Evidence, metric: Metric, users: np.ndarray) -> tuple[Evi
         champion=None if evidence.champion is None else means(evidence.champion),
         units="users",
     )
-    return grouped, replace(metric, statistics=lambda scores, labels: scores)

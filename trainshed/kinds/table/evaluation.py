@@ -31,8 +31,11 @@ class RowExam(Exam):
         (labels, weights), scores = features.labels_and_weights(cells), self.model.scores(cells.table)
         is_usable = ~cells.bad & ~np.isnan(labels) & (weights > 0)
         if features.target.column:
-            usable, names = (scores[is_usable], labels[is_usable]), metrics_of(features.target.objective)
-            self.blocks.append(({name: METRICS[name].statistics(*usable) for name in names}, weights[is_usable]))
+            usable, names = (
+                (features.target, scores[is_usable], labels[is_usable]),
+                metrics_of(features.target.objective),
+            )
+            self.blocks.append(({name: METRICS[name].of_rows(*usable) for name in names}, weights[is_usable]))
         self.note_labels(cells, np.where(is_usable, labels, np.nan))
         return features.target.predictions(scores)
 
@@ -49,20 +52,21 @@ class TableEvaluation(Evaluation):
     def findings(self, test: HeldOut, model: ExportedModel, metric: Metric) -> Findings:
         _check_export(test, model)
         target, rows, (chosen, pieces) = model.features.target, test.data.rows("test"), test.raw(GATE_ROWS)
-        weights = rows.weights.astype(np.float64)
-        evidence = Evidence(
-            labels=rows.labels[chosen],
-            weights=weights[chosen],
-            challenger=test.scores[chosen],
-            constant=target.constant_scores(len(chosen)),
-            slices=_slices(pieces, test.recipe.gate.slices),
-        )
-        if test.champion and metric.name in metrics_of(target.objective):
+        weights, labels = rows.weights.astype(np.float64), rows.labels[chosen]
+        metrics = evaluate(target, test.scores, rows.labels, weights) if target.column else {}
+        evidence = Evidence(labels, weights[chosen], labels, labels, metrics=metrics)
+        if metric.name not in metrics_of(target.objective):  # a ranking's
+            return Findings(evidence, metric, metrics)
+        if metric.name == "pinball" and test.champion and test.champion.features.target.quantiles != target.quantiles:
+            metric = METRICS["mae"]  # which both can be measured by
+        unset = target.model_copy(update={"threshold": 0.5})
+        evidence.challenger = metric.of_rows(target, test.scores[chosen], labels)
+        evidence.constant = metric.of_rows(unset, target.constant_scores(len(chosen)), labels)
+        evidence.slices = _slices(pieces, test.recipe.gate.slices)
+        if test.champion:
             with test.champion.in_sequence():
-                evidence.champion, evidence.champion_fault = _champions_scores(test.champion, pieces, target)
-        return Findings(
-            evidence, metric, evaluate(target.task, test.scores, rows.labels, weights) if target.column else {}
-        )
+                evidence.champion, evidence.champion_fault = _of_champion(test.champion, pieces, target, metric, labels)
+        return Findings(evidence, metric.of_statistics, metrics)
 
 
 def _check_export(test: HeldOut, model: ExportedModel) -> None:
@@ -76,10 +80,10 @@ def _check_export(test: HeldOut, model: ExportedModel) -> None:
         check_answers(target.predictions(onnx_scores), expected, target.scale, "ONNX")
 
 
-def _champions_scores(
-    champion: ExportedModel, pieces: list[PartRows], target: Target
+def _of_champion(
+    champion: ExportedModel, pieces: list[PartRows], target: Target, metric: Metric, labels: Floats
 ) -> tuple[Floats | None, str | None]:
-    """The champion's scores in the challenger's terms, or why there are none."""
+    """Its statistics, with the challenger's classes but its own threshold and quantiles, or why there are none."""
     if not target.poses_same_question(theirs := champion.features.target):
         return None, f"the champion predicts something else ({theirs.column}, {theirs.task})"
     blocks = []
@@ -89,9 +93,11 @@ def _champions_scores(
                 blocks.append(target.aligned(champion.scores(part.table(rows)), theirs))
         except FileError as fault:
             return None, f"the champion cannot score the test rows ({fault})"
-    scores = np.concatenate(blocks)
-    scores[~untouched(champion, pieces)] = np.nan
-    return scores, None
+    threshold = theirs.threshold if target.has_same_positive(theirs) else 1 - theirs.threshold
+    alike = target.model_copy(update={"threshold": threshold, "quantiles": theirs.quantiles})
+    statistics = metric.of_rows(alike, np.concatenate(blocks), labels)
+    statistics[~untouched(champion, pieces)] = np.nan
+    return statistics, None
 
 
 def _slices(pieces: list[PartRows], columns: list[str]) -> dict[str, NDArray[np.bool_]]:

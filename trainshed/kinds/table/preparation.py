@@ -12,7 +12,7 @@ from trainshed.data.prepare.giveaways import giveaways
 from trainshed.data.prepare.inference import fit_features, learn_notation
 from trainshed.data.prepare.labels import choose_target, rows_that_count
 from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
-from trainshed.data.prepare.profile import Profile
+from trainshed.data.prepare.profile import Profile, thinned
 from trainshed.data.prepare.sample import Sample
 from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
 from trainshed.data.prepare.tally import Tally, renumber
@@ -68,6 +68,8 @@ class TablePreparation(Preparation):
         encoder = Encoder(features, vocabulary, spellings.of_known_ids(vocabulary))
         splits = {split: stored.open(folder) for split, stored in contents.splits.items()}
         _describe_labels(features.target, splits["train"], keep_scaling=bool(inherited) or not features.target.column)
+        if not (features.target.classes or features.has_events):
+            _describe_range(features.target, splits, is_inherited=bool(inherited))
         contents.passed_over |= self._complete(splits, encoder, selection, settings, parent, folder)
         Profile.of(splits["valid" if settings.sub_sample_rate else "train"], encoder).write(folder)
         encoder.write(folder)
@@ -75,7 +77,7 @@ class TablePreparation(Preparation):
 
     def suggestions(self, selection: Selection, settings: DataSettings) -> Suggestions:
         features, found = self._infer(selection, settings)
-        return Suggestions(features.target.task, features.roles, features.left_out, found, len(features.fields))
+        return Suggestions(features.target.task, features.roles, features.left_out, found)
 
     def facts(self, data: Prepared) -> dict[str, str]:
         target = data.encoder.features.target
@@ -191,6 +193,13 @@ def _describe_labels(target: Target, rows: Rows, keep_scaling: bool) -> None:
     if not keep_scaling:
         variance = sum((rows.labels[at] - mean) ** 2 @ rows.weights[at] for at in chunks) / weight
         target.mean, target.scale = mean, float(np.sqrt(variance)) or 1.0
+
+
+def _describe_range(target: Target, splits: dict[Split, Rows], is_inherited: bool) -> None:
+    rows = thinned(splits["train"])
+    target.percentiles = np.percentile(rows.labels, range(101), weights=rows.weights, method="inverted_cdf").tolist()
+    was_so = target.is_never_negative or not is_inherited
+    target.is_never_negative = was_so and all(rows.labels.min() >= 0 for rows in splits.values())
 
 
 def _no_rows(split: Split, settings: DataSettings, selection: Selection) -> str:

@@ -14,7 +14,6 @@ from trainshed.runtime.columns.coded import is_list
 from trainshed.runtime.encoding.empty_rows import emptied, empty_rows
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.features import Features
-from trainshed.runtime.roles import ROLES
 
 
 class TableRequests(Requests):
@@ -28,8 +27,7 @@ class TableRequests(Requests):
         return Signature(features.columns, texts=texts, answer=target.predictions(target.constant_scores(1)))
 
     def example(self, features: Features) -> dict[str, Any]:
-        row = {name: ROLES[role].example for role, names in features.roles.items() for name in names}
-        return row | {name: [0.0] * size for name, size in features.vectors.items()}
+        return features.example
 
     def answers(self, model: ExportedModel, rows: pa.Table, explain: int, top: int | None, first: int) -> pd.DataFrame:
         """A model of format 1 scores an empty row like any other."""
@@ -44,7 +42,7 @@ class TableRequests(Requests):
                 columns[column] = np.column_stack(list(map(cells.numbers, places_of(column, size)))).tolist()
             else:
                 columns[column] = cells.numbers(column)
-        for column in features.categorical + features.multi_valued:
+        for column in features.categorical + features.multi_valued + features.roles["free_text"]:
             if is_list(cells.field(column).type):
                 columns[column] = rows[cells.field(column).name].to_pylist()
             else:

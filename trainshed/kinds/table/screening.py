@@ -102,7 +102,9 @@ class TableScreening(Screening[Arrival]):
             return None
         if cause := odd_labels(sample, self._encoder.features.target, self._profile):
             return cause
-        if defeats_champion(sample, self.champion.origin.skill) and not _can_be_learnt(source, self.recipe):
+        if defeats_champion(sample, self._encoder.features.target, self.champion.origin.skill) and not _can_be_learnt(
+            source, self.recipe
+        ):
             return "neither the champion nor a model trained on it beats a constant prediction there"
         return None
 
@@ -110,9 +112,9 @@ class TableScreening(Screening[Arrival]):
         if not len(rows := Rows.joined([sample.rows for sample in samples])):
             return {}, {}
         target, scores = self._encoder.features.target, np.concatenate([sample.scores for sample in samples])
-        if scores.ndim == 2:  # the champion gives a new class no chance
+        if target.task == "multiclass":  # the champion gives a new class no chance
             scores = np.pad(scores, [(0, 0), (0, target.outputs - scores.shape[1])])
-        metrics = evaluate(target.task, scores, rows.labels, rows.weights.astype(np.float64)) if target.column else {}
+        metrics = evaluate(target, scores, rows.labels, rows.weights.astype(np.float64)) if target.column else {}
         calendar = {feature.name for feature in self.champion.features.calendar}  # a new day always differs in these
         return metrics, {name: change for name, change in self._changes(rows).items() if name not in calendar}
 
@@ -148,10 +150,11 @@ def odd_labels(arrival: Arrival, target: Target, profile: Profile) -> str | None
     return None
 
 
-def defeats_champion(arrival: Arrival, usual_skill: float) -> bool:
+def defeats_champion(arrival: Arrival, target: Target, usual_skill: float) -> bool:
     """Whether the champion does no better than chance, on enough rows that it plainly should."""
     root = np.sqrt(len(arrival.rows))
-    return bool(usual_skill * root > _PLAIN_SIGNAL and skill(arrival.scores, arrival.rows.labels) * root < NOISE)
+    is_plain = usual_skill * root > _PLAIN_SIGNAL
+    return bool(is_plain and skill(target, arrival.scores, arrival.rows.labels) * root < NOISE)
 
 
 def _declared(data: DataSettings, features: Features) -> dict[str | None, str]:
@@ -171,6 +174,6 @@ def _can_be_learnt(source: Source, recipe: Recipe) -> bool:
     with tempfile.TemporaryDirectory(dir=source.folder.parent.parent) as scratch:
         preparation = kind_of(data).preparation
         prepared = preparation.prepare(preparation.select([source], data), data, Path(scratch))
-        with fitted(recipe.model, prepared, recipe.train, Checkpoints(Path(scratch) / "checkpoints")) as (learner, _):
+        with fitted(recipe.family, prepared, recipe.train, Checkpoints(Path(scratch) / "checkpoints")) as (learner, _):
             labels = prepared.rows("test").labels
-            return bool(skill(learner.scores("test"), labels) * np.sqrt(len(labels)) > NOISE)
+            return bool(skill(learner.target, learner.scores("test"), labels) * np.sqrt(len(labels)) > NOISE)

@@ -19,6 +19,7 @@ from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import QUANTILES, Features, scaled
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.encoding.spellings import Spellings, may_mean_another
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.encoding.vocabulary import Vocabulary
 
 _DOUBTFUL = "which could be more than one known id, as 9 could be 09 or 009; read the column as text"
@@ -43,7 +44,10 @@ class Encoder:
             distinct_bins = feature.bins(values)
             numbers[index] = distinct_numbers if codes is None else distinct_numbers.take(codes)
             bins[index] = distinct_bins if codes is None else distinct_bins.take(codes)
-        return self._rows(_transposed(numbers), _transposed(bins), [], cells)
+        rows = self._rows(_transposed(numbers), _transposed(bins), [], cells)
+        if self.features.clipped:
+            rows.unclipped = _float32s(np.column_stack(list(map(cells.numbers, self.features.clipped))))
+        return rows
 
     def encode_few(self, columns: Mapping[str, Sequence[Any]]) -> Rows | None:
         """As `encode`, but across all columns at once, which for a few rows is many times as fast.
@@ -62,10 +66,7 @@ class Encoder:
             spelt = pa.array(texts, pa.large_string())
         except (KeyError, TypeError, OverflowError, UnicodeError, pa.ArrowException):
             return None
-        is_missing = ~np.isfinite(values)
-        *parameters, edges = self._numeric_parameters
-        numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
-        bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
+        numbers, bins, unclipped = self.encode_numbers(values)
         fields = np.repeat(np.arange(len(features.categorical), dtype=np.int32), count)
         if not all(map(is_plain_text, texts)):
             texts = (spelt := as_text(spelt)).to_pylist()
@@ -76,7 +77,29 @@ class Encoder:
                 return None
         cells = Cells(pa.table(others), features.notation) if others else None
         rows = self._rows(numbers, bins, list(ids.reshape(len(features.categorical), count)), cells)
+        rows.unclipped = unclipped
         return None if cells and cells.bad.any() else rows
+
+    def encode_numbers(
+        self, values: Floats
+    ) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float32] | None]:
+        """From a few rows' numeric columns to their `numbers`, `bins` and `unclipped`."""
+        is_missing, (*parameters, edges) = ~np.isfinite(values), self._numeric_parameters
+        numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
+        bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
+        if not self.features.clipped:
+            return numbers, bins, None
+        return numbers, bins, _float32s(np.where(is_missing, np.nan, values)[:, self.clipped_places])
+
+    @cached_property
+    def clipped_places(self) -> list[int]:
+        """Among the numeric columns."""
+        clipped = set(self.features.clipped)
+        return [place for place, feature in enumerate(self.features.numeric) if feature.column in clipped]
+
+    @cached_property
+    def _has_values(self) -> bool:
+        return self.features.has_values
 
     @cached_property
     def _parsed_columns(self) -> list[str]:
@@ -125,8 +148,7 @@ class Encoder:
         singles = [self.ids(cells, field) for field in range(first, len(features.categorical))]
         singles += [feature.coded(times[feature.column]) for feature in features.calendar]
         singles += [
-            Coded.of(pa.array(cells.numbers(column).clip(-3e38, 3e38).astype(np.float32) + 0, from_pandas=True))
-            for column in features.exact
+            Coded.of(pa.array(_float32s(cells.numbers(column)) + 0, from_pandas=True)) for column in features.exact
         ]
         bags = [self._lists(cells, *numbered) for numbered in enumerate(features.multi_valued, first + len(singles))]
         if features.reading.format == "vw":  # a namespace that no row has is simply not written
@@ -166,7 +188,7 @@ class Encoder:
         singles, bags = self._coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
         indices = ids + self.vocabulary.lookup(singles + [bag.ids for bag in bags], first_field=len(ids))
         single = len(indices) - len(bags)
-        bag_sizes, bag_ids, bag_values = lay_out(bags, indices[single:], count, single, bool(self.features.sparse))
+        bag_sizes, bag_ids, bag_values = lay_out(bags, indices[single:], count, single, self._has_values)
         return Rows(
             numbers=numbers,
             bins=bins,
@@ -187,6 +209,9 @@ class Encoder:
         usable = np.flatnonzero(~cells.bad & ~np.isnan(rows.labels) & (weights > 0))
         return (rows if len(usable) == len(rows) else rows[usable]), usable
 
+    def with_target(self, target: Target) -> "Encoder":
+        return Encoder(self.features.model_copy(update={"target": target}), self.vocabulary, self.spellings)
+
     def write(self, folder: Path) -> None:
         self.features.write(folder)
         self.vocabulary.write(folder)
@@ -201,6 +226,10 @@ class Encoder:
                 features, vocabulary, Spellings.of_vocabulary(vocabulary, features.respelt_fields, features.has_gaps)
             )
         return cls(features, vocabulary, Spellings.read(folder))
+
+
+def _float32s(values: Floats) -> NDArray[np.float32]:
+    return values.clip(-3e38, 3e38).astype(np.float32, order="C")
 
 
 def _plain_text(cell: Any) -> str | None:

@@ -94,6 +94,12 @@ class Numeric(Record):
     def scaled(self, values: Floats) -> Floats:
         return scaled(values, *self.parameters)
 
+    @property
+    def is_clipped(self) -> bool:
+        """Whether scaling cuts off any of the values that it was fitted to."""
+        ends = np.array(self.edges)[[0, -1]]
+        return bool(ends[0] < self.floor or ends[1] > self.ceiling or np.abs(self.scaled(ends)).max() >= _LIMIT)
+
     def bins(self, values: Floats) -> NDArray[np.uint8]:
         return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.bin_starts, values, "right")).astype(np.uint8)
 
@@ -133,7 +139,7 @@ class Features(Document):
 
     FILE: ClassVar[str] = "features.json"
     model_config = ConfigDict(extra="allow")  # a role that is all in its entry has its columns under its name
-    format: int = 2
+    format: int = 3
     target: Target
     numeric: list[Numeric] = []
     vectors: dict[str, int] = {}  # columns of lists of numbers, with their lengths; each place is under `numeric`
@@ -145,6 +151,7 @@ class Features(Document):
     has_events: bool = False  # then the two categorical columns are the user and the item
     translates: bool = False  # then a model takes the column `source`, and has vocabularies of its own
     exact: list[str] = []  # numeric columns whose values are ids as well
+    clipped: list[str] = []  # numeric columns whose scaling cuts values off, and that trees get whole
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
     value_separator: str = "|"
@@ -189,6 +196,11 @@ class Features(Document):
         return {column: role for name, role in ROLES.items() if role.read for column in getattr(self, name, [])}
 
     @property
+    def has_values(self) -> bool:
+        """Whether the ids in its lists come with numbers."""
+        return bool(self.sparse or self.roles["free_text"])
+
+    @property
     def bag_fields(self) -> list[str]:
         return [*self.multi_valued, *self.read_columns, *map(CROSS_MARK.join, self.crosses)]
 
@@ -228,14 +240,23 @@ class Features(Document):
     def columns(self) -> list[str]:
         return [column for columns in self.roles.values() for column in columns] + ["source"] * self.translates
 
+    @property
+    def example(self) -> dict[str, Any]:
+        """A row of a table that holds nothing from its data."""
+        row = {name: ROLES[role].example for role, names in self.roles.items() for name in names}
+        return row | {name: [0.0] * size for name, size in self.vectors.items()}
+
     def columns_behind(self, name: str) -> list[str]:
         """The columns that a feature is made from."""
+        return self.columns_behind_each([name])[0]
+
+    def columns_behind_each(self, names: list[str]) -> list[list[str]]:
         sources = {feature.name: [feature.column] for feature in self.calendar}
         sources |= {f"{column}.exact": [column] for column in self.exact}
         sources |= {place: [column] for place, column in self.vector_of.items()}
         for members in self.crosses:
             sources[CROSS_MARK.join(members)] = [found for member in members for found in sources.get(member, [member])]
-        return sources.get(name, [name])
+        return [sources.get(name, [name]) for name in names]
 
     def labels_and_weights(self, cells: Cells) -> tuple[Floats, Floats]:
         cells.trained = self.notation

@@ -21,7 +21,8 @@ class Rows:
     bag_ids: NDArray[np.int32]
     labels: NDArray[np.float64]  # the class's index, or the number itself
     weights: NDArray[np.float32]
-    bag_values: NDArray[np.float32] | None = None  # beside bag_ids, where a column has named values
+    bag_values: NDArray[np.float32] | None = None  # beside bag_ids, where a column has named values or free text
+    unclipped: NDArray[np.float32] | None = None  # [rows, clipped numeric columns], as they were written
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from math import inf
+from math import hypot, inf
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.coded import NO_VALUE
 from trainshed.runtime.columns.notation import Floats
-from trainshed.runtime.encoding.objectives import OBJECTIVES, Objective
-from trainshed.runtime.errors import listing
+from trainshed.runtime.decision import Decision
+from trainshed.runtime.encoding.objectives import Objective, objective_of
+from trainshed.runtime.errors import InputError, listing
 from trainshed.runtime.reading import plain_name
 from trainshed.runtime.storage import Record
 
@@ -32,7 +33,7 @@ def class_key(label: str) -> str:
 
 class Target(Record):
     column: str  # empty for events without a label, each of which counts as 1
-    task: str  # its objective
+    task: str
     classes: list[str] = []  # binary: the negative class, then the positive
     mean: float = 0.0
     scale: float = 1.0
@@ -41,10 +42,43 @@ class Target(Record):
     limits: tuple[float, float] = (-inf, inf)  # a number beyond these is a slip or a code, and no label
     relevant_from: float = -inf
     no_label: list[str] = []  # besides an empty cell and, among numbers, words such as NA
+    percentiles: list[float] = []  # of a table's numeric label, from 0 to 100
+    is_never_negative: bool = False
+    # What the recipe asks of a model. Prepared rows have none of it.
+    loss: str | None = None  # a regression's objective, unless it is the squared error
+    power: float = 1.0
+    quantiles: tuple[float, ...] = ()
+    decision: Decision | None = None
+    # What a model has set on its held-out rows.
+    offsets: list[float] = []  # added to each quantile
+    threshold: float = 0.5
 
     @property
     def objective(self) -> Objective:
-        return OBJECTIVES[self.task]
+        return objective_of(self.loss or self.task, self.quantiles, self.power)
+
+    def asked_for(
+        self, loss: str | None, power: float, quantiles: tuple[float, ...], decision: Decision | None
+    ) -> "Target":
+        asked = {"loss": loss, "power": power, "quantiles": quantiles, "decision": decision}
+        if self.classes and (loss or quantiles):
+            raise InputError(f"model.objective and quantiles need a number, and {self.column!r} holds classes")
+        if decision and self.task != "binary":
+            raise InputError(f"decision: it needs a binary label, and the task for {self.column!r} is {self.task}")
+        target = self.model_copy(update=asked | {"offsets": [], "threshold": 0.5})
+        if getattr(target.objective, "is_logged", False):
+            if not self.is_never_negative:
+                raise InputError(f"model.objective: {loss} needs labels of zero or more, and {self.column!r} has less")
+            target.mean, target.scale = 0.0, hypot(self.mean, self.scale)
+        return target
+
+    def quantile(self, level: float) -> float:
+        """Of the training labels."""
+        return float(np.interp(100 * level, range(101), self.percentiles))
+
+    def decisions(self, scores: Floats) -> Floats:
+        """The index of each row's predicted class."""
+        return np.asarray(scores >= self.threshold if scores.ndim == 1 else scores.argmax(axis=1), np.float64)
 
     @property
     def outputs(self) -> int:

@@ -34,8 +34,8 @@ class TensorRows:
 
     @classmethod
     def of(cls, rows: Rows, device: torch.device) -> "TensorRows":
-        arrays = rows.arrays() | {"labels": rows.labels.astype(np.float32)}
-        bounds = np.append(0, arrays.pop("bag_ends"))
+        arrays = {name: getattr(rows, name) for name in ("numbers", "bins", "ids", "bag_sizes", "bag_ids", "weights")}
+        arrays["labels"], bounds = rows.labels.astype(np.float32), np.append(0, rows.bag_ends)
         return cls(**{name: to_device(array, device) for name, array in arrays.items()}, bag_bounds=bounds)
 
     def __len__(self) -> int:

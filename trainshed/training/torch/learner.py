@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.torch.predictor import Architecture, Forward, NetworkBuilder, network_logits
 from trainshed.runtime.torch.tensors import TensorRows
@@ -35,6 +36,11 @@ def default_batch_size(rows: int, earlier_rows: int = 0, parameters: int = 0) ->
     """
     least = 256 if parameters > _MANY_PARAMETERS else 32
     return int(np.clip(2 ** np.round(np.log2(min(rows + earlier_rows, 4 * rows) / 256)), least, 2048))
+
+
+def threads_for(batch_size: int, network: nn.Module) -> int | None:
+    products = batch_size * sum(weights.numel() for weights in network.parameters())
+    return 1 if products < _PRODUCTS_WORTH_THREADS else None
 
 
 class GradientLearner(GradientTrainer, TabularLearner):
@@ -64,7 +70,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
         self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends, is_ahead)
         self.steps_per_epoch = self._shuffler.steps_per_epoch
-        self.useful_threads = 1 if batch_size * parameters < _PRODUCTS_WORTH_THREADS else None
+        self.useful_threads = threads_for(batch_size, self.network)
 
     def _stage(self, positions: NDArray[np.int64]) -> TensorRows:
         """This worker's share of a whole window moves to the device at once; its batches are views."""
@@ -113,4 +119,5 @@ class GradientLearner(GradientTrainer, TabularLearner):
     def export_network(self, folder: Path) -> None:
         from trainshed.training.torch.onnx_export import export_onnx  # training alone needs no ONNX
 
-        export_onnx(copy.deepcopy(self.average).cpu(), self.table.cpu(), self.target, self.training_rows[0:2], folder)
+        network, target = copy.deepcopy(self.average).cpu(), Features.read(folder).target
+        export_onnx(network, self.table.cpu(), target, self.training_rows[0:2], folder)

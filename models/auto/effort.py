@@ -1,0 +1,62 @@
+"""How much a table is worth. It follows from sizes alone, so the same rows give the same model on any machine."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.data.prepare.prepared import Prepared
+from trainshed.models.auto.settings import Member
+from trainshed.models.dcn.settings import DcnSettings
+from trainshed.models.dlrm.settings import MOST_DEFAULT_FIELDS, DlrmSettings
+from trainshed.models.linear.settings import LinearSettings
+from trainshed.models.tabular_family import TabularFamily
+from trainshed.models.trees.folds import MOST_CODES, MOST_MARKS, MOST_OUTCOMES
+from trainshed.runtime.encoding.features import Features
+
+log = logging.getLogger(__name__)
+
+_MANY_ROWS, _MANY_IDS = 1_000_000, 20_000
+_MOST_CELLS = 250_000_000  # a blend holds its rows in memory, a few times over
+_MOST_BOOSTED_CLASSES = 20  # each takes a tree in every round
+_FOLDS_UP_TO = {50_000: 5, 100_000: 3}  # rows
+
+
+def suits_a_blend(data: Prepared) -> bool:
+    rows, features = data.rows("train"), data.encoder.features
+    if data.contents.earlier_rows:  # a warm start, which only a single family makes
+        return False
+    if features.sparse:
+        reason = "named values"
+    elif len(rows) > _MANY_ROWS and len(data.encoder.vocabulary) > _MANY_IDS:
+        reason = "over a million rows with many ids"
+    elif _cells(data) > _MOST_CELLS:
+        reason = "more rows than a blend can hold in memory"
+    else:
+        return True
+    log.info("The data has %s, so auto trains a single family", reason)
+    return False
+
+
+def single_family(folder: Path) -> type[TabularFamily]:
+    """The one that streams such rows best, by the encoder in `folder`."""
+    if (features := Features.read(folder)).has_values:
+        return LinearSettings
+    return DcnSettings if len(features.fields) > MOST_DEFAULT_FIELDS else DlrmSettings
+
+
+def _cells(data: Prepared) -> int:
+    rows, target = data.rows("train"), data.encoder.features.target
+    ids = np.bincount(np.asarray(data.encoder.vocabulary.entries["field"], np.int64))[: rows.ids.shape[1]]
+    outcomes = min(target.outputs, MOST_OUTCOMES)
+    width = rows.numbers.shape[1] + np.where(ids <= MOST_CODES, ids, 1 + outcomes).sum() + 10 * target.outputs
+    return int(len(rows) * (width + MOST_MARKS * rows.bag_sizes.shape[1]) + (2 + outcomes) * len(rows.bag_ids))
+
+
+def default_members(data: Prepared) -> list[Member]:
+    is_boosted = len(data.encoder.features.target.classes) <= _MOST_BOOSTED_CLASSES
+    return ["linear", "trees", "extra_trees", "network"] if is_boosted else ["linear", "network"]
+
+
+def default_folds(data: Prepared) -> int:
+    return next((folds for most, folds in _FOLDS_UP_TO.items() if len(data.rows("train")) <= most), 1)

@@ -1,0 +1,55 @@
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from trainshed.data.settings import DataSettings
+from trainshed.models.auto.leaderboard import Leaderboard
+from trainshed.models.family import Family
+from trainshed.models.tabular_family import TabularFamily, refuse
+from trainshed.models.trees.settings import NOT_FOR_TREES
+from trainshed.runtime.settings import as_list
+from trainshed.training.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from trainshed.data.prepare.prepared import Prepared
+    from trainshed.training.learner import PipelineLearner
+
+Member = Literal["linear", "trees", "extra_trees", "network"]
+
+
+class AutoSettings(TabularFamily):
+    family: Literal["auto"] = "auto"
+    members: Annotated[list[Member], BeforeValidator(as_list)] = Field(
+        [], description="Some of `linear`, `trees`, `extra_trees` and `network`; by default those that suit the data."
+    )
+    folds: int | None = Field(None, gt=0, le=20, description="Models in each member's bag: 5, or fewer on more rows.")
+
+    REQUIREMENTS: ClassVar = ("lightgbm",)
+    SHAPE: ClassVar = ("members", "folds")
+    CONTINUES: ClassVar = False
+
+    def check(self, data: DataSettings, settings: TrainSettings) -> None:
+        if self.members or self.folds:
+            super().check(data, settings)
+        if settings.device.startswith("cuda") and self.members and "network" not in self.members:
+            raise ValueError("train.device: of the members, only network runs on a GPU")
+        refuse(settings, {*NOT_FOR_TREES, "learning_rate"}, "it is for a single family; name one as model.family")
+
+    def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":
+        if self.members or self.folds or import_module(self.module("effort")).suits_a_blend(data):
+            return super().learner(data, settings)
+        return self._single(data.folder).learner(data, settings)
+
+    def as_exported(self, folder: Path) -> Family:
+        return self if (folder / Leaderboard.FILE).exists() else self._single(folder)
+
+    def _single(self, folder: Path) -> Family:
+        """`folder` has the encoder."""
+        family: type[TabularFamily] = import_module(self.module("effort")).single_family(folder)
+        asked = self.model_dump(include={"objective", "quantiles", "tweedie_power"})
+        return family(**asked).serving(self._decision, self._latency)
+
+    def report_tables(self, folder: Path) -> dict[str, list[list[str]]]:
+        return {"Leaderboard": Leaderboard.read(folder).table()}
