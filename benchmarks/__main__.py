@@ -13,6 +13,8 @@ OURS = [
     "gate",
     "preparation",
     "file_to_model",
+    "tables",
+    "auto_clicks",
     "inference",
     "linear",
     "recommender",
@@ -23,7 +25,7 @@ OURS = [
     "shapes",
     "soak",
 ]
-WITH_PEERS = ["steps", "tables"]
+WITH_PEERS = ["steps"]
 
 for name in sys.argv[1:] or OURS + WITH_PEERS:
     print(f"\n## {name}\n", flush=True)

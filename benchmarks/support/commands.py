@@ -45,16 +45,17 @@ def peer_python() -> Path:
     return _environment("requirements", create, "--no-deps")
 
 
-def older_peer_python() -> Path:
+def older_peer_python(name: str = "older") -> Path:
     """For the peers that have no build for our Python."""
     python = os.environ.get("TRAINSHED_PEER_PYTHON", "python3.12")
-    return _environment("older", lambda folder: subprocess.run([python, "-m", "venv", folder], check=True))
+    return _environment(name, lambda folder: subprocess.run([python, "-m", "venv", folder], check=True))
 
 
 @dataclass
 class Timing:
     seconds: float
     megabytes: float  # peak resident memory
+    own_megabytes: float  # the same without mapped files, which the system can drop
     output: str
 
 
@@ -63,12 +64,13 @@ def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, 
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | (environment or {})
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=errors, text=True)
-        peak = [0]
+        peak = [0, 0]
 
         def watch() -> None:  # the system's own figure would include this process's, from the fork
             with suppress(psutil.Error):
                 while not time.sleep(0.1):
-                    peak[0] = max(peak[0], psutil.Process(process.pid).memory_info().rss)
+                    memory = psutil.Process(process.pid).memory_info()
+                    peak[:] = max(peak[0], memory.rss), max(peak[1], memory.rss - memory.shared)
 
         threading.Thread(target=watch, daemon=True).start()
         output = process.communicate()[0]
@@ -76,7 +78,7 @@ def timed(*command: str | Path, cwd: Path | None = None, environment: dict[str, 
         if process.returncode:
             errors.seek(0)
             raise RuntimeError(f"{command} failed:\n{errors.read().decode()[-3000:]}")
-    return Timing(seconds, peak[0] / 2**20, output)
+    return Timing(seconds, peak[0] / 2**20, peak[1] / 2**20, output)
 
 
 def seconds_of(call: Callable[[], object]) -> float:

@@ -62,7 +62,9 @@ class AutoLearner(BagLearner):
             return (LinearMember if name == "linear" else NetworkMember)(self.data, self._settings, self.folds)
         rows = len(self.folds.rows)
         extra = TreesSettings(extra_trees=True, leaves=2 * default_leaves(rows) + 16, min_leaf_rows=5, column_share=0.7)
-        rated = self._settings.model_copy(update={"learning_rate": 0.04 if rows < _FEW_ROWS else 0.08})
+        # Each class takes a tree in every round, so with more of them there have to be fewer rounds.
+        rate = (0.04 if rows < _FEW_ROWS else 0.08) * max(len(self.target.classes) / 2, 1) ** 0.5
+        rated = self._settings.model_copy(update={"learning_rate": rate})
         trees = TreesLearner(self.data, rated, extra if name == "extra_trees" else TreesSettings(), self.folds)
         trees.default_epochs, trees.default_patience = 32, 2
         return trees

@@ -37,6 +37,12 @@ class AutoSettings(TabularFamily):
             raise ValueError("train.device: of the members, only network runs on a GPU")
         refuse(settings, {*NOT_FOR_TREES, "learning_rate"}, "it is for a single family; name one as model.family")
 
+    def preload(self) -> None:
+        import_module(
+            "torch"
+        )  # before LightGBM, or numba would take that one's OpenMP, and fight torch's for the cores
+        super().preload()
+
     def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":
         if self.members or self.folds or import_module(self.module("effort")).suits_a_blend(data):
             return super().learner(data, settings)
