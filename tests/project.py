@@ -118,9 +118,9 @@ class Project:
     def artifacts(self, run_id, folder=None):
         return sorted(entry.path for entry in self.mlflow.list_artifacts(run_id, folder))
 
-    def checkpoints(self):
+    def checkpoints(self, stage=""):
         """Those of the run that is under way."""
-        return sorted(Home.current().jobs(self.name).glob("*/checkpoints/step-*"))
+        return sorted(Home.current().jobs(self.name).glob(f"*/checkpoints/{stage}/step-*"))
 
     def wait_for_update(self, update, seconds=90):
         until(lambda: any(int(path.name[5:]) > update for path in self.checkpoints()), seconds, is_fleeting=True)

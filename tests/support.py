@@ -60,6 +60,7 @@ def planted_events(rows=6000, seed=0, day=0, users=range(300), items=range(120))
 TEXT = {"format": "parallel", "label": None, "time": None}
 # The usual transformer is too large for a test.
 SMALL = {
+    "auto": {"folds": 2},
     "custom": {"network": f"{Path(__file__).parent}/networks/plain.py:Plain"},
     "transformer": {
         "embedding_dim": 32,

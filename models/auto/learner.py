@@ -40,7 +40,7 @@ _HEADROOM = 1.3  # for real cells, and for writing the answer
 
 class AutoLearner(BagLearner):
     stage = "blend"
-    most_updates = 1
+    most_updates, logs_epochs = 1, False
 
     def __init__(self, data: Prepared, settings: TrainSettings, model: AutoSettings) -> None:
         super().__init__(data, settings, Folds(data, model.folds or default_folds(data)))
@@ -54,7 +54,7 @@ class AutoLearner(BagLearner):
         """Never built where the blend is restored from a checkpoint."""
         members: dict[str, BagLearner] = {name: self._member(name) for name in self._names}
         for name, member in members.items():
-            member.stage = name
+            member.stage, member.logs_epochs = name, False
         return members
 
     def _member(self, name: Member) -> BagLearner:
@@ -90,7 +90,8 @@ class AutoLearner(BagLearner):
         figure = self.validate()[metric.name]
         board = Leaderboard(metric=metric.name, folds=self.folds.count, figure=figure, members=standings)
         self._state["leaderboard"] = np.frombuffer(board.model_dump_json().encode(), np.uint8)
-        log.info("The blend's weights: %s", ", ".join(f"{name} {weight:.2f}" for name, weight in chosen.items()))
+        for name, shown, weight in board.table()[1:]:
+            log.info("Held-out %s of %s: %s%s", metric.name, name, shown, weight and f" ({weight})")
         return self._loss(held)
 
     def _weighed(self, logits: dict[str, Floats], names: Sequence[str]) -> dict[str, float]:
@@ -125,14 +126,14 @@ class AutoLearner(BagLearner):
         blends = {tuple(found): found for found in (self._weighed(logits, names) for names in subsets)}
         timed: list[tuple[float, int, dict[str, float]]] = []
         for weights in [wanted, *sorted(blends.values(), key=lambda found: self._loss(self._blended(logits, found)))]:
-            timed.append((self._milliseconds(Blend(self._arrays(weights)), bound), len(timed), weights))
+            timed.append((self._milliseconds(self._arrays(weights), bound), len(timed), weights))
             if _HEADROOM * timed[-1][0] <= bound.max_ms:
                 return weights
         return min(timed)[2]
 
-    def _milliseconds(self, blend: Blend, bound: LatencyBound) -> float:
+    def _milliseconds(self, arrays: State, bound: LatencyBound) -> float:
         """To encode made-up rows, and to score real ones."""
-        rows, random = self.folds.held_rows, np.random.default_rng(0)
+        blend, rows, random = Blend(arrays), self.folds.held_rows, np.random.default_rng(0)
         columns = {name: [cell] * bound.rows for name, cell in self.encoder.features.example.items()}
 
         def request() -> float:

@@ -8,7 +8,7 @@ from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.encoding.target import Target
 from trainshed.training.losses import mean_loss
 
-_PULL = 10.0  # towards equal weights, in rows' losses; on few rows the best weights are mostly chance
+_PULL = 6.0  # towards equal weights, in rows' losses
 _LEAST_WEIGHT = 0.03  # a lighter member is not worth its time
 
 
@@ -20,11 +20,14 @@ def weigh(logits: dict[str, Floats], rows: Rows, target: Target, may_rescale: bo
 
     def loss_and_gradient(shares: Floats) -> tuple[float, Floats]:
         loss, gradients = mean_loss(target.objective, start + gains @ shares, labels, weights)
-        pull, moved = _PULL / len(rows), shares - 1 / len(shares)
+        moved = shares - equal
         return float(loss / scale + pull * moved @ moved), np.tensordot(gradients, gains, 2) / scale + 2 * pull * moved
 
     equal = np.full(len(logits), 1 / len(logits))
-    scale = max(abs(mean_loss(target.objective, start + gains @ equal, labels, weights)[0]), 1e-9)
+    loss, gradients = mean_loss(target.objective, start + gains @ equal, labels, weights)
+    # Where a few rows make up most of the loss, the best weights are mostly chance, however many rows there are.
+    squares = np.square(gradients).sum(axis=1) + 1e-100
+    scale, pull = max(abs(loss), 1e-9), _PULL * (squares @ squares) / squares.sum() ** 2
     whole = [] if may_rescale else [{"type": "eq", "fun": lambda shares: shares.sum() - 1}]
     shares = minimize(
         loss_and_gradient, equal, jac=True, method="SLSQP", bounds=[(0, 2)] * len(equal), constraints=whole, tol=1e-7

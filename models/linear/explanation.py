@@ -23,7 +23,7 @@ class LinearExplainer(LinearPredictor):
         features = self.encoder.features
         self._target, self._outputs = features.target, features.target.outputs - len(features.target.quantiles)
         self._weights = self.weights["weights"][:, : self._outputs]
-        self._unit = 1 if getattr(self._target.objective, "is_logged", False) else self._target.scale
+        self._unit = 1 if self._target.objective.is_logged else self._target.scale
         # A text counts as a whole, under its field's first entry.
         self._texts = {features.fields.index(name): name for name in features.roles["free_text"]}
         self._first_id, self._singles = layout(len(features.numeric))[1], len(features.single_fields)

@@ -111,7 +111,7 @@ class TreesLearner(BagLearner):
     def _boost(self, fold: int, head: int, dataset: lightgbm.Dataset, held: Float32s, own: dict[str, int]) -> bytes:
         parameters, columns = self._heads[head]
         logits = self._trained[fold][:, columns]
-        dataset.set_init_score(logits if logits.shape[1] > 1 else logits[:, 0])
+        dataset.set_init_score(logits.copy() if logits.shape[1] > 1 else logits.flatten())
         booster = lightgbm.Booster(self._parameters | parameters | own, dataset)
         for _ in range(ROUNDS):
             booster.update()

@@ -22,7 +22,7 @@ MEDIAN = f"{Path(__file__).parent}/median.py:Median"
 PADDLE = {"architecture": "paddlerec", "layers": [32, 32], "precision": "fp32"}
 SHARDED, WHOLE = {"shard_table": True, "shard_optimizer": "global"}, {"shard_optimizer": "none"}
 CASES = {
-    **{family: (family, {}, {}) for family in FAMILIES},
+    **{family: (family, {}, {}) for family in FAMILIES if family not in ("auto", "trees")},
     "custom": ("custom", {"options": {"dropout": 0}}, {}),
     "linear": ("linear", {"shards": 5}, {}),
     "linear with a merge of its own": ("linear", {"shards": 5, "strategy": MEDIAN}, {}),

@@ -65,8 +65,12 @@ def test_a_run_resumed_in_mid_epoch_ends_exactly_as_an_unbroken_one(family, data
     options = {"epochs": 3, "checkpoint": {"every": "7 updates"}}
     unbroken, position = trained(family, data, tmp_path / "unbroken", model, **options)
 
+    steps, loss = unbroken.steps_per_epoch, "train_loss"
+    if family == "auto":  # whose last stage is a single update
+        steps, loss = learner_for(family, data)[0].members["network"].steps_per_epoch, "network/train_loss"
+
     def die_in_mid_epoch(metrics, update):
-        if update > 1.4 * unbroken.steps_per_epoch and "train_loss" in metrics:
+        if update > 1.4 * steps and loss in metrics:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -108,7 +112,7 @@ def test_the_export_scores_raw_rows_as_the_trainer_did(family, tmp_path, task):
     assert predictor.predict(odd).notna().all(axis=None)
 
 
-@for_tables
+@pytest.mark.parametrize("family", [name for name in TABULAR if FAMILIES[name].CONTINUES])
 def test_a_warm_start_scores_as_its_parent_and_keeps_its_optimizer_state(family, data, tmp_path):
     parent, _ = trained(family, data, tmp_path / "run", epochs=2)
     later = planted(day=1, shops=range(10, 40)).assign(size=lambda rows: rows["size"] * 2)

@@ -39,6 +39,8 @@ def test_it_speaks_mlflows_protocol_and_follows_the_champion_without_dropping_a_
         ]:
             answers = client.post("/invocations", **request).json()["predictions"]
             assert [answer["probability"] for answer in answers] == pytest.approx(expected)
+        explained = client.post("/invocations", json={"instances": records, "params": {"explain": 2}}).json()
+        assert explained["predictions"] == trainshed.predict(project.name, rows, explain=2).to_dict("records")
         as_json = {"content-type": "application/json"}
         for request, status, message in [
             ({"json": {"instances": [{**records[0], "size": "big"}]}}, 400, "row 1: column 'size' holds 'big'"),
@@ -46,6 +48,8 @@ def test_it_speaks_mlflows_protocol_and_follows_the_champion_without_dropping_a_
             ({"json": {"instances": [{**records[0], "size": {"a": 1}}]}}, 400, "size"),
             ({"json": {"instances": [{**records[0], "size": 10**400}]}}, 200, "probability"),
             ({"json": {"dataframe_split": {"columns": ["a"], "data": [[1, 2]]}}}, 400, "one value for each"),
+            ({"json": {"instances": records, "params": {"explain": "all"}}}, 400, "whole number"),
+            ({"json": {"instances": records * 400, "params": {"explain": 1}}}, 400, "limited to 1,000 rows"),
             ({"json": [1]}, 400, "dataframe_split"),
             ({"content": "[" * 100_000, "headers": as_json}, 400, "not JSON"),
             ({"content": b" " * (33 << 20), "headers": as_json}, 413, "limit of 32 MiB"),

@@ -22,10 +22,17 @@ pytestmark = pytest.mark.parametrize("case", CASES)
 
 
 @pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda file: file.name)
-def samples(request, tmp_path_factory):
+def archive(request, tmp_path_factory):
     with tarfile.open(request.param) as archive:
         archive.extractall(folder := tmp_path_factory.mktemp("samples"), filter="data")
     return folder
+
+
+@pytest.fixture
+def samples(archive, case):
+    if not (archive / case).exists():
+        pytest.skip("the family is newer than this format")
+    return archive
 
 
 def test_a_model_gives_the_answers_that_it_gave(samples, case):
@@ -49,11 +56,14 @@ def test_a_checkpoint_validates_as_it_did_on_its_prepared_rows(samples, case):
     learner = recipe.model.learner(Prepared(samples / case / "prepared"), recipe.train)
     learner.restore(read_state(checkpoint))
     # Another processor's rounding may reorder a few nearly equal items.
-    assert learner.validate() == pytest.approx(Position.read(checkpoint).best_metrics, rel=0.02, abs=0.02)
+    stored, found = Position.read(checkpoint).best_metrics, learner.validate()
+    assert {name: found[name] for name in stored} == pytest.approx(stored, rel=0.02, abs=0.02)
 
 
 def test_a_warm_start_goes_on_from_a_model_and_its_checkpoint(samples, case, tmp_path):
     model = trainshed.load(samples / case / "model")
+    if not model.family.CONTINUES:
+        pytest.skip("it is built anew")
     new = saved(tmp_path, example_for(CASES[case][0], rows=ROWS, day=1)[0])
     recipe = load_recipe(samples / case / "recipe.yaml", [f"data.train=[{samples / case / 'data'}, {new}]"])
     selection = kind_of(recipe.data).preparation.select(

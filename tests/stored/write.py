@@ -20,6 +20,8 @@ from trainshed.tracking.registry.versions import read_registered
 ROWS = 400
 _CLICKS = {"embedding_dim": 4, "bottom": [4], "top": [8]}
 CASES = {
+    "trees": ("trees", {"leaves": 3}, {}),
+    "auto": ("auto", {}, {}),
     "linear": ("linear", {"optimizer": "ftrl", "l1": 0.1}, {}),
     "dlrm": ("dlrm", _CLICKS, {}),
     "dcn-from-two-workers": ("dcn", _CLICKS | {"optimizer": "adam"}, {"workers": 2, "shard_table": True}),

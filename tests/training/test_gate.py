@@ -48,8 +48,11 @@ def test_no_verdict_means_no_promotion_and_says_how_to_go_on(case):
 
 
 def test_a_floor_holds_back_a_better_model():
-    assert "misses the floor of 0.99" in verdict(0.05, settings={"floors": {"auc": 0.99}}).reason
-    assert verdict(0.05, settings={"floors": {"logloss": 0.7}}).passed
+    def measured(evidence):
+        return {"auc": 0.8, "logloss": 0.5}
+
+    assert "misses the floor of 0.99" in verdict(0.05, settings={"floors": {"auc": 0.99}}, metrics=measured).reason
+    assert verdict(0.05, settings={"floors": {"logloss": 0.7}}, metrics=measured).passed
 
 
 def test_a_slice_that_gets_clearly_worse_holds_back_a_better_model():

@@ -12,6 +12,7 @@ from trainshed.runtime.errors import Diverged, InputError
 from trainshed.training import checkpoints as checkpoints_module
 from trainshed.training import shuffle
 from trainshed.training.checkpoints import Checkpoints, Position
+from trainshed.training.learner import Learner
 from trainshed.training.loop import fit
 from trainshed.training.settings import Period, TrainSettings
 
@@ -20,12 +21,11 @@ class Killed(BaseException):
     pass
 
 
-class Scripted:
+class Scripted(Learner):
     """Two updates an epoch, and the validation AUC of each epoch, from the start's on."""
 
     steps_per_epoch = 2
     stopping_metric = METRICS["auc"]
-    earlier_stage = useful_threads = None
     default_patience = 3
     stops_on_relapse = False
     default_validation_period = Period(1, "epoch")

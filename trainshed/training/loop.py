@@ -223,7 +223,8 @@ class _Loop:
                 position.stalls[name] = position.stalls.get(name, 0) + 1
         for watcher in self._watchers:
             watcher.validated(position, metrics)
-        log.info("Epoch %.2f: valid %s%s", position.epoch, describe(metrics), " (best)" * is_best)
+        if self._learner.logs_epochs:
+            log.info("Epoch %.2f: valid %s%s", position.epoch, describe(metrics), " (best)" * is_best)
         return is_best
 
     def _has_relapsed(self, gain_since_first: float) -> bool:

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import trainshed
 from tests.environments import python_with_only
-from tests.project import Project
+from tests.project import Project, until
 from tests.support import assert_same_arrays, planted
 from trainshed import source_code
 from trainshed.models.registry import FAMILIES
@@ -96,10 +96,13 @@ def test_killed_in_mid_epoch_it_continues_the_same_run_to_the_same_weights(famil
         each.write_recipe(family, train=train)
         each.add_day(0)
     with project.started("train", project.recipe) as process:
-        project.wait_for_update(30)
+        if family == "auto":  # with two members done
+            until(lambda: project.checkpoints("extra_trees"), is_fleeting=True)
+        else:
+            project.wait_for_update(1 if family == "trees" else 30)
         process.kill()
     (killed,) = project.runs()
-    assert not Position.read(project.checkpoints()[-1]).is_finished
+    assert not any(Position.read(checkpoint).is_finished for checkpoint in project.checkpoints())
     project.add_day(1)  # waits for the next run
 
     resumed, unbroken = project.train(), twin.train()

@@ -38,6 +38,7 @@ class Objective(Goal, ABC):
     booster: str | None = None  # LightGBM's name for it
     levels: tuple[float, ...] = ()  # a regression has a further output for each of these quantiles
     power: float = 1.0  # Tweedie's
+    is_logged = False  # whether it has a log link; the label is then only divided by its scale, and never negative
 
     def outputs(self, target: "Target") -> int:
         return 1 + len(self.levels)
@@ -129,7 +130,6 @@ class Regression(Objective):
     """On the standardised label. Methods that take `library` serve both NumPy and torch."""
 
     is_median = False
-    is_logged = False  # then the label is only divided by its scale, and may not be negative
 
     @abstractmethod
     def point_loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":

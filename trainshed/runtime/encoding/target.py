@@ -66,7 +66,7 @@ class Target(Record):
         if decision and self.task != "binary":
             raise InputError(f"decision: it needs a binary label, and the task for {self.column!r} is {self.task}")
         target = self.model_copy(update=asked | {"offsets": [], "threshold": 0.5})
-        if getattr(target.objective, "is_logged", False):
+        if loss and target.objective.is_logged:
             if not self.is_never_negative:
                 raise InputError(f"model.objective: {loss} needs labels of zero or more, and {self.column!r} has less")
             target.mean, target.scale = 0.0, hypot(self.mean, self.scale)
