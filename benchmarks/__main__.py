@@ -14,6 +14,7 @@ OURS = [
     "preparation",
     "file_to_model",
     "tables",
+    "answers",
     "auto_clicks",
     "inference",
     "linear",

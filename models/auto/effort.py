@@ -17,9 +17,9 @@ from trainshed.runtime.encoding.features import Features
 log = logging.getLogger(__name__)
 
 _MANY_ROWS, _MANY_IDS = 1_000_000, 20_000
-_MOST_CELLS = 250_000_000  # a blend holds its rows in memory, a few times over
+_MOST_CELLS = 150_000_000  # a blend holds its rows in memory, a few times over
 _MOST_BOOSTED_CLASSES = 20  # each takes a tree in every round
-_FOLDS_UP_TO = {50_000: 5, 100_000: 3}  # rows, which count for more where they have many outputs
+_FOLDS_UP_TO = {50_000: 5, 100_000: 3}  # rows, which count for more with many outputs or columns
 
 
 def suits_a_blend(data: Prepared) -> bool:
@@ -59,5 +59,7 @@ def default_members(data: Prepared) -> list[Member]:
 
 
 def default_folds(data: Prepared) -> int:
-    work = len(data.rows("train")) * max(min(data.encoder.features.target.outputs, _MOST_BOOSTED_CLASSES) / 2, 1)
+    features = data.encoder.features
+    outputs, width = min(features.target.outputs, _MOST_BOOSTED_CLASSES), len(features.numeric) + len(features.fields)
+    work = len(data.rows("train")) * max(outputs / 2, 1) * max(width / 100, 1)
     return next((folds for most, folds in _FOLDS_UP_TO.items() if work <= most), 1)

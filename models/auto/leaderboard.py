@@ -20,7 +20,7 @@ class Leaderboard(Document):
 
     def table(self) -> list[list[str]]:
         rows = [
-            [name, f"{found.figure:.4f}", "left out for gate.latency" if found.is_too_slow else f"{found.weight:.0%}"]
+            [name, f"{found.figure:.4f}", "left out for gate.latency" if found.is_too_slow else f"{found.weight:.2f}"]
             for name, found in self.members.items()
         ]
         return [["Member", f"Held-out {self.metric}", "Weight"], ["the blend", f"{self.figure:.4f}", ""], *rows]

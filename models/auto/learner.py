@@ -63,7 +63,7 @@ class AutoLearner(BagLearner):
         rows = len(self.folds.rows)
         extra = TreesSettings(extra_trees=True, leaves=2 * default_leaves(rows) + 16, min_leaf_rows=5, column_share=0.7)
         # Each class takes a tree in every round, so with more of them there have to be fewer rounds.
-        rate = (0.04 if rows < _FEW_ROWS else 0.08) * max(len(self.target.classes) / 2, 1) ** 0.5
+        rate = (0.04 if rows < _FEW_ROWS else 0.08) * float(np.clip(len(self.target.classes) / 2, 1, 2.5))
         rated = self._settings.model_copy(update={"learning_rate": rate})
         trees = TreesLearner(self.data, rated, extra if name == "extra_trees" else TreesSettings(), self.folds)
         trees.default_epochs, trees.default_patience = 32, 2
@@ -91,7 +91,7 @@ class AutoLearner(BagLearner):
         board = Leaderboard(metric=metric.name, folds=self.folds.count, figure=figure, members=standings)
         self._state["leaderboard"] = np.frombuffer(board.model_dump_json().encode(), np.uint8)
         for name, shown, weight in board.table()[1:]:
-            log.info("Held-out %s of %s: %s%s", metric.name, name, shown, weight and f" ({weight})")
+            log.info("Held-out %s of %s: %s%s", metric.name, name, shown, weight and f"; weight: {weight}")
         return self._loss(held)
 
     def _weighed(self, logits: dict[str, Floats], names: Sequence[str]) -> dict[str, float]:

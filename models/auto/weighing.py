@@ -9,7 +9,7 @@ from trainshed.runtime.encoding.target import Target
 from trainshed.training.losses import mean_loss
 
 _PULL = 6.0  # towards equal weights, in rows' losses
-_LEAST_WEIGHT = 0.03  # a lighter member is not worth its time
+_LEAST_WEIGHT = 0.08  # a lighter member is not worth its time
 
 
 def weigh(logits: dict[str, Floats], rows: Rows, target: Target, may_rescale: bool) -> dict[str, float]:

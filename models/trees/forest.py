@@ -1,17 +1,20 @@
 """Trees as LightGBM's text. A bag's are one model, whose sum is divided by the number of folds."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import lightgbm
 import numpy as np
 
-from trainshed.models.trees.flat import Flat
+from trainshed.models.trees.flat import Flat, Float32s
 from trainshed.runtime.arrays import Arrays
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.parallel import cores
 
 TEXT = ".txt"  # ends the name of an array that is exported as a file of its own
-_ROWS_WORTH_THREADS = 32
+_MANY_ROWS = 64
+_TREES_AT_ONCE = 200
 
 
 def text_name(head: int) -> str:
@@ -33,8 +36,15 @@ class Forest:
         matrix = flat.matrix()
         if not (len(matrix) and self._boosters):
             return np.tile(self._start, (len(matrix), 1))
-        threads = cores() if len(matrix) >= _ROWS_WORTH_THREADS else 1
-        sums = [
-            booster.predict(matrix, raw_score=True, num_threads=threads, verbosity=-1) for booster in self._boosters
-        ]
+        sums = [_summed(booster, matrix) for booster in self._boosters]
         return np.asarray(self._start + np.column_stack(sums) / self._folds)
+
+
+def _summed(booster: lightgbm.Booster, matrix: Float32s) -> Any:
+    """LightGBM takes each row through all trees. Many rows go faster through a few that stay in the cache."""
+    predict = partial(booster.predict, matrix, raw_score=True, verbosity=-1)
+    if len(matrix) < _MANY_ROWS:
+        return predict(num_threads=1)
+    step = max(_TREES_AT_ONCE // booster.num_model_per_iteration(), 1)
+    starts = range(0, booster.current_iteration(), step)
+    return sum(np.asarray(predict(start_iteration=at, num_iteration=step, num_threads=cores())) for at in starts)
