@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from statistics import median
 
+import yaml
+
 import trainshed
 from benchmarks.support.clicks import scratch_folder
 from benchmarks.support.commands import TRAINSHED, servers_up, timed
@@ -19,6 +21,14 @@ _SPACE = {
     "model.dropout": [0, 0.1, 0.3],
 }
 _TRIALS = {False: 16, True: 48}  # by whether they are pruned: about the same time
+
+
+def _flights(folder: Path) -> Path:
+    """The demo's cut-off dates, with `dlrm` on plain columns."""
+    fields = yaml.safe_load((recipe := write_demo(folder)).read_text())
+    fields["data"] |= {"crosses": [], "ignore": ["temp", "dewp", "pressure", "wind_dir"]}
+    recipe.write_text(yaml.safe_dump(fields | {"model": {"family": "dlrm"}}))
+    return recipe
 
 
 def _search(recipe: Path, prunes: bool, seed: int) -> list[tuple[float, float]]:
@@ -36,7 +46,7 @@ def _search(recipe: Path, prunes: bool, seed: int) -> list[tuple[float, float]]:
 
 
 def pruning(folder: Path) -> None:
-    recipe = write_demo(folder)
+    recipe = _flights(folder)
     print("| Seed | Pruning | Seconds | Best logloss | Seconds to the worse of the two |\n" + "|---" * 5 + "|")
     ratios = []
     for seed in range(3):
@@ -55,7 +65,7 @@ def pruning(folder: Path) -> None:
 
 
 def scoring(folder: Path) -> None:
-    recipe = write_demo(folder)
+    recipe = _flights(folder)
     trainshed.train(recipe, ["train.epochs=1"])
     months = [file.read_text().partition("\n") for file in sorted(folder.glob("flights/*.csv"))]
     with (folder / "many.csv").open("w") as stream:

@@ -1,4 +1,4 @@
-# The demo's model, kept fresh: each retrain holds out the newest of the rows that have arrived.
+# A model of the demo's flights, kept fresh: each retrain holds out the newest of the rows that have arrived.
 name: late-flights-rolling
 data:
   train: flights/*.csv

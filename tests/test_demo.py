@@ -23,7 +23,9 @@ def demo(tmp_path_factory):
     return write_demo(tmp_path_factory.mktemp("demo")).parent
 
 
-@pytest.mark.parametrize(("family", "least_auc"), [("dlrm", 0.68), ("linear", 0.685)])
+@pytest.mark.parametrize(
+    ("family", "least_auc"), [pytest.param("auto", 0.69, marks=pytest.mark.slow), ("linear", 0.685)]
+)
 def test_the_demo_reaches_its_auc(project, demo, family, least_auc):
     result = trainshed.train(demo / "flights.yaml", {"name": project.name, "model.family": family})
     assert result.outcome == "promoted" and result.metrics["test_auc"] >= least_auc
@@ -51,7 +53,10 @@ def test_the_demo_runs_installed_outside_the_checkout(tmp_path, source):
     subprocess.run([tmp_path / "env/bin/pip", "install", "-q", "--no-deps", target], check=True)
     (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
     done = subprocess.run(
-        [tmp_path / "env/bin/trainshed", "demo", "--json"], cwd=tmp_path, capture_output=True, text=True
+        [tmp_path / "env/bin/trainshed", "demo", "train.epochs=1", "--json"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["metrics"]["test_auc"] >= 0.68

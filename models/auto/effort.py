@@ -50,7 +50,7 @@ def _cells(data: Prepared) -> int:
     ids = np.bincount(np.asarray(data.encoder.vocabulary.entries["field"], np.int64))[: rows.ids.shape[1]]
     outcomes = min(target.outputs, MOST_OUTCOMES)
     width = rows.numbers.shape[1] + np.where(ids <= MOST_CODES, ids, 1 + outcomes).sum() + 10 * target.outputs
-    return int(len(rows) * (width + MOST_MARKS * rows.bag_sizes.shape[1]) + (2 + outcomes) * len(rows.bag_ids))
+    return int(len(rows) * (width + MOST_MARKS * rows.bag_sizes.shape[1]) + outcomes * len(rows.bag_ids))
 
 
 def default_members(data: Prepared) -> list[Member]:

@@ -1,11 +1,11 @@
 """Each member trains as a stage of its own. The last stage is one update, which weighs them."""
 
 import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ from trainshed.runtime.arrays import prefixed
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.predictor import FEW_ROWS
 from trainshed.training.learner import State
 from trainshed.training.losses import mean_loss
 from trainshed.training.settings import TrainSettings
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _FEW_ROWS = 3_000
 _TIMED_REQUESTS = 100
-_HEADROOM = 1.3  # for real cells, and for writing the answer
+_HEADROOM = 1.2  # for real cells, and for writing the answer
 
 
 class AutoLearner(BagLearner):
@@ -125,25 +126,23 @@ class AutoLearner(BagLearner):
         subsets = (names for size in range(len(self._names)) for names in combinations(self._names, size + 1))
         blends = {tuple(found): found for found in (self._weighed(logits, names) for names in subsets)}
         timed: list[tuple[float, int, dict[str, float]]] = []
+        left = bound.max_ms / _HEADROOM - self._encoding_ms(bound)
         for weights in [wanted, *sorted(blends.values(), key=lambda found: self._loss(self._blended(logits, found)))]:
             timed.append((self._milliseconds(self._arrays(weights), bound), len(timed), weights))
-            if _HEADROOM * timed[-1][0] <= bound.max_ms:
+            if timed[-1][0] <= left:
                 return weights
         return min(timed)[2]
 
-    def _milliseconds(self, arrays: State, bound: LatencyBound) -> float:
-        """To encode made-up rows, and to score real ones."""
-        blend, rows, random = Blend(arrays), self.folds.held_rows, np.random.default_rng(0)
+    def _encoding_ms(self, bound: LatencyBound) -> float:
         columns = {name: [cell] * bound.rows for name, cell in self.encoder.features.example.items()}
+        encode_few = self.encoder.encode_few if bound.rows <= FEW_ROWS else lambda columns: None
+        return _timed(lambda: encode_few(columns) or self.encoder.encode(Cells(pa.table(columns))), bound)
 
-        def request() -> float:
-            asked, started = rows[random.integers(len(rows), size=bound.rows)], time.perf_counter()
-            if bound.rows > 64 or self.encoder.encode_few(columns) is None:
-                self.encoder.encode(Cells(pa.table(columns)))
-            blend(asked)
-            return 1_000 * (time.perf_counter() - started)
-
-        return bound.of(request, max(_TIMED_REQUESTS // bound.rows, 5))
+    def _milliseconds(self, arrays: State, bound: LatencyBound) -> float:
+        """The median, since a tail is the machine's, and would rank blends by chance."""
+        blend, rows, random = Blend(arrays), self.folds.held_rows, np.random.default_rng(0)
+        usual = bound.model_copy(update={"percentile": 50})
+        return _timed(lambda: blend(rows[random.integers(len(rows), size=bound.rows)]), usual)
 
     def held_logits(self) -> Floats:
         return self._state["held"]
@@ -165,6 +164,10 @@ class AutoLearner(BagLearner):
     def export(self, folder: Path) -> None:
         super().export(folder)
         Leaderboard.model_validate_json(self._state["leaderboard"].tobytes()).write(folder)
+
+
+def _timed(request: Callable[[], object], bound: LatencyBound) -> float:
+    return bound.of(lambda: 1_000 * timeit(request, number=1), max(_TIMED_REQUESTS // bound.rows, 5))
 
 
 make_learner = AutoLearner

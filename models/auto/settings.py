@@ -35,7 +35,11 @@ class AutoSettings(TabularFamily):
             super().check(data, settings)
         if settings.device.startswith("cuda") and self.members and "network" not in self.members:
             raise ValueError("train.device: of the members, only network runs on a GPU")
-        refuse(settings, {*NOT_FOR_TREES, "learning_rate"}, "it is for a single family; name one as model.family")
+        refuse(
+            settings,
+            {*NOT_FOR_TREES, "learning_rate", "snapshots"},
+            "it is for a single family; name one as model.family",
+        )
 
     def preload(self) -> None:
         import_module(

@@ -15,7 +15,7 @@ Float32s = NDArray[np.float32]
 class Flat(NamedTuple):
     """[rows, columns] each."""
 
-    numbers: Float32s  # never clipped, and NaN where missing
+    numbers: Float32s  # never clipped, then dates as days; NaN where missing
     summaries: Float32s  # of the ids in fields that have many
     marks: Float32s  # 1 where a list holds one of its most telling ids
     codes: Float32s  # of the fields with few ids; -1 for one that training never met
@@ -47,7 +47,8 @@ class Flattener:
         """`effects` has one for each summarised id of these rows, and for each id in their lists."""
         numbers = np.where(rows.bins == 0, np.float32("nan"), rows.numbers)
         if rows.unclipped is not None:
-            numbers[:, self.clipped] = rows.unclipped
+            numbers[:, self.clipped] = rows.unclipped[:, : len(self.clipped)]
+            numbers = np.hstack([numbers, rows.unclipped[:, len(self.clipped) :]])
         ids, count = rows.ids[:, self.summarised], len(rows)
         singles, listed = effects or (self.effects[ids], self.effects.take(rows.bag_ids, axis=0))
         summaries = [singles.reshape(count, ids.shape[1] * self.effects.shape[1]), self.frequencies[ids]]

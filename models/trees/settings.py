@@ -26,3 +26,5 @@ class TreesSettings(TabularFamily):
         if settings.device.startswith("cuda"):
             raise ValueError("train.device: the trees family runs on the CPU; use auto or cpu")
         refuse(settings, NOT_FOR_TREES, "the trees family has no use for it")
+        if any(wanted.with_optimizer for wanted in settings.snapshots):
+            raise ValueError("train.snapshots: with_optimizer is for train.start_from, which trees do without")

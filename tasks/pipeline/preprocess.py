@@ -25,6 +25,8 @@ from trainshed.runtime.errors import InputError, listing
 from trainshed.runtime.settings import spell_duration
 from trainshed.runtime.storage import remove
 
+_AS_EVERY_TIME = ": such a model is built anew from all rows"
+
 
 @stage
 def preprocess(inputs: RunInputs) -> Job | Skip:
@@ -55,6 +57,8 @@ def _plan(inputs: RunInputs) -> Job | Skip:
     parent = champion if why_afresh is None else None
     if parent:
         selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
+    if champion and why_afresh == _AS_EVERY_TIME:  # nobody has told its callers to send more
+        selection.callers_columns = champion.features.columns
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
         start = f"from {snapshot.folder}{why_afresh}"
@@ -111,8 +115,6 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
         return ": there is no champion"
     if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
         return f": {listing(changes)} changed"
-    if not champion.family.CONTINUES:
-        return ": such a model is built anew from all rows"
     if selection.new_rows < recipe.retrain.min_new_rows or recipe.data.split.valid_from:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:
@@ -125,7 +127,7 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     unseen = selection.model_copy(update={"parent": champion.lineage})
     if classes := new_classes(unseen, recipe.data, champion.features.target):
         return f": the label has the new class {listing(classes)}"
-    return None
+    return None if champion.family.CONTINUES else _AS_EVERY_TIME
 
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:

@@ -34,6 +34,16 @@ def test_trees_tell_apart_what_scaling_cuts_off_and_are_lightgbms_text(tmp_path)
     assert lightgbm.Booster(model_file=tmp_path / "model/trees.txt").num_trees() == 150
 
 
+def test_trees_know_how_old_a_date_is(tmp_path):
+    random = np.random.default_rng(0)
+    days = random.integers(3_000, size=3_000)
+    joined = pd.Timestamp("2015-01-01") + pd.to_timedelta(days, "D")
+    data = prepared(tmp_path, pd.DataFrame({"y": days / 100 + random.normal(size=3_000), "joined": joined}))
+    predictor = predictor_of("trees", trained("trees", data, tmp_path / "run")[0], tmp_path / "model")
+    found = predictor.predict_records([{"joined": "2016-01-01"}, {"joined": "1 Jan 2022"}])
+    assert [row["prediction"] for row in found] == pytest.approx([3.65, 25.6], abs=1.5)
+
+
 @pytest.mark.parametrize(("spread", "least", "most"), [(1.5, 0.7, 1), (0, 0.45, 0.55)])
 def test_trees_learn_from_thousands_of_ids_and_no_row_sees_its_own_label(tmp_path, spread, least, most):
     random = np.random.default_rng(0)
@@ -75,7 +85,7 @@ def test_the_blend_beats_each_member_and_a_kill_between_two_changes_nothing(data
 
 
 def test_a_latency_bound_leaves_out_what_is_too_slow(data, tmp_path, monkeypatch):
-    costs = {"weight.linear": 0.1, "weight.network": 0.3, "weight.trees": 1, "weight.extra_trees": 1}
+    costs = {"weight.linear": 100, "weight.network": 300, "weight.trees": 1_000, "weight.extra_trees": 1_000}
     timed = AutoLearner._milliseconds
 
     def milliseconds(learner, arrays, bound):
@@ -84,7 +94,7 @@ def test_a_latency_bound_leaves_out_what_is_too_slow(data, tmp_path, monkeypatch
 
     monkeypatch.setattr(AutoLearner, "_milliseconds", milliseconds)
     learner = (
-        AutoSettings(folds=2).serving(None, LatencyBound(max_ms=0.2, rows=20)).learner(data, TrainSettings(epochs=2))
+        AutoSettings(folds=2).serving(None, LatencyBound(max_ms=300, rows=20)).learner(data, TrainSettings(epochs=2))
     )
     fit(learner, TrainSettings(epochs=2), Checkpoints(tmp_path / "run"), lambda metrics, update: None)
     predictor_of("auto", learner, tmp_path / "model")

@@ -33,6 +33,8 @@ class ColumnExplainer(TabularPredictor):
         behind = [[places[column] for column in found] for found in features.columns_behind_each(names)]
         # [features, the most columns of a cross], filled up with repeats.
         self._behind = np.array([np.resize(found, max(map(len, behind))) for found in behind])
+        moments = [behind.index([places[column]]) for column in features.moments]
+        self._unclipped = self.encoder.clipped_places + moments  # the features that those columns go with
 
     def logits(self, rows: Rows) -> Floats:
         return self._logits(rows)
@@ -54,7 +56,6 @@ class ColumnExplainer(TabularPredictor):
         sizes = np.take_along_axis(pool.bag_sizes, bags, 0)
         starts = (np.cumsum(pool.bag_sizes) - pool.bag_sizes.ravel()).reshape(pool.bag_sizes.shape)
         listed = places_of_runs(np.take_along_axis(starts, bags, 0).ravel(), sizes.ravel())
-        clipped = numeric[:, self.encoder.clipped_places]
         return Rows(
             numbers=np.take_along_axis(pool.numbers, numeric, 0),
             bins=np.take_along_axis(pool.bins, numeric, 0),
@@ -65,7 +66,9 @@ class ColumnExplainer(TabularPredictor):
             labels=pool.labels[own],
             weights=pool.weights[own],
             bag_values=None if pool.bag_values is None else pool.bag_values[listed],
-            unclipped=None if pool.unclipped is None else np.take_along_axis(pool.unclipped, clipped, 0),
+            unclipped=None
+            if pool.unclipped is None
+            else np.take_along_axis(pool.unclipped, sources[:, self._unclipped], 0),
         )
 
     def _rows_at_once(self, rows: Rows) -> int:

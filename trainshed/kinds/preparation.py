@@ -41,6 +41,7 @@ class Preparation(ABC):
             [(source.folder.name, source.split) for source in selection.sources + selection.tables],
             selection.splitter,
             selection.fold,
+            selection.callers_columns,
             settings.model_dump(exclude={"train", "valid", "test", "credentials"}),
             inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
             str(parent),

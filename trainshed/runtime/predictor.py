@@ -24,7 +24,7 @@ Asked = pd.DataFrame | pa.Table | list[dict[str, Any]]
 WEIGHTS_FILE = "weights.safetensors"
 _CHUNK_ROWS = 2_048
 _PAIRS_AT_ONCE = 7_000_000  # a larger block would be mapped, and its pages faulted in, anew each time
-_FEW_ROWS = 64
+FEW_ROWS = 64
 
 
 def rows_at_once(rows: Rows) -> int:
@@ -81,7 +81,7 @@ class TabularPredictor(ABC):
         if isinstance(rows, pa.Table):
             return self._answers(rows)
         is_plain = len(rows) == 1 or self.encoder.features.notation.keys() >= set(rows.columns)
-        if 0 < len(rows) <= _FEW_ROWS and rows.columns.is_unique and is_plain:
+        if 0 < len(rows) <= FEW_ROWS and rows.columns.is_unique and is_plain:
             scores = self._score_few(dict(zip(rows.columns.tolist(), rows.to_numpy(object).T.tolist(), strict=True)))
             if scores is not None:
                 return self.encoder.features.target.predictions(scores, rows.index)
@@ -90,7 +90,7 @@ class TabularPredictor(ABC):
     def predict_records(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """For single requests, where building a DataFrame would take longer than the model."""
         scores = None
-        if 0 < len(rows) <= _FEW_ROWS:
+        if 0 < len(rows) <= FEW_ROWS:
             with suppress(KeyError):  # a key is left out, or spelt otherwise
                 scores = self._score_few({name: [row[name] for row in rows] for name in self.columns})
         if scores is None:

@@ -39,10 +39,12 @@ def test_it_is_one_model_with_curves_a_leaderboard_a_decision_and_reasons(projec
     assert answers.prediction[asked.y == 1].mean() > 0.9 and answers.probability[answers.prediction == 1].min() < 0.3
     assert answers.reason_1.mode()[0] == "size"
 
-    project.add_day(1, planted(2_000, day=1))
+    project.add_day(1, planted(2_000, day=1).assign(extra=lambda rows: rows.index % 3))
     again = project.retrain("decision.recall=0.97")
     assert "built anew from all rows" in project.params(again)["start"]
     assert int(project.params(again)["rows.train"]) > 3_000
+    assert "extra" not in trainshed.load(again.model_uri).features.columns
+    assert "extra (is not among the champion's columns" in report_of(project, again)
 
 
 def test_large_data_goes_to_one_family_which_then_continues(project, monkeypatch):

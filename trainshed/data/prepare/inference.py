@@ -25,7 +25,7 @@ from trainshed.runtime.columns.notation import (
     matches,
 )
 from trainshed.runtime.columns.tokens import are_written_lists
-from trainshed.runtime.encoding.features import Calendar, CalendarPart, Features, Numeric
+from trainshed.runtime.encoding.features import QUANTILES, Calendar, CalendarPart, Features, Numeric
 from trainshed.runtime.encoding.outliers import label_limits, without_outliers
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import InputError, listing, suggestion
@@ -38,13 +38,16 @@ _ENOUGH_ROWS = 20
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
 _ALWAYS_DIFFERENT = "is different in every row"
+_NOT_ASKED_FOR = "is not among the champion's columns, and joins at the next `train`"
 _MOST_CLASSES_LOOKED_AT = 8
 _ITEMS_LOOKED_AT = 2_000
 _LEAST_EXACT_GAIN = 0.02  # of the label's variance
 
 
-def fit_features(sample: Sample, columns: list[str], target: Target, settings: DataSettings) -> Features:
-    """The columns that the settings name have the settings' spelling."""
+def fit_features(
+    sample: Sample, columns: list[str], target: Target, settings: DataSettings, allowed: list[str] | None = None
+) -> Features:
+    """The columns that the settings name have the settings' spelling. Of the others, only `allowed` ones are used."""
     roles = {column: role for role, names in settings.declared_roles.items() for column in names}
     for column in roles:
         if not any(map(pa.types.is_nested, sample.types(column))) and _is_empty(sample, column):
@@ -57,6 +60,9 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
         if column not in taken:
             role = _infer_role(sample, column, times, column == time, settings.value_separator)
             roles[column] = _recognised(role, sample, column, "data")
+    if allowed is not None:
+        known = {*map(names.find, allowed), *taken}
+        roles |= {column: _NOT_ASKED_FOR for column, role in roles.items() if role in ROLES and column not in known}
 
     features = _with_roles(sample, roles, target, settings, settings.weight)
     labels = sample.gather(target.read)
@@ -67,6 +73,8 @@ def fit_features(sample: Sample, columns: list[str], target: Target, settings: D
         target.limits = label_limits(labels)
         labels[(labels < target.limits[0]) | (labels > target.limits[1])] = np.nan
     features.clipped = [found.column for found in features.numeric if found.is_clipped and settings.scaling == "auto"]
+    # New rows lie beyond all values of `data.time`, whose days a tree would only learn by heart.
+    features.moments = {name: _typical_days(sample.times(name)) for name in features.roles["date"] if name != time}
     features.buckets, features.reading = settings.max_ind_range, settings.reading
     features.has_exact_ids = settings.traits.has_exact_ids
     if not features.columns:
@@ -319,6 +327,11 @@ def _holds_lists(coded: Coded, separator: str) -> bool:
         return True
     has_separator = np.asarray(pc.match_substring(coded.texts, separator).fill_null(False))
     return separator != " " and int(counts[has_separator].sum()) > len(coded.codes) / 20
+
+
+def _typical_days(times: Floats) -> list[float]:
+    given = times[~np.isnan(times)] / 86_400
+    return np.quantile(given, np.arange(1, QUANTILES, 2) / QUANTILES).round().tolist() if len(given) else [0.0]
 
 
 def _calendar(column: str, times: Floats) -> list[Calendar]:

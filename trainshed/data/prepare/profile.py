@@ -57,6 +57,7 @@ class Profile(Document):
         for place, feature in enumerate(features.numeric):
             values[:, place] = np.append(np.nan, feature.edges)[self.shapes[feature.column].spread(count, 0, random)]
         numbers, bins, unclipped = encoder.encode_numbers(values)
+        unclipped += [random.permutation(np.resize(days, count)) for days in features.moments.values()]
         ids, singles = np.empty((count, len(features.fields)), np.int32), len(features.single_fields)
         for field, name in enumerate(features.fields):
             is_text = name in features.roles["free_text"]
@@ -66,7 +67,7 @@ class Profile(Document):
             *(numbers, bins, ids[:, :singles], np.ones_like(listed), np.arange(1, count + 1) * listed.shape[1]),
             *(listed.ravel(), np.zeros(count), np.ones(count, np.float32)),
             bag_values=np.ones(listed.size, np.float32) if features.has_values else None,
-            unclipped=unclipped,
+            unclipped=np.column_stack(unclipped).astype(np.float32) if unclipped else None,
         )
 
     def changes(self, rows: Rows, encoder: Encoder) -> dict[str, Change]:

@@ -62,6 +62,7 @@ class Selection(Record):
     replay: float = 0.0
     fold: Fold | None = None  # deals the rows that the split uses anew
     champions_target: Target | None = None  # whose classes a rebuild keeps
+    callers_columns: list[str] | None = None  # where set, no other column is given a role by inference
     compared: DataSettings | None = None  # set where a training row may be a copy of one in a held-out file
     totals: dict[str, list[int]] = {}  # by path, the rows that sum a sheet up and are skipped
 

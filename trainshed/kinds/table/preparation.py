@@ -89,7 +89,7 @@ class TablePreparation(Preparation):
         target = choose_target(selection, settings)
         if not (pieces := list(rows_that_count(selection, settings, target))):
             raise InputError(_no_rows("train", settings, selection))
-        features = fit_features(sample := Sample(pieces, columns), columns, target, settings)
+        features = fit_features(sample := Sample(pieces, columns), columns, target, settings, selection.callers_columns)
         return features, giveaways(sample, features)
 
     def _inherit(self, parent: Features, selection: Selection, settings: DataSettings) -> Features:

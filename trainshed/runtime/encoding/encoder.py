@@ -44,10 +44,8 @@ class Encoder:
             distinct_bins = feature.bins(values)
             numbers[index] = distinct_numbers if codes is None else distinct_numbers.take(codes)
             bins[index] = distinct_bins if codes is None else distinct_bins.take(codes)
-        rows = self._rows(_transposed(numbers), _transposed(bins), [], cells)
-        if self.features.clipped:
-            rows.unclipped = _float32s(np.column_stack(list(map(cells.numbers, self.features.clipped))))
-        return rows
+        unclipped = list(map(cells.numbers, self.features.clipped))
+        return self._rows(_transposed(numbers), _transposed(bins), unclipped, [], cells)
 
     def encode_few(self, columns: Mapping[str, Sequence[Any]]) -> Rows | None:
         """As `encode`, but across all columns at once, which for a few rows is many times as fast.
@@ -76,20 +74,15 @@ class Encoder:
             if not features.has_exact_ids and (at // count in self.spellings.fields or may_mean_another(texts[at])):
                 return None
         cells = Cells(pa.table(others), features.notation) if others else None
-        rows = self._rows(numbers, bins, list(ids.reshape(len(features.categorical), count)), cells)
-        rows.unclipped = unclipped
+        rows = self._rows(numbers, bins, unclipped, list(ids.reshape(len(features.categorical), count)), cells)
         return None if cells and cells.bad.any() else rows
 
-    def encode_numbers(
-        self, values: Floats
-    ) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float32] | None]:
-        """From a few rows' numeric columns to their `numbers`, `bins` and `unclipped`."""
+    def encode_numbers(self, values: Floats) -> tuple[NDArray[np.float32], NDArray[np.uint8], list[Floats]]:
+        """From a few rows' numeric columns to their `numbers`, their `bins`, and the columns that those clip."""
         is_missing, (*parameters, edges) = ~np.isfinite(values), self._numeric_parameters
         numbers = np.where(is_missing, 0, scaled(values, *parameters)).astype(np.float32, order="C")
         bins = np.where(is_missing, 0, 1 + (values[:, :, None] >= edges).sum(axis=2)).astype(np.uint8, order="C")
-        if not self.features.clipped:
-            return numbers, bins, None
-        return numbers, bins, _float32s(np.where(is_missing, np.nan, values)[:, self.clipped_places])
+        return numbers, bins, [np.where(is_missing[:, at], np.nan, values[:, at]) for at in self.clipped_places]
 
     @cached_property
     def clipped_places(self) -> list[int]:
@@ -141,10 +134,9 @@ class Encoder:
             cells.reject(np.isin(np.arange(len(cells)), owners), column, _DOUBTFUL)
         return Bag.of(ids, sizes)
 
-    def _coded_fields(self, cells: Cells, first: int) -> tuple[list[Coded], list[Bag]]:
+    def _coded_fields(self, cells: Cells, first: int, times: dict[str, Floats]) -> tuple[list[Coded], list[Bag]]:
         """The single-valued fields from the `first` on, and the others."""
         features = self.features
-        times = {column: cells.times(column) for column in {feature.column: 0 for feature in features.calendar}}
         singles = [self.ids(cells, field) for field in range(first, len(features.categorical))]
         singles += [feature.coded(times[feature.column]) for feature in features.calendar]
         singles += [
@@ -181,11 +173,19 @@ class Encoder:
         )
 
     def _rows(
-        self, numbers: NDArray[np.float32], bins: NDArray[np.uint8], ids: list[NDArray[np.int32]], cells: Cells | None
+        self,
+        numbers: NDArray[np.float32],
+        bins: NDArray[np.uint8],
+        unclipped: list[Floats],
+        ids: list[NDArray[np.int32]],
+        cells: Cells | None,
     ) -> Rows:
         """`ids` has the leading fields' indices, and `cells` the other fields' values."""
         count = len(numbers)
-        singles, bags = self._coded_fields(cells, first=len(ids)) if cells is not None else ([], [])
+        dates = {feature.column: 0 for feature in self.features.calendar}
+        times = {column: cells.times(column) for column in dates} if cells is not None else {}
+        unclipped = unclipped + [times[column] / 86_400 for column in self.features.moments]
+        singles, bags = self._coded_fields(cells, len(ids), times) if cells is not None else ([], [])
         indices = ids + self.vocabulary.lookup(singles + [bag.ids for bag in bags], first_field=len(ids))
         single = len(indices) - len(bags)
         bag_sizes, bag_ids, bag_values = lay_out(bags, indices[single:], count, single, self._has_values)
@@ -197,6 +197,7 @@ class Encoder:
             bag_ends=np.cumsum(bag_sizes.sum(axis=1)) if bags else np.zeros(count, np.int64),
             bag_ids=bag_ids,
             bag_values=bag_values,
+            unclipped=_float32s(np.column_stack(unclipped)) if unclipped else None,
             labels=np.zeros(count),
             weights=np.ones(count, np.float32),
         )

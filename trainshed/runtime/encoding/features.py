@@ -152,6 +152,7 @@ class Features(Document):
     translates: bool = False  # then a model takes the column `source`, and has vocabularies of its own
     exact: list[str] = []  # numeric columns whose values are ids as well
     clipped: list[str] = []  # numeric columns whose scaling cuts values off, and that trees get whole
+    moments: dict[str, list[float]] = {}  # date columns that trees also get as days since 1970, with some of those
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
     value_separator: str = "|"

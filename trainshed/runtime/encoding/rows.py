@@ -22,7 +22,7 @@ class Rows:
     labels: NDArray[np.float64]  # the class's index, or the number itself
     weights: NDArray[np.float32]
     bag_values: NDArray[np.float32] | None = None  # beside bag_ids, where a column has named values or free text
-    unclipped: NDArray[np.float32] | None = None  # [rows, clipped numeric columns], as they were written
+    unclipped: NDArray[np.float32] | None = None  # for trees: the clipped numbers as written, then the moments
 
     def __len__(self) -> int:
         return len(self.labels)
