@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from trainshed.data.settings import DataSettings
 from trainshed.evaluation.settings import LatencyBound
@@ -42,6 +42,11 @@ class Family(Settings):
     CONTINUES: ClassVar[bool] = True  # whether it has a warm start; if not, a retrain builds it anew from all rows
     _decision: Decision | None = None
     _latency: LatencyBound | None = None
+
+    @classmethod
+    def data_defaults(cls, section: dict[str, Any]) -> dict[str, str]:
+        """For a recipe with this `model` section, as it is written."""
+        return cls.DATA_DEFAULTS
 
     def serving(self, decision: Decision | None, latency: LatencyBound | None) -> Self:
         """With what other sections of the recipe ask of the model."""

@@ -46,6 +46,12 @@ class TabularFamily(Family):
             raise ValueError("objective: quantile needs quantiles, such as [0.1, 0.9]")
         return self
 
+    @classmethod
+    def data_defaults(cls, section: dict[str, Any]) -> dict[str, str]:
+        """A label of a few counts would pass for classes."""
+        is_number = section.get("objective") or section.get("quantiles")
+        return cls.DATA_DEFAULTS | ({"task": "regression"} if is_number else {})
+
     def idle_settings(self) -> Iterator[tuple[str, str]]:
         if self.objective != "tweedie":
             yield "model.tweedie_power", "model.objective is not tweedie"

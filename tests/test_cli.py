@@ -119,10 +119,3 @@ def test_predict_reads_and_writes_every_format_and_leaves_no_partial_output(proj
         assert main(["predict", project.name, str(saved(project.folder, broken, "bad.csv")), "-o", "never.csv"]) == 2
         assert message in capsys.readouterr().err
     assert not list(project.folder.glob("*never.csv"))
-
-
-def test_init_chooses_dcn_for_very_many_id_columns(tmp_path):
-    rows = planted(200)
-    wide = pd.concat([rows, pd.DataFrame({f"c{at}": np.roll(rows["shop"], at) for at in range(101)})], axis=1)
-    recipe = trainshed.init(saved(tmp_path, wide), "y", output=tmp_path / "wide.yaml")
-    assert load_recipe(recipe).model.family == "dcn"

@@ -23,8 +23,8 @@ rows = pd.DataFrame({"page": [f"https://{host}.example/{at}" for at, host in enu
 rows.assign(y=10.0 * (hosts == "far") + random.random(2_000) + 20 * (random.random(2_000) < 0.2)).assign(
     shop=random.choice(["a", "b"], 2_000)
 ).to_csv(folder / "rows.psv", sep="|", index=False)
-data = prepared(folder, train=str(folder / "rows.psv"), task="absolute")
-learner, position = trained("dcn", data, folder / "run", early_stopping={"metric": "mae"})
+data = prepared(folder, train=str(folder / "rows.psv"))
+learner, position = trained("dcn", data, folder / "run", {"objective": "huber"})
 predictor = predictor_of("dcn", learner, folder / "model")
 new = pd.DataFrame({"page": ["https://near.example/new", "https://far.example/new"], "shop": "a"})
 np.testing.assert_allclose(predictor.predict(new).prediction, [0.6, 10.6], atol=1.5)

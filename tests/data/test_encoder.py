@@ -120,6 +120,7 @@ def test_inferred_roles_leave_out_row_ids_and_absolute_time(tmp_path):
         "multi_valued": ["tags"],
         "sparse": [],
         "text": [],
+        "free_text": [],
     }
     assert set(data.encoder.features.left_out) == {"row", "uuid", "day_number", "version"}
     assert {feature.part for feature in data.encoder.features.calendar} == {"hour", "weekday"}

@@ -52,6 +52,7 @@ def test_too_many_classes(tmp_path):
         prepared(tmp_path)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_a_criteo_file(tmp_path, monkeypatch):
     monkeypatch.setattr("trainshed.data.formats.scanned.BLOCK_BYTES", 1 << 18)
     monkeypatch.setattr("trainshed.data.prepare.sample._MOST_ROWS", 1_000)

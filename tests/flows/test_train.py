@@ -30,7 +30,7 @@ def test_a_run_leaves_everything_in_mlflow_and_prefect(project):
     assert len(project.curve(run.info.run_id, "valid_logloss")) == 4
     assert len(run.inputs.dataset_inputs[0].dataset.digest) == 32
     assert project.artifacts(result.run_id, "plots") == [
-        f"plots/{name}.png" for name in ("calibration", "confusion", "roc", "weights")
+        f"plots/{name}.png" for name in ("calibration", "confusion", "importance", "precision-recall", "roc", "weights")
     ]
     kept = {"checkpoints/step-000000080", f"checkpoints/{run.data.tags['best_checkpoint']}"}
     assert set(project.artifacts(result.run_id, "checkpoints")) == kept
@@ -56,7 +56,7 @@ def test_python_takes_and_returns_data_frames(project, task, plots):
     frame = planted(task=task)
     recipe = {"name": project.name, "data": {"label": "y"}, "model": {"family": "dlrm"}}
     result = trainshed.train(recipe, {"train.epochs": 3, "data.ignore": ["visits"]}, data=frame)
-    assert project.artifacts(result.run_id, "plots") == [f"plots/{name}.png" for name in plots]
+    assert project.artifacts(result.run_id, "plots") == sorted(f"plots/{name}.png" for name in [*plots, "importance"])
     rows = frame.drop(columns=["y", "visits"]).sample(200, random_state=0)
     predictions = trainshed.predict(project.name, rows)
     assert predictions.index.equals(rows.index)

@@ -10,6 +10,7 @@ from tests.support import learner_for, prepared
 from trainshed.models.linear.kernel import Examples, train_rows
 from trainshed.models.linear.optimizer import Optimizer, make_rule
 from trainshed.models.linear.settings import LinearSettings
+from trainshed.runtime.encoding.objectives import OBJECTIVES
 
 ROW = {"a": 2.0}  # beside the bias, whose value is 1
 
@@ -17,7 +18,7 @@ ROW = {"a": 2.0}  # beside the bias, whose value is 1
 def after(rows, rate=0.5, batch=1, task="binary", outputs=1, weights=None, **model):
     """The weights of the bias, a and b after one pass over (label, values) pairs."""
     settings = LinearSettings(**model)
-    optimizer = Optimizer(settings, make_rule(settings, task, rate, batch), 3, outputs)
+    optimizer = Optimizer(settings, make_rule(settings, OBJECTIVES[task], rate, batch), 3, outputs)
     count, sizes = len(rows), [len(values) for _, values in rows]
     examples = Examples(
         *(np.zeros((count, 0), kind) for kind in (np.float32, np.uint8, np.int32)),
@@ -26,7 +27,7 @@ def after(rows, rate=0.5, batch=1, task="binary", outputs=1, weights=None, **mod
         np.array([value for _, values in rows for value in values.values()], np.float32),
         np.array([label for label, _ in rows], np.float64),
         np.array(weights or [1] * count, np.float32),
-        *(np.ones(2, np.float32), np.ones(1), 0.0, 1.0, max(sizes), 0),
+        *(np.ones(2, np.float32), np.ones(1), 0.0, 1.0, np.ones(1), max(sizes), 0),
     )
     train_rows(optimizer.table, examples, np.arange(count), optimizer.rule, 0.0)
     optimizer.advance(-(-count // batch))

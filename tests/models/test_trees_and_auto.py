@@ -114,6 +114,14 @@ def test_many_rows_with_many_ids_go_to_dlrm_unless_the_recipe_asks_for_a_blend(d
     assert isinstance(AutoSettings(folds=2).learner(data, TrainSettings()), AutoLearner)
 
 
+def test_the_single_family_suits_the_columns(tmp_path):
+    rows = planted(200)
+    wide = pd.concat([rows, pd.DataFrame({f"c{at}": np.roll(rows["shop"], at) for at in range(101)})], axis=1)
+    assert AutoSettings().as_exported(prepared(tmp_path, wide).folder).family == "dcn"
+    named = prepared(tmp_path, rows, sparse="shop")
+    assert type(AutoSettings().learner(named, TrainSettings())).__name__ == "LinearLearner"
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
 def test_a_tiny_table_trains(tmp_path, task):
     rows = planted(40, task=task)

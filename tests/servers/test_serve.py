@@ -20,6 +20,7 @@ def serving(project):
             yield client
 
 
+@pytest.mark.slow
 def test_it_speaks_mlflows_protocol_and_follows_the_champion_without_dropping_a_request(project):
     def padded(rows):
         return rows.assign(shop=rows.shop.str.replace("s", "00"))

@@ -25,7 +25,7 @@ def learner_of(name, folder, optimizer="sgd", **train):
     rows, settings = example_for(family, rows=1500)
     data = prepared(folder, rows, **{"time": "at"} | settings)
     learner, _ = learner_for(family, data, model | {"optimizer": optimizer, "cost": "mean"}, **train)
-    return learner.earlier_stage or learner
+    return [*learner.earlier_stages(), learner][0]
 
 
 def with_room_for(learner, examples):

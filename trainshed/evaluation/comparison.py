@@ -45,7 +45,7 @@ def skill(target: Target, scores: Floats, labels: Floats) -> float:
 
     Without any signal, it is about normal with a deviation of one over the root of the row count.
     """
-    scores = target.objective.points(scores)
+    scores = scores[:, 0] if target.quantiles else scores
     truth = labels[:, None] == np.arange(scores.shape[1]) if scores.ndim == 2 else labels
     scores, truth = scores - scores.mean(axis=0), truth - truth.mean(axis=0)
     return float(np.sum(scores * truth) / (np.sqrt(np.sum(scores**2) * np.sum(truth**2)) or np.inf))

@@ -15,8 +15,9 @@ from trainshed.runtime.settings import spell_duration
 _OWN_DATA_SETTINGS = set(DataSettings.__annotations__)
 _INTRODUCTION = """# Recipe reference
 
-A recipe needs `name`, `data.train`, `data.label` and `model.family`. A recommender needs `data.user` and `data.item` in
-place of the label. A dotted name stands for nested keys, so `data.split.test` is written `data: {split: {test: 0.2}}`.
+A recipe needs `name`, `data.train` and `data.label`, and `model.family` is `auto` by default. A recommender needs
+`data.user` and `data.item` in place of the label. A dotted name stands for nested keys, so `data.split.test` is written
+`data: {split: {test: 0.2}}`.
 `data.items` has the same settings as `data.users`, and `train.snapshots` is a list. Paths are relative to the recipe,
 also in overrides. An unknown or repeated key is an error. Keep secrets out of a recipe, since it is logged.
 

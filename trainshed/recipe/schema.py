@@ -119,9 +119,7 @@ class Recipe(Settings):
             return fields
         fields = fields | {"model": {"family": "auto"} | model}
         with suppress(ValueError, TypeError, KeyError):  # which is raised where it names its key
-            defaults = find_family(str(fields["model"]["family"])).DATA_DEFAULTS
-            if model.get("objective") or model.get("quantiles"):  # a few counts would pass for classes
-                defaults = defaults | {"task": "regression"}
+            defaults = find_family(str(fields["model"]["family"])).data_defaults(model)
             return fields | {"data": defaults | fields["data"]}
         return fields
 

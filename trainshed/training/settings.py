@@ -50,7 +50,7 @@ class Accumulation(Settings):
 class EarlyStopping(Settings):
     metric: MetricName | None = Field(
         None,
-        description="What early stopping and the gate go by. The default is `logloss`, `rmse`, `ndcg_at_10` or `bleu`.",
+        description="What early stopping and the gate go by. The default suits the task, such as `logloss` or `rmse`.",
     )
     patience: int | None = Field(
         None,
@@ -77,7 +77,7 @@ class Snapshots(Settings):
 
 class TrainSettings(Settings):
     epochs: int | None = Field(
-        None, gt=0, description="The most passes over the training rows: 20, or 60 on small data."
+        None, gt=0, description="The most passes over the training rows: 20, or 60 on small data. Trees have their own."
     )
     stop_after: Annotated[list[WorkPeriod], BeforeValidator(as_list)] = Field(
         [], description="Limits such as `2G tokens`, of which the earliest ends the run."
