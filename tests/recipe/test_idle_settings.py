@@ -23,6 +23,8 @@ def recipe(*overrides, family="dlrm"):
         ("dcn", "model.dropout=0.1", ["model.top=[]"]),
         ("transformer", "model.marian.n_best=true", []),
         ("transformer", "model.marian.model=mine.npz", []),
+        ("trees", "model.tweedie_power=1.2", ["model.objective=poisson"]),
+        ("trees", "retrain.replay=1", []),
         ("linear", "data.split.max_rows=10", []),
         ("linear", "data.split.test=0.3", ["data.test=b.csv"]),
         ("linear", "retrain.replay=1", ["data.split.days=7"]),
@@ -34,6 +36,22 @@ def test_a_setting_without_effect_is_refused(family, idle, others):
     recipe(*others, family=family)
     with pytest.raises(InputError, match=f"override {idle.partition('=')[0]}: .* would have no effect"):
         recipe(*others, idle, family=family)
+
+
+@pytest.mark.parametrize(
+    ("family", "overrides", "message"),
+    [
+        ("auto", ["train.learning_rate=0.1"], "name one as model.family"),
+        ("trees", ["train.workers=2"], "has no use for it"),
+        ("dlrm", ["model.objective=quantile"], "needs quantiles"),
+        ("linear", ["model.objective=poisson", "model.optimizer=passive_aggressive"], "do not go with"),
+        ("auto", ["decision={precision: 0.8, recall: 0.5}"], "give one of"),
+        ("auto", ["model.quantiles=[10, 90]"], "less than 1"),
+    ],
+)
+def test_what_a_family_cannot_do_is_refused(family, overrides, message):
+    with pytest.raises(InputError, match=message):
+        recipe(*overrides, family=family)
 
 
 def test_a_stored_recipe_with_such_a_setting_still_opens():
