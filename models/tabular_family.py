@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trainshed.runtime.encoding.target import Target
 
 NEURAL_ONLY = {"compile", "shard_optimizer", "shard_table", "check_replicas_every"}
+ASKED = ("objective", "quantiles", "tweedie_power")  # the settings that change what an answer means
 _POWER = 1.5
 
 Objective = Annotated[

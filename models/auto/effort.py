@@ -24,7 +24,7 @@ _FOLDS_UP_TO = {50_000: 5, 100_000: 3}  # rows, which count for more with many o
 
 def suits_a_blend(data: Prepared) -> bool:
     rows, features = data.rows("train"), data.encoder.features
-    if data.contents.earlier_rows:  # a warm start, which only a single family makes
+    if data.contents.is_inherited:  # a warm start, which only a single family makes
         return False
     if features.sparse:
         reason = "named values"

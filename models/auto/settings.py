@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from trainshed.data.settings import DataSettings
 from trainshed.models.auto.leaderboard import Leaderboard
 from trainshed.models.family import Family
-from trainshed.models.tabular_family import TabularFamily, refuse
+from trainshed.models.tabular_family import ASKED, TabularFamily, refuse
 from trainshed.models.trees.settings import NOT_FOR_TREES
 from trainshed.runtime.settings import as_list
 from trainshed.training.settings import TrainSettings
@@ -58,7 +58,7 @@ class AutoSettings(TabularFamily):
     def _single(self, folder: Path) -> Family:
         """`folder` has the encoder."""
         family: type[TabularFamily] = import_module(self.module("effort")).single_family(folder)
-        asked = self.model_dump(include={"objective", "quantiles", "tweedie_power"})
+        asked = self.model_dump(include={*ASKED})
         return family(**asked).serving(self._decision, self._latency)
 
     def report_tables(self, folder: Path) -> dict[str, list[list[str]]]:

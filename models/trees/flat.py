@@ -17,7 +17,7 @@ class Flat(NamedTuple):
 
     numbers: Float32s  # never clipped, then dates as days; NaN where missing
     summaries: Float32s  # of the ids in fields that have many
-    marks: Float32s  # 1 where a list holds one of its most telling ids
+    marks: Float32s  # 1 where a list holds one of its commonest ids
     codes: Float32s  # of the fields with few ids; -1 for one that training never met
 
     def matrix(self) -> Float32s:

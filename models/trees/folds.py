@@ -91,10 +91,10 @@ class Folds:
         for field in coded:
             ids = np.flatnonzero((owners == field) & (counts > 0))
             places[ids] = np.arange(len(ids))
-        evidence, marks = np.abs(sums[:, 1:]).max(axis=1) / np.sqrt(sums[:, 0] + _PRIOR_ROWS), 0
+        marks = 0  # they go to the commonest ids: a choice by the labels would leak those of held-out rows
         for listed in range(rows.ids.shape[1], vocabulary.reserved // 2):
             ids = np.flatnonzero((owners == listed) & (counts >= 2 * _PRIOR_ROWS))
-            ids = ids[np.argsort(-evidence[ids], kind="stable")[:MOST_MARKS]]
+            ids = ids[np.argsort(-np.asarray(counts)[ids], kind="stable")[:MOST_MARKS]]
             places[ids], marks = marks + np.arange(len(ids)), marks + len(ids)
         frequencies, clipped = np.log1p(counts, dtype=np.float32), np.array(self.encoder.clipped_places, np.int64)
         return Flattener(_effects(sums), frequencies, places, coded, summarised, clipped, np.array(marks))

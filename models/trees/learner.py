@@ -83,7 +83,7 @@ class TreesLearner(BagLearner):
         del flat
         whole = lightgbm.Dataset(
             matrix,
-            folds.labels,
+            folds.labels + 1e-20 * self.target.objective.is_logged,  # LightGBM refuses a fold of zeros
             weight=None if np.ptp(folds.weights) == 0 else folds.weights,
             categorical_feature=list(range(matrix.shape[1] - codes, matrix.shape[1])),
             params=self._parameters | {"num_threads": cores()},

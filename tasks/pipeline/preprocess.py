@@ -25,8 +25,6 @@ from trainshed.runtime.errors import InputError, listing
 from trainshed.runtime.settings import spell_duration
 from trainshed.runtime.storage import remove
 
-_AS_EVERY_TIME = ": such a model is built anew from all rows"
-
 
 @stage
 def preprocess(inputs: RunInputs) -> Job | Skip:
@@ -57,8 +55,7 @@ def _plan(inputs: RunInputs) -> Job | Skip:
     parent = champion if why_afresh is None else None
     if parent:
         selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
-    if champion and why_afresh == _AS_EVERY_TIME:  # nobody has told its callers to send more
-        selection.callers_columns = champion.features.columns
+    selection.callers_columns = _callers_columns(inputs)
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
         start = f"from {snapshot.folder}{why_afresh}"
@@ -79,6 +76,14 @@ def _plan(inputs: RunInputs) -> Job | Skip:
         start=start,
         flow_run_id=flow_run.id,
     )
+
+
+def _callers_columns(inputs: RunInputs) -> list[str] | None:
+    """Where every retrain is a rebuild, nobody expects one to make the model need more columns."""
+    champion = inputs.champion
+    if inputs.listing.mode == "train" or champion is None or champion.family.CONTINUES:
+        return None
+    return None if inputs.recipe.feature_changes(champion.origin.recipe) else champion.features.columns
 
 
 def _snapshot(recipe: Recipe) -> ExportedModel | None:
@@ -127,7 +132,7 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     unseen = selection.model_copy(update={"parent": champion.lineage})
     if classes := new_classes(unseen, recipe.data, champion.features.target):
         return f": the label has the new class {listing(classes)}"
-    return None if champion.family.CONTINUES else _AS_EVERY_TIME
+    return None if champion.family.CONTINUES else ": such a model is built anew from all rows"
 
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:

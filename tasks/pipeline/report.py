@@ -147,6 +147,8 @@ def _decision(target: Target, scores: Floats, labels: Floats, valid: dict[str, f
     text = f"Rows are flagged as {target.classes[1]} from a probability of {target.threshold:.4g}"
     if rule is None:
         text += "; the recipe's decision section can choose another"
+    elif not rule.threshold and math.isnan(valid["recall"]):
+        text += f", since no held-out row is positive, and so none could be chosen for {rule}"
     elif not rule.threshold:
         text += f", which was chosen on held-out rows for {rule}"
         if rule.precision and valid["precision"] < rule.precision:

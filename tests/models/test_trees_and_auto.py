@@ -55,6 +55,20 @@ def test_trees_learn_from_thousands_of_ids_and_no_row_sees_its_own_label(tmp_pat
     assert learner.step(learner.batch(0, 0, 0), 0) > position.best_metrics["logloss"] - 0.08
 
 
+def test_held_out_figures_find_nothing_in_random_labels(tmp_path):
+    random = np.random.default_rng(0)
+    tags = ["|".join(f"t{at}" for at in random.integers(800, size=20)) for _ in range(2_000)]
+    rows = pd.DataFrame({"y": random.integers(2, size=2_000), "tags": tags, "shop": random.integers(300, size=2_000)})
+    data = prepared(tmp_path, rows, categorical="shop")
+    assert trained("auto", data, tmp_path / "run", {"members": "trees", "folds": 5})[1].best_metrics["auc"] < 0.54
+
+
+def test_a_fold_without_any_count_trains(tmp_path):
+    data = prepared(tmp_path, planted(80).assign(y=[3] + [0] * 79), task="regression")
+    learner, _ = trained("auto", data, tmp_path / "run", {"members": "trees", "objective": "poisson"}, epochs=2)
+    assert 0 < learner.scores("test").max() < 3
+
+
 def test_folds_keep_an_ids_rows_together_and_never_learn_later_rows(tmp_path):
     rows = planted(2_000, shops=range(200)).assign(size=lambda rows: rows.shop.str[1:].astype(int) / 7)
     folds = Folds(prepared(tmp_path / "grouped", rows, id="shop"), 5)

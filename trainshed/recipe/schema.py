@@ -15,6 +15,7 @@ from trainshed.evaluation.settings import GateSettings
 from trainshed.kinds.settings import RULES
 from trainshed.models.family import Family
 from trainshed.models.registry import find_family
+from trainshed.models.tabular_family import ASKED
 from trainshed.recipe.space import Tuning
 from trainshed.runtime.decision import Decision
 from trainshed.runtime.errors import suggestion
@@ -31,7 +32,6 @@ _FEATURE_SETTINGS = (
     *("task", "positive", "no_label", "time", "id", "split", "value_separator", "max_ind_range", "scaling"),
     *("crosses", "users", "items", "relevant_from", "vocabulary"),
 )
-_ASKED = ("objective", "quantiles", "tweedie_power")
 
 
 class Schedule(Settings):
@@ -182,9 +182,9 @@ class Recipe(Settings):
         if self.model.family != parent.model.family:
             return ["model.family"]
         ours, theirs = dict(self.model), dict(parent.model)
-        return [f"model.{key}" for key in (*self.model.SHAPE, *_ASKED) if ours.get(key) != theirs.get(key)]
+        return [f"model.{key}" for key in (*self.model.SHAPE, *ASKED) if ours.get(key) != theirs.get(key)]
 
     def asks_otherwise(self, other: "Recipe") -> bool:
         """Whether its answers are meant to differ from the other's, and not only to be better."""
         ours, theirs = dict(self.model), dict(other.model)
-        return self.decision != other.decision or any(ours.get(key) != theirs.get(key) for key in _ASKED)
+        return self.decision != other.decision or any(ours.get(key) != theirs.get(key) for key in ASKED)

@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.splits.selection import Selection
 from trainshed.evaluation.metrics import Metric
+from trainshed.models.tabular_family import ASKED
 from trainshed.recipe.loading import all_settings, with_overrides
 from trainshed.recipe.schema import Recipe
 from trainshed.recipe.space import Span, Tuning
@@ -110,6 +111,8 @@ def check_space(recipe: Recipe) -> Tuning:
     if recipe.train.start_from:
         raise InputError("tune: its trials start from scratch; leave train.start_from out")
     for key, values in recipe.tune.space.items():
+        if key.removeprefix("model.") in ASKED and recipe.metric not in ("rmse", "mae"):
+            raise InputError(f"tune.space: {key} changes the metric; set train.early_stopping.metric to rmse or mae")
         found = _distribution(key, values)
         for value in getattr(found, "choices", None) or (found.low, found.high):  # type: ignore[attr-defined]
             try:

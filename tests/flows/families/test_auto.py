@@ -53,6 +53,9 @@ def test_large_data_goes_to_one_family_which_then_continues(project, monkeypatch
     for day in range(2):
         project.add_day(day, planted(day=day, task="regression").assign(y=lambda rows: (rows.y // 100 - 6).clip(0)))
         result = project.retrain()
+        # Neither fewer rows nor the loss of the champion's files may turn a warm start into a blend.
+        monkeypatch.setattr(effort, "_MOST_CELLS", 10**9)
+        (project.folder / "data/day-00.csv").unlink(missing_ok=True)
     assert (result.outcome, project.params(result)["start"]) == ("promoted", "from version 1")
     assert result.metrics["test_coverage"] > 0.7 and "test_poisson_deviance" in result.metrics
     assert (trainshed.load(project.name).data / "model.onnx").exists()
@@ -65,6 +68,8 @@ def test_large_data_goes_to_one_family_which_then_continues(project, monkeypatch
 def test_trees_are_tuned_tested_and_cross_validated(project):
     project.write_recipe("trees", tune={"space": {"model.leaves": [2, 16]}, "trials": 2}, decision={"metric": "f1"})
     project.add_day(0)
+    with pytest.raises(trainshed.InputError, match="changes the metric"):
+        trainshed.tune(project.recipe, ["tune.space={model.objective: [poisson, tweedie]}"])
     tuned = trainshed.tune(project.recipe)
     assert (tuned.outcome, tuned.metrics["test_f1"] > 0.7) == ("promoted", True)
     assert trainshed.crossvalidate(project.recipe, folds=2).mean["pr_auc"] > 0.8

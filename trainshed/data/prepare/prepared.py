@@ -36,6 +36,7 @@ class Contents(Document):
     pieces: list[int] = []  # the sizes of text's two vocabularies
     max_length: int = 0
     dropped: dict[str, int] = {}  # pairs of sentences, by the reason
+    is_inherited: bool = False  # whether the encoder is that of a model which training starts from
     earlier_rows: int = 0  # that the parent of a warm start had
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
