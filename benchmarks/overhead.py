@@ -74,7 +74,7 @@ def first_steps() -> None:
     for name, figure in {"help": max(seconds), "demo": demo.seconds, "demo_auc": metrics[0]["test_auc"]}.items():
         note(f"overhead.{name}", figure)
     print("`--help` {:.2f} s, a recipe error {:.2f} s".format(*seconds), f"; the demo {demo.seconds:.0f} s", sep="")
-    for family, own in zip(("dlrm", "linear"), metrics, strict=True):
+    for family, own in zip(("auto", "linear"), metrics, strict=True):
         print(f"{family}: test AUC {own['test_auc']:.3f}, logloss {own['test_logloss']:.3f}")
 
 
