@@ -175,7 +175,7 @@ def test_a_cross_has_every_pair_of_a_row(tmp_path):
     frame = planted().assign(x="p:2 q:3")
     encoder = prepared(tmp_path, frame, sparse="x", crosses=[["tags", "x", "at.hour"]]).encoder
     asked = frame[:3].assign(tags=["t0|t1", None, "t2"], x=["p:2 q:3", "p", "q:5"], at="2024-01-01 13:00")
-    bag = encoder._coded_fields(Cells(pa.table(asked)), 0, {})[1][-1]
+    bag = encoder._coded_fields(Cells(pa.table(asked)), 0, {"at": np.full(3, 13 * 3_600.0)})[1][-1]
     names = ["t0 & p & 13", "t0 & q & 13", "t1 & p & 13", "t1 & q & 13", "t2 & q & 13"]
     assert (bag.ids.texts.take(bag.ids.codes).to_pylist(), bag.sizes.tolist()) == (names, [4, 0, 1])
     assert bag.values.tolist() == [2, 3, 2, 3, 5]
