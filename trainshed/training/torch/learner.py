@@ -53,7 +53,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
         arguments: dict[str, Any],
     ) -> None:
         super().__init__(data, settings)
-        self._arguments = arguments
+        self._arguments, self._objective = arguments, self.target.objective  # looked up outside a compiled loss
         self.start(
             settings,
             model,
@@ -97,7 +97,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
 
     def loss(self, batch: TensorRows, looked_up: Tensor) -> Tensor:
         logits: Tensor = self.forward(batch.numbers, batch.bins, batch.field_vectors(looked_up)).float()
-        return self.target.objective.loss(logits, batch.labels, batch.weights)
+        return self._objective.loss(logits, batch.labels, batch.weights)
 
     def logits(self, rows: Rows) -> Floats:
         return network_logits(self.average, self.embeddings.look_up, self.device, rows)
