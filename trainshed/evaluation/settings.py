@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from math import ceil, floor
 from typing import Annotated
 
 from pydantic import Field
@@ -21,7 +22,9 @@ class LatencyBound(Settings):
     def of(self, milliseconds: Callable[[], float], requests: int) -> float:
         """The percentile of such requests. A busy machine only ever adds time, so the best round is the model's."""
         rounds = (sorted(milliseconds() for _ in range(requests)) for _ in range(_TIMED_ROUNDS))
-        return min(times[round(self.percentile / 100 * (requests - 1))] for times in rounds)
+        rank = self.percentile / 100 * (requests - 1)
+        below, above = floor(rank), ceil(rank)
+        return min(times[below] + (rank - below) * (times[above] - times[below]) for times in rounds)
 
 
 class GateSettings(Settings):
