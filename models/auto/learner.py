@@ -34,7 +34,7 @@ from trainshed.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
-_FEW_ROWS = 3_000
+_SMALL_TABLE_ROWS = 3_000
 _TIMED_REQUESTS = 100
 _HEADROOM = 1.2  # for real cells, and for writing the answer
 
@@ -64,7 +64,7 @@ class AutoLearner(BagLearner):
         rows = len(self.folds.rows)
         extra = TreesSettings(extra_trees=True, leaves=2 * default_leaves(rows) + 16, min_leaf_rows=5, column_share=0.7)
         # Each class takes a tree in every round, so with more of them there have to be fewer rounds.
-        rate = (0.04 if rows < _FEW_ROWS else 0.08) * float(np.clip(len(self.target.classes) / 2, 1, 2.5))
+        rate = (0.04 if rows < _SMALL_TABLE_ROWS else 0.08) * float(np.clip(len(self.target.classes) / 2, 1, 2.5))
         rated = self._settings.model_copy(update={"learning_rate": rate})
         trees = TreesLearner(self.data, rated, extra if name == "extra_trees" else TreesSettings(), self.folds)
         trees.default_epochs, trees.default_patience = 32, 2
@@ -108,7 +108,7 @@ class AutoLearner(BagLearner):
 
     def _loss(self, logits: Floats) -> float:
         rows, target = self.folds.held_rows, self.target
-        labels = (rows.labels - target.mean) / target.scale
+        labels = target.standardised(rows.labels)
         return mean_loss(target.objective, logits, labels, rows.weights / self.mean_weight)[0]
 
     def _arrays(self, weights: dict[str, float]) -> State:

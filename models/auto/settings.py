@@ -42,9 +42,8 @@ class AutoSettings(TabularFamily):
         )
 
     def preload(self) -> None:
-        import_module(
-            "torch"
-        )  # before LightGBM, or numba would take that one's OpenMP, and fight torch's for the cores
+        # Before LightGBM, or numba would take that one's OpenMP, and fight torch's for the cores.
+        import_module("torch")
         super().preload()
 
     def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":

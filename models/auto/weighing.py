@@ -16,7 +16,7 @@ def weigh(logits: dict[str, Floats], rows: Rows, target: Target, may_rescale: bo
     """Of each one's distance from the best constant. Unless the blend `may_rescale`, they add up to one."""
     start = target.objective.constant_logits(target)
     gains = np.stack([found - start for found in logits.values()], axis=2)
-    labels, weights = (rows.labels - target.mean) / target.scale, rows.weights / rows.weights.mean(dtype=np.float64)
+    labels, weights = target.standardised(rows.labels), rows.weights / rows.weights.mean(dtype=np.float64)
 
     def loss_and_gradient(shares: Floats) -> tuple[float, Floats]:
         loss, gradients = mean_loss(target.objective, start + gains @ shares, labels, weights)

@@ -54,7 +54,7 @@ class Folds:
     def labels(self) -> Floats:
         """Standardised, unless they are classes."""
         target = self.encoder.features.target
-        return (self.rows.labels - target.mean) / target.scale
+        return target.standardised(self.rows.labels)
 
     @cached_property
     def weights(self) -> Float32s:

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import inlined, kernel
-from trainshed.runtime.encoding.objectives import MOST_LOG_MEAN, Objective
+from trainshed.runtime.encoding.objectives import MOST_LOG_MEAN, Floats, Objective
 from trainshed.runtime.errors import InputError
-
-Floats = NDArray[np.float64]
 
 
 def shape_of(objective: Objective) -> Floats:

@@ -59,9 +59,9 @@ class Profile(Document):
         numbers, bins, unclipped = encoder.encode_numbers(values)
         unclipped += [random.permutation(np.resize(days, count)) for days in features.moments.values()]
         ids, singles = np.empty((count, len(features.fields)), np.int32), len(features.single_fields)
+        texts = set(features.roles["free_text"])
         for field, name in enumerate(features.fields):
-            is_text = name in features.roles["free_text"]
-            ids[:, field] = 2 * field + 1 if is_text else self.shapes[name].spread(count, 2 * field + 1, random)
+            ids[:, field] = 2 * field + 1 if name in texts else self.shapes[name].spread(count, 2 * field + 1, random)
         listed = ids[:, singles:]
         return Rows(
             *(numbers, bins, ids[:, :singles], np.ones_like(listed), np.arange(1, count + 1) * listed.shape[1]),

@@ -171,7 +171,7 @@ class Regression(Objective):
         return [point, *map(target.quantile, self.levels)]
 
     def constant_logits(self, target: "Target") -> Floats:
-        logits: Floats = (np.array(self._constants(target)) - target.mean) / target.scale
+        logits = target.standardised(np.array(self._constants(target)))
         logits[:1] = self.linked(logits[:1])
         return logits
 

@@ -72,6 +72,10 @@ class Target(Record):
             target.mean, target.scale = 0.0, hypot(self.mean, self.scale)
         return target
 
+    def standardised(self, labels: Floats) -> Floats:
+        """In the units that a model learns them in."""
+        return (labels - self.mean) / self.scale
+
     def quantile(self, level: float) -> float:
         """Of the training labels."""
         return float(np.interp(100 * level, range(101), self.percentiles))

@@ -78,10 +78,7 @@ class GradientLearner(GradientTrainer, TabularLearner):
         whole = whole.reshape(-1, self._batch_size)[:, self.process_group.share(self._batch_size)]
         rows = self.training_rows[np.append(whole, last[self.process_group.share(len(last))])]
         # Labels and weights near one, so that a learning rate means the same in any unit.
-        rows.labels, rows.weights = (
-            (rows.labels - self.target.mean) / self.target.scale,
-            rows.weights / self.mean_weight,
-        )
+        rows.labels, rows.weights = self.target.standardised(rows.labels), rows.weights / self.mean_weight
         return TensorRows.of(rows, self.device)
 
     def batch(self, seed: int, epoch: int, position: int) -> TensorRows | Share:
