@@ -57,6 +57,7 @@ class Source(DataFile):
     """An ingested file."""
 
     folder: Path
+    added: list[str] | None = None  # where the champion had the file, the marks of the rows that it did not
 
     @property
     def manifest(self) -> Manifest:

@@ -82,7 +82,7 @@ class RunInputs(Record):
         is_proven_recipe = champion is not None and champion.origin.recipe.data_key == recipe.data_key
         if self.listing.mode == "train" or file.split != "train" or was_trained_on or not (others or is_proven_recipe):
             raise fault
-        self.sources = [source for source in self.sources if source.digest != file.digest]
+        self.sources = [source for source in self.sources if source.path != file.path]
         if isinstance(fault, ChangedWhileRead):
             log.info("%s is still being written, and waits for the next run", file.path)
             self.listing.files.remove(file)

@@ -24,12 +24,13 @@ class Skip(Record):
 
 
 def note_set_aside(listing: Listing, set_aside: dict[str, SetAside]) -> None:
-    """A file that has changed or gone drops out here."""
+    """What has been mended or has gone drops out here. What a person has done during the run stands."""
     registered = listing.registered
     if set_aside != registered.set_aside:
         now = read_registered(registered.name)
-        released_meanwhile = set(now.released) - set(registered.released)
-        now.set_aside = {digest: note for digest, note in set_aside.items() if digest not in released_meanwhile}
+        freed = set(now.released) - set(registered.released) | registered.set_aside.keys() - now.set_aside.keys()
+        added = {key: note for key, note in now.set_aside.items() if key not in registered.set_aside}
+        now.set_aside = {key: note for key, note in set_aside.items() if key not in freed} | added
         write_notes(now, "set_aside")
         for digest, note in set_aside.items():
             if digest not in registered.set_aside:

@@ -5,8 +5,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.encoder import Encoder
+from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Document, Record
 
 NOTABLE_DRIFT = 0.25
@@ -50,13 +53,22 @@ class Profile(Document):
             shapes[name] = Shape(codes=values[common].tolist(), shares=shares.tolist(), missing=is_missing.mean())
         return cls(label_mean=rows.labels.mean(), shapes=shapes)
 
-    def typical_rows(self, encoder: Encoder, count: int) -> Rows:
-        """Made-up rows, in which each feature is spread as it was in training. A list has one id, and text no word."""
-        features, random = encoder.features, np.random.default_rng(0)
+    def class_shares(self, target: Target) -> Floats:
+        """By rows. The target's own are by weight, and serve for the classes that are not among the commonest."""
+        shares, shape = np.array(target.prior), self.shapes[target.column]
+        shares[shape.codes] = shape.shares
+        return np.asarray(shares / shares.sum())
+
+    def typical_numbers(self, features: Features, count: int, random: np.random.Generator) -> Floats:
         values = np.empty((count, len(features.numeric)))
         for place, feature in enumerate(features.numeric):
             values[:, place] = np.append(np.nan, feature.edges)[self.shapes[feature.column].spread(count, 0, random)]
-        numbers, bins, unclipped = encoder.encode_numbers(values)
+        return values
+
+    def typical_rows(self, encoder: Encoder, count: int) -> Rows:
+        """Made-up rows, in which each feature is spread as it was in training. A list has one id, and text no word."""
+        features, random = encoder.features, np.random.default_rng(0)
+        numbers, bins, unclipped = encoder.encode_numbers(self.typical_numbers(features, count, random))
         unclipped += [random.permutation(np.resize(days, count)) for days in features.moments.values()]
         ids, singles = np.empty((count, len(features.fields)), np.int32), len(features.single_fields)
         texts = set(features.roles["free_text"])

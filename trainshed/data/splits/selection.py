@@ -163,6 +163,7 @@ class Selection(Record):
                 split=source.split,
                 ingested=source.folder.name,
                 trained_before=trained_before,
+                added=source.added,
             )
             for source in self.sources
             if not self._is_waiting(source)

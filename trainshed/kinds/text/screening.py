@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.data.prepare.profile import Change
-from trainshed.data.source import Source
+from trainshed.data.stretches import pieces_of
 from trainshed.evaluation.comparison import NOISE
 from trainshed.evaluation.overlap import corpus_score, sentence_counts
-from trainshed.kinds.screening import Screening
+from trainshed.kinds.screening import Arrival, Objection, Screening
 from trainshed.kinds.text.evaluation import sentence_pairs
 
 _MOST_SENTENCES = 500
@@ -15,18 +15,11 @@ _ENOUGH_TO_JUDGE = 100
 
 
 class TextScreening(Screening[pa.Table]):
-    def sample(self, source: Source) -> pa.Table | None:
-        """`train` stops only at what cannot be learnt from at all."""
-        if not (self.is_retrain and source.digest in self.new_files):
-            return None
-        new = np.flatnonzero(~self.champion.lineage.known_rows(source))
-        new = new[:: len(new) // _MOST_SENTENCES + 1]
-        pieces = [
-            (part, new[(new >= part.span.start) & (new < part.span.stop)] - part.span.start) for part in source.parts()
-        ]
-        return sentence_pairs([(part, rows) for part, rows in pieces if len(rows)]) if len(new) else None
+    def sample(self, arrival: Arrival) -> pa.Table:
+        new = np.flatnonzero(arrival.rows)
+        return sentence_pairs(pieces_of(arrival.source, new[:: len(new) // _MOST_SENTENCES + 1]))
 
-    def objection(self, source: Source, sample: pa.Table) -> str | None:
+    def objection(self, arrival: Arrival, sample: pa.Table) -> Objection | None:
         if len(sample) < _ENOUGH_TO_JUDGE:
             return None
         slipped = sample.set_column(
@@ -37,7 +30,7 @@ class TextScreening(Screening[pa.Table]):
             is_chance = not half.mean() > NOISE * half.std() / np.sqrt(len(half))
             if is_chance and (not place or half.mean() < gains.mean() / 4):
                 fault = f"the targets{place} fit their own sources no better than others"
-                return f"to the champion, {fault}; have lines slipped?"
+                return Objection(f"to the champion, {fault}; have lines slipped?", is_explained=False)
         return None
 
     def summary(self, samples: list[pa.Table]) -> tuple[dict[str, float], dict[str, Change]]:

@@ -68,7 +68,9 @@ def read_status(name: str) -> Status:
     ]
     target = registered.rollback_target()  # after a rollback, retention may have deleted the next
     follow = Home.current().follow
-    set_aside = [note.model_copy(update={"path": follow(note.path)}) for note in registered.set_aside.values()]
+    set_aside = [
+        note.model_copy(update={"path": follow(note.path), "marks": []}) for note in registered.set_aside.values()
+    ]
     return Status(
         name=name,
         champion=registered.champion,
