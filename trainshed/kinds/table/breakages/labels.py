@@ -100,7 +100,7 @@ def _rarer_class(case: Case, index: int, usual: float, fall: float) -> Objection
     if fit.target.task == "binary" and fit.skill < 0 and abs(1 - is_it.mean() - usual) < min(usual, 1 - usual) / 2:
         return Objection(f"the labels are inverted: {found}")
     if _has_usual_rows(case, index, usual):
-        return Objection(f"the level has shifted: {found}", False, level=float(fall if index else -fall))
+        return Objection(f"the level has shifted: {found}", False, level=float(-fall if index else fall))
     return Objection(f"most of one class is missing: {found}", lacks_rows=True)
 
 
