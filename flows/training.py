@@ -14,6 +14,7 @@ from trainshed.tasks.pipeline.export import export
 from trainshed.tasks.pipeline.ingest import ingest, share_parsing
 from trainshed.tasks.pipeline.preprocess import preprocess
 from trainshed.tasks.pipeline.promote import promote
+from trainshed.tasks.pipeline.refit import refit
 from trainshed.tasks.pipeline.report import report
 from trainshed.tasks.pipeline.skip import skip
 from trainshed.tasks.pipeline.takeover import take_over
@@ -34,11 +35,11 @@ def run_training(listing: Listing, run_lock: RunLock) -> Result:
             return skip(job)
         with job.under_way():
             run = start_run(job, run_lock)
-            trained = train(job, run, nodes)
+            trained = refit(job, run, nodes, train(job, run, nodes))
             nodes.dismiss()
             model, position = export(job, trained), trained.position
-            judgement = validate(job, model, position)
+            judgement = validate(job, model, trained)
             result = promote(job, run, position, judgement)
-            report(job, run, position, judgement, result)
+            report(job, run, trained, judgement, result)
     tidy(job, run, result)
     return result

@@ -40,6 +40,7 @@ class Family(Settings):
     TAKES_TOP: ClassVar[bool] = False  # whether a request may ask for its best few answers
     LEARNS_BY_UPDATES: ClassVar[bool] = True  # whether a warm start without a good update is still the champion
     CONTINUES: ClassVar[bool] = True  # whether it has a warm start; if not, a retrain builds it anew from all rows
+    TRENDS: ClassVar[bool] = True  # whether it gains by the date of a row as a number
     _decision: Decision | None = None
     _latency: LatencyBound | None = None
 
@@ -68,6 +69,10 @@ class Family(Settings):
     def strongest_weights(self, folder: Path, count: int) -> dict[str, float]:
         """Of the model exported to `folder`, where they can be read by name."""
         return {}
+
+    def continues_on(self, data: "Prepared") -> bool:
+        """Whether the model that it makes of these rows has a warm start."""
+        return self.CONTINUES
 
     def as_exported(self, folder: Path) -> "Family":
         """Itself, unless it has left the data to another family."""

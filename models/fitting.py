@@ -1,7 +1,7 @@
 """Setting up a fit, for a run, a trial, a fold or a check."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from trainshed.data.prepare.prepared import Prepared
@@ -13,6 +13,11 @@ from trainshed.training.distributed.process_group import current_process_group
 from trainshed.training.learner import PipelineLearner, State, Watcher
 from trainshed.training.loop import Report, fit
 from trainshed.training.settings import TrainSettings
+
+
+def its_threads(family: Family, settings: TrainSettings) -> AbstractContextManager[None]:
+    family.preload()  # the limit reaches only the libraries that are loaded
+    return limited_to(threads_for_each(settings) if current_process_group().size > 1 else settings.threads)
 
 
 @contextmanager
@@ -31,7 +36,6 @@ def fitted(
         assert parent
         return read_state(path) if (path := parent()).is_dir() else learner.foreign_state(path)
 
-    family.preload()  # the limit reaches only the libraries that are loaded
-    with limited_to(threads_for_each(settings) if current_process_group().size > 1 else settings.threads):
+    with its_threads(family, settings):
         learner = family.learner(data, settings)
         yield learner, fit(learner, settings, checkpoints, report, parent and parents_state, watchers(learner))

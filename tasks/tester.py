@@ -175,7 +175,7 @@ def test_checkpoint(session: Session, checkpoint: Path) -> None:
     metrics = defined(learner.validate(), "valid")
     if session.settings.data or session.settings.embeddings:
         with tempfile.TemporaryDirectory(dir=session.folder) as scratch:
-            write_model(job, learner, checkpoint.name, 0.0, Path(scratch) / "model")
+            write_model(job, job.judged, learner, checkpoint.name, 0.0, Path(scratch) / "model")
             metrics |= _test(session, ExportedModel(Path(scratch) / "model"), checkpoint.name)
     session.note(Tested(model=checkpoint.name, updates=position.updates, epoch=position.epoch, metrics=metrics))
 

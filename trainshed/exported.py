@@ -22,7 +22,7 @@ from trainshed.runtime.encoding.empty_rows import as_records, emptied
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.errors import CellError, InputError
-from trainshed.runtime.predictor import Asked, Predictor, Ranker, logits_in_chunks
+from trainshed.runtime.predictor import Asked, Predictor, Ranker, logits_in_chunks, rows_at_once
 from trainshed.runtime.storage import Document
 
 if TYPE_CHECKING:
@@ -145,6 +145,15 @@ class ExportedModel:
         predictor = self._predictor
         logits = getattr(predictor, "logits", None) or getattr(predictor, "margins")  # noqa: B009 (its name in format 1)
         return logits_in_chunks(logits, rows, self.features.target)
+
+    @property
+    def has_members(self) -> bool:
+        return hasattr(self._predictor, "member_logits")
+
+    def member_logits(self, rows: Rows) -> dict[str, Floats]:
+        """Of a blend, also for those that have no weight in it."""
+        runs = list(map(cast(Any, self._predictor).member_logits, rows.runs(rows_at_once(rows))))
+        return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 
     def score_encoded(self, rows: Rows) -> Floats:
         return self.features.target.scores(self._logits(rows))

@@ -1,6 +1,5 @@
 """How much a table is worth. It follows from sizes alone, so the same rows give the same model on any machine."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -14,28 +13,21 @@ from trainshed.models.tabular_family import TabularFamily
 from trainshed.models.trees.folds import MOST_CODES, MOST_MARKS, MOST_OUTCOMES
 from trainshed.runtime.encoding.features import Features
 
-log = logging.getLogger(__name__)
-
 _MANY_ROWS, _MANY_IDS = 1_000_000, 20_000
 _MOST_CELLS = 150_000_000  # a blend holds its rows in memory, a few times over
 _MOST_BOOSTED_CLASSES = 20  # each takes a tree in every round
 _FOLDS_UP_TO = {50_000: 5, 100_000: 3}  # rows, which count for more with many outputs or columns
 
 
-def suits_a_blend(data: Prepared) -> bool:
-    rows, features = data.rows("train"), data.encoder.features
-    if data.contents.is_inherited:  # a warm start, which only a single family makes
-        return False
-    if features.sparse:
-        reason = "named values"
-    elif len(rows) > _MANY_ROWS and len(data.encoder.vocabulary) > _MANY_IDS:
-        reason = "over a million rows with many ids"
-    elif _cells(data) > _MOST_CELLS:
-        reason = "more rows than a blend can hold in memory"
-    else:
-        return True
-    log.info("The data has %s, so auto trains a single family", reason)
-    return False
+def against_a_blend(data: Prepared) -> str | None:
+    """What the data has that a single family suits better."""
+    if data.contents.is_inherited:
+        return "a model to continue from"
+    if data.encoder.features.sparse:
+        return "named values"
+    if len(data.rows("train")) > _MANY_ROWS and len(data.encoder.vocabulary) > _MANY_IDS:
+        return "over a million rows with many ids"
+    return "more rows than a blend can hold in memory" if _cells(data) > _MOST_CELLS else None
 
 
 def single_family(folder: Path) -> type[TabularFamily]:
@@ -55,7 +47,8 @@ def _cells(data: Prepared) -> int:
 
 def default_members(data: Prepared) -> list[Member]:
     is_boosted = len(data.encoder.features.target.classes) <= _MOST_BOOSTED_CLASSES
-    return ["linear", "trees", "extra_trees", "network"] if is_boosted else ["linear", "network"]
+    members: list[Member] = ["linear", "trees", "extra_trees", "network"] if is_boosted else ["linear", "network"]
+    return [*members, "recent_network"] if data.contents.is_valid_later else members
 
 
 def default_folds(data: Prepared) -> int:

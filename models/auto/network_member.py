@@ -1,6 +1,6 @@
 """Training the blend's networks, on a GPU where there is one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -25,6 +25,7 @@ from trainshed.training.torch.trainer import GradientTrainer
 _OPTIMIZER = GradientSettings(weight_decay=0.1, betas=(0.9, 0.99), precision="fp32")
 _RATE = 8e-3
 _DEPTH = 3
+_HALF_LIFE = 0.15  # of a recent network's memory, as a share of the rows
 _STEPS_PER_EPOCH = 48  # about, until batches are at their largest
 _NARROW_FROM = 50_000  # rows times folds, where the bag makes up for narrower layers
 _ROWS_AT_ONCE = 16_384
@@ -55,8 +56,13 @@ def _layers(folds: int, widths: list[int]) -> nn.ParameterList:
 class NetworkMember(GradientTrainer, BagLearner):
     can_split_batches = False
 
-    def __init__(self, data: Prepared, settings: TrainSettings, folds: Folds) -> None:
+    def __init__(self, data: Prepared, settings: TrainSettings, folds: Folds, is_recent: bool = False) -> None:
+        """A recent one follows change by forgetting old rows, and not by the trend."""
         super().__init__(data, settings, folds)
+        features = self.encoder.features
+        self._unseen = [len(features.numeric) - 1] if is_recent and features.trend else []
+        fading = 0.5 ** (folds.ages / _HALF_LIFE) if is_recent and folds.ages is not None else np.ones(len(folds.rows))
+        self._weights = (folds.weights * fading / fading.mean()).astype(np.float32)
         self._inputs = Inputs.fit(flat := folds.flat_for_training())
         self._flat, self._rows = flat, min(map(len, folds.trained))
         width = 64 if folds.count > 1 and self._rows * folds.count > _NARROW_FROM else 128
@@ -76,8 +82,10 @@ class NetworkMember(GradientTrainer, BagLearner):
     def _tensors_of_rows(self) -> tuple[list[Tensor], list[Tensor]]:
         """The inputs, labels and weights to learn from, and each fold's held-out inputs."""
         folds = self.folds
-        learnt = self._inputs(folds.rows.numbers, self._flat), folds.labels.astype(np.float32), folds.weights
-        held = map(self._inputs, (folds.held_rows.numbers[rows] for rows in folds.held), folds.held_flats)
+        learnt = self._inputs(folds.rows.numbers, self._flat), folds.labels.astype(np.float32), self._weights
+        held = list(map(self._inputs, (folds.held_rows.numbers[rows] for rows in folds.held), folds.held_flats))
+        for inputs in (learnt[0], *held):
+            inputs[:, self._unseen] = 0
         return [to_device(array, self.device) for array in learnt], [to_device(array, self.device) for array in held]
 
     def batch(self, seed: int, epoch: int, position: int) -> _Batch:
@@ -102,6 +110,10 @@ class NetworkMember(GradientTrainer, BagLearner):
 
         return self.folds.held_out([of_fold(*numbered) for numbered in enumerate(self._tensors_of_rows[1])])
 
+    def held_out(self) -> tuple[Floats, Rows]:
+        logits, rows = super().held_out()
+        return logits, replace(rows, weights=self._weights) if self.folds.is_pooled else rows
+
     def logits(self, rows: Rows) -> Floats:
         return Networks(self.weights())(rows, self.folds.flattener(rows))
 
@@ -109,5 +121,6 @@ class NetworkMember(GradientTrainer, BagLearner):
         self.restore_into(state, slice(0))
 
     def weights(self) -> State:
-        layers = {f"layer.{at}": layer.detach().cpu().numpy() for at, layer in enumerate(self._averages)}
+        layers = {f"layer.{at}": layer.detach().cpu().numpy().copy() for at, layer in enumerate(self._averages)}
+        layers["layer.0"][:, self._unseen] = 0
         return layers | self._inputs.arrays() | {"start": self._start}

@@ -1,3 +1,4 @@
+import logging
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
     from trainshed.data.prepare.prepared import Prepared
     from trainshed.training.learner import PipelineLearner
 
-Member = Literal["linear", "trees", "extra_trees", "network"]
+log = logging.getLogger(__name__)
+
+Member = Literal["linear", "trees", "extra_trees", "network", "recent_network"]
 
 
 class AutoSettings(TabularFamily):
     family: Literal["auto"] = "auto"
     members: Annotated[list[Member], BeforeValidator(as_list)] = Field(
-        [], description="Some of `linear`, `trees`, `extra_trees` and `network`; by default those that suit the data."
+        [], description="Some of `linear`, `trees`, `extra_trees`, `network` and, with `data.time`, `recent_network`."
     )
     folds: int | None = Field(None, gt=0, le=20, description="Models in each member's bag: 5, or fewer on more rows.")
 
@@ -33,8 +36,10 @@ class AutoSettings(TabularFamily):
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
         if self.members or self.folds:
             super().check(data, settings)
-        if settings.device.startswith("cuda") and self.members and "network" not in self.members:
-            raise ValueError("train.device: of the members, only network runs on a GPU")
+        if settings.device.startswith("cuda") and self.members and not any("network" in name for name in self.members):
+            raise ValueError("train.device: of the members, only the networks run on a GPU")
+        if "recent_network" in self.members and (not data.time or data.valid or data.split.valid_from):
+            raise ValueError("model.members: recent_network needs data.time, without data.valid or cut-off dates")
         refuse(
             settings,
             {*NOT_FOR_TREES, "learning_rate", "snapshots"},
@@ -47,9 +52,17 @@ class AutoSettings(TabularFamily):
         super().preload()
 
     def learner(self, data: "Prepared", settings: TrainSettings) -> "PipelineLearner":
-        if self.members or self.folds or import_module(self.module("effort")).suits_a_blend(data):
-            return super().learner(data, settings)
-        return self._single(data.folder).learner(data, settings)
+        if self.continues_on(data.judged or data):
+            log.info("The data has %s, so auto trains a single family", self._against_a_blend(data.judged or data))
+            return self._single(data.folder).learner(data, settings)
+        return super().learner(data, settings)
+
+    def continues_on(self, data: "Prepared") -> bool:
+        return not (self.members or self.folds) and bool(self._against_a_blend(data))
+
+    def _against_a_blend(self, data: "Prepared") -> str | None:
+        reason: str | None = import_module(self.module("effort")).against_a_blend(data)
+        return reason
 
     def as_exported(self, folder: Path) -> Family:
         return self if (folder / Leaderboard.FILE).exists() else self._single(folder)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.compiled import kernel
+from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.models.trees.flat import Flat, Flattener, Float32s
 from trainshed.runtime.columns.notation import Floats
@@ -17,23 +18,33 @@ Positions = NDArray[np.int64]
 MOST_CODES = 32  # a field with more ids is summarised
 MOST_MARKS = 48  # of one list
 MOST_OUTCOMES = 8  # classes that an id has an effect on
+_STRETCHES_PER_FOLD = 5
 _PRIOR_ROWS = 10.0  # of no effect, which every id starts with
 
 
 class Folds:
-    """Where the validation rows are a random share, a bag pools them with the training rows, and holds out each row
-    once. Where they are newer or the user's own, each model is measured on all of them, and none learns them.
+    """Where the validation rows come from the training files, a bag pools the two, and holds out each row once: by
+    chance, or in stretches of time. Where they are the user's own, each model is measured on all of them.
     """
 
     def __init__(self, data: Prepared, count: int) -> None:
-        self.encoder = data.encoder
-        self.is_pooled = count > 1 and data.contents.is_valid_random
+        self.encoder, contents = data.encoder, data.contents
+        self.is_pooled = count > 1 and not data.judged and (contents.is_valid_random or contents.is_valid_later)
+        splits: list[Split] = ["train", "valid"] if self.is_pooled else ["train"]
+        self._order = np.concatenate(list(map(data.order, splits)))
+        # Each row's share of the rows that are newer. Those of one time tie.
+        self.ages = _ages(np.concatenate(list(map(data.times, splits)))) if contents.is_valid_later else None
         if self.is_pooled:
-            self.rows = self.held_rows = Rows.joined([data.rows("train"), data.rows("valid")])
-            self._order = np.append(data.order("train"), data.order("valid"))
+            self.rows = self.held_rows = Rows.joined(list(map(data.rows, splits)))
             dealt = np.unique(self._order, return_inverse=True)[1]  # rows of one `data.id` stay together
+            if (
+                self.ages is not None
+            ):  # neighbours in time are so alike that a model would be praised for recalling them
+                stretches = np.unique((self.ages * _STRETCHES_PER_FOLD * count).astype(int), return_inverse=True)[1]
+                dealt = stretches if stretches.max() + 1 >= count else dealt
         else:
-            self.rows, self.held_rows, self._order = data.rows("train"), data.rows("valid"), data.order("train")
+            # A refit measures nothing, and so keeps just one row for the form's sake.
+            self.rows, self.held_rows = data.rows("train"), data.rows("valid")[: 1 if data.judged else None]
             dealt = np.random.default_rng(0).permutation(len(self.rows))
         self.count = count = min(count, int(dealt.max()) + 1)
         self.trained = [np.flatnonzero((dealt % count != fold) | (count == 1)) for fold in range(count)]
@@ -116,6 +127,10 @@ class Folds:
             replace(self.flattener, effects=_effects(found))(self.rows[held])
             for found, held in zip(sums, self.held, strict=True)
         ]
+
+
+def _ages(times: Floats) -> Floats:
+    return np.asarray(1 - np.searchsorted(np.sort(times), times, "right") / len(times))
 
 
 def _effects(sums: Floats) -> Float32s:

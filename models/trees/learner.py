@@ -36,6 +36,8 @@ def default_leaves(rows: int) -> int:
 
 
 class TreesLearner(BagLearner):
+    sees_trend = True
+
     def __init__(self, data: Prepared, settings: TrainSettings, model: TreesSettings, folds: Folds) -> None:
         super().__init__(data, settings, folds)
         objective, rows = self.target.objective, len(folds.rows)
@@ -80,6 +82,8 @@ class TreesLearner(BagLearner):
         """Each fold's binned training rows, and its held-out ones."""
         folds, flat = self.folds, self.folds.flat_for_training()
         matrix, codes = flat.matrix(), flat.codes.shape[1]
+        if self.encoder.features.trend and not self.sees_trend:
+            matrix[:, len(self.encoder.features.numeric) - 1] = 0
         del flat
         whole = lightgbm.Dataset(
             matrix,

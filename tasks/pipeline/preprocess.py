@@ -7,13 +7,14 @@ from prefect.runtime import flow_run
 
 from trainshed.data.prepare.labels import new_classes
 from trainshed.data.prepare.prepared import Prepared
-from trainshed.data.splits.lineage import TEST
-from trainshed.data.splits.selection import Selection
+from trainshed.data.splits.lineage import TEST, VALID
+from trainshed.data.splits.selection import Refit, Selection
 from trainshed.evaluation.metrics import choose_metric
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
 from trainshed.kinds.registry import kind_of
 from trainshed.recipe.schema import Recipe
+from trainshed.runs.effort import is_cheap_to_rebuild, replay
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.job import Job
 from trainshed.runs.outcomes import Skip, note_set_aside
@@ -54,7 +55,7 @@ def _plan(inputs: RunInputs) -> Job | Skip:
     why_afresh = _why_from_scratch(inputs, selection)
     parent = champion if why_afresh is None else None
     if parent:
-        selection.parent, selection.replay = parent.lineage, recipe.retrain.replay
+        selection.parent, selection.replay = parent.lineage, replay(recipe)
     selection.callers_columns = _callers_columns(inputs)
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
@@ -73,17 +74,32 @@ def _plan(inputs: RunInputs) -> Job | Skip:
         prepared=data.folder,
         signature=data.signature,
         is_warm=parent is not None,
+        refit=_refit(recipe, selection, data, is_continued=beginning is not None),
         start=start,
         flow_run_id=flow_run.id,
     )
 
 
 def _callers_columns(inputs: RunInputs) -> list[str] | None:
-    """Where every retrain is a rebuild, nobody expects one to make the model need more columns."""
-    champion = inputs.champion
-    if inputs.listing.mode == "train" or champion is None or champion.family.CONTINUES:
+    """Nobody expects a retrain to make the model need more columns, but for those that the recipe asks for."""
+    champion, data = inputs.champion, inputs.recipe.data
+    if inputs.listing.mode == "train" or champion is None or champion.origin.recipe.data.label != data.label:
         return None
-    return None if inputs.recipe.feature_changes(champion.origin.recipe) else champion.features.columns
+    return [*champion.features.columns, *champion.origin.recipe.data.ignore]
+
+
+def _refit(recipe: Recipe, selection: Selection, data: Prepared, is_continued: bool) -> Refit | None:
+    if not recipe.refits:
+        return None
+    is_whole = not is_continued and (
+        is_cheap_to_rebuild(recipe, selection.sources) or not recipe.family.continues_on(data)
+    )
+    splitter = selection.splitter
+    # Later rows of a tested id or copy will test too, and a warm start would know them already.
+    is_test_kept = bool(splitter.hashed) if splitter.time else not is_whole and bool(splitter.id or splitter.hashed)
+    splits = [VALID] * (not recipe.data.valid) + [TEST] * (not recipe.data.test and not is_test_kept)
+    earlier_rows = 0 if is_whole else data.contents.earlier_rows + len(data.rows("train"))
+    return Refit(splits=splits, is_whole=is_whole, earlier_rows=earlier_rows) if splits else None
 
 
 def _snapshot(recipe: Recipe) -> ExportedModel | None:
@@ -102,7 +118,7 @@ def _too_little_is_new(inputs: RunInputs, selection: Selection) -> str | None:
     is_tried = recipe.learning_key in (champion.origin.recipe.learning_key, last and last.learning_key)
     if recipe.data.split.valid_from and is_tried:
         return "with fixed cut-off dates, no new row could train"
-    if selection.new_rows >= recipe.retrain.min_new_rows or not is_tried:
+    if selection.new_rows >= inputs.min_new_rows or not is_tried:
         return None
     if selection.new_rows:
         return f"{selection.new_rows:,} new rows are too few to judge (see retrain.min_new_rows)"
@@ -120,7 +136,7 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
         return ": there is no champion"
     if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
         return f": {listing(changes)} changed"
-    if selection.new_rows < recipe.retrain.min_new_rows or recipe.data.split.valid_from:
+    if selection.new_rows < inputs.min_new_rows or recipe.data.split.valid_from:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:
         return ": a split by days has no warm start"
@@ -132,7 +148,14 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     unseen = selection.model_copy(update={"parent": champion.lineage})
     if classes := new_classes(unseen, recipe.data, champion.features.target):
         return f": the label has the new class {listing(classes)}"
-    return None if champion.family.CONTINUES else ": such a model is built anew from all rows"
+    if not champion.family.CONTINUES:
+        return ": such a model is built anew from all rows"
+    is_told_to_continue = recipe.retrain.replay is not None or every is not None
+    if not is_told_to_continue and is_cheap_to_rebuild(recipe, selection.sources):
+        return ": a rebuild on all rows is cheap"
+    if champion.lineage.refitted and not all(any(unseen.pieces(split)) for split in (VALID, TEST)):
+        return ": the champion has learnt all rows that could judge a warm start"
+    return None
 
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:

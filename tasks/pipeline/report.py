@@ -15,6 +15,7 @@ from trainshed.evaluation.metrics import describe
 from trainshed.evaluation.plots import plot_drift, plot_importance, plot_test, plot_weights
 from trainshed.exported import ExportedModel
 from trainshed.result import Result
+from trainshed.runs.exporting import Trained
 from trainshed.runs.job import Job
 from trainshed.runs.outcomes import note_attempt, raise_alerts
 from trainshed.runs.reports.data_facts import data_facts, facts_section
@@ -37,8 +38,8 @@ _STRONGEST = 20
 
 
 @stage
-def report(job: Job, run: Run, position: Position, judgement: Judgement, result: Result) -> None:
-    verdict = judgement.verdict
+def report(job: Job, run: Run, trained: Trained, judgement: Judgement, result: Result) -> None:
+    verdict, position = judgement.verdict, trained.position
     journal = Journal(run, job.folder)
     metrics = {f"test_{name}": value for name, value in judgement.test_metrics.items()}
     # MLflow's summary shows a metric's last value, which early stopping has passed over.
@@ -52,13 +53,13 @@ def report(job: Job, run: Run, position: Position, judgement: Judgement, result:
     journal.record(metrics, position.best_updates or 0)
     journal.deliver()
 
-    model, test = ExportedModel(job.model_folder), job.data.rows("test")
+    model, test = ExportedModel(job.model_folder), trained.fit.data.rows("test")
     target, strongest = model.features.target, model.family.strongest_weights(model.data, _STRONGEST)
     importance = model.column_explainer.importance(test) if model.column_explainer else {}
     unit = "log-odds" if target.classes else "the label's unit"
-    sections = [_headline(job, run, result), _gate(verdict), _metrics(position, judgement)]
+    sections = [_headline(job, run, result, trained.refit), _gate(verdict), _metrics(position, judgement)]
     if target.task == "binary":
-        sections.append(_decision(target, job.test_scores(), test.labels, position.best_metrics))
+        sections.append(_decision(target, job.judged.test_scores(), test.labels, position.best_metrics))
     summary = "\n\n".join([*sections, *_tables(model.family.report_tables(model.data))])
     details = {
         "Importance": [["Column", f"Mean change when shuffled, in {unit}"], *_listed(importance, "")],
@@ -92,7 +93,7 @@ def _write_files(job: Job, target: Target, folder: Path, text: str) -> None:
         plot_test(
             folder / "plots",
             target,
-            job.test_scores()[shown],
+            job.judged.test_scores()[shown],
             test.labels[shown],
             test.weights[shown].astype(np.float64),
         )
@@ -108,10 +109,11 @@ def _write_files(job: Job, target: Target, folder: Path, text: str) -> None:
     (folder / "report.md").write_text(text, encoding="utf-8")
 
 
-def _headline(job: Job, run: Run, result: Result) -> str:
+def _headline(job: Job, run: Run, result: Result, refit: str) -> str:
+    story = ". ".join(filter(None, [result.reason[0].upper() + result.reason[1:], f"Trained {job.start}", refit]))
     return (
         f"## Version {result.version}: {result.outcome}\n\n"
-        f"{escape(result.reason[0].upper() + result.reason[1:])}. Trained {escape(job.start)}.\n\n"
+        f"{escape(story)}.\n\n"
         f"[MLflow run]({run.url}) · [Prefect run]({flow_run_url()}) · `{result.model_uri}`"
     )
 
@@ -122,6 +124,7 @@ def _figure(value: float, sign: str = "") -> str:
 
 def _gate(verdict: Verdict) -> str:
     rivals = {verdict.baseline.capitalize(): verdict.constant, "The champion": verdict.champion}
+    rivals["Earlier versions, on the rows that judged them"] = verdict.anchor
     rivals |= {f"The champion where {name}": comparison for name, comparison in verdict.slices.items()}
     rows = [
         [name, _figure(comparison.ours), _figure(comparison.theirs), _figure(comparison.gain, "+")]

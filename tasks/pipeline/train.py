@@ -14,6 +14,7 @@ from trainshed.runs.exporting import Trained
 from trainshed.runs.fitting import fit_job
 from trainshed.runs.job import Job
 from trainshed.runs.locks import RunLock
+from trainshed.runs.member_scores import member_record
 from trainshed.runs.reports.run_record import begin
 from trainshed.runs.snapshots import SNAPSHOTS_CHECKPOINT, open_snapshot
 from trainshed.runs.stage import stage
@@ -51,12 +52,16 @@ def train(job: Job, run: Run, nodes: Nodes) -> Trained:
     journal.record({f"champion_new_{name}": value for name, value in job.inputs.champion_on_new_rows.items()}, 0)
     parent = partial(_parent, job) if job.is_warm or job.recipe.train.start_from else None
     job.checkpoints.discard_drafts()
+    if (champion := job.champion) and (data := job.data).contents.is_valid_later and not (job.is_warm or data.record):
+        target = job.recipe.family.asking(data).encoder.features.target
+        if record := member_record(champion, job.selection, target):
+            record.write(job.folder)
     with Uploader(run, journal, job.checkpoints) as uploader:
         (news := ReportReader(job, uploader.report)).start_anew()
         if job.recipe.train.all_workers > 1:
-            return Trained(fit_with_workers(job, parent() if parent else None, news, nodes))
+            return Trained(job.judged, fit_with_workers(job, job.judged, parent() if parent else None, news, nodes))
         learner, position = fit_job(job, parent, uploader.report)
-    return Trained(position, learner)
+    return Trained(job.judged, position, learner)
 
 
 def _parent(job: Job) -> Path:

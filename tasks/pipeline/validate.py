@@ -11,16 +11,17 @@ from trainshed.evaluation.agreement import check_answers
 from trainshed.evaluation.gate import Judgement, judge
 from trainshed.evaluation.metrics import choose_metric
 from trainshed.evaluation.settings import LatencyBound
+from trainshed.evaluation.track_record import TrackRecord
 from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import HeldOut
 from trainshed.kinds.registry import kind_of
-from trainshed.runs.job import Job
+from trainshed.runs.exporting import Trained
+from trainshed.runs.job import Fit, Job
 from trainshed.runs.stage import stage
 from trainshed.runtime.columns.names import ColumnNames
 from trainshed.runtime.errors import listing
 from trainshed.runtime.roles import ROLES
 from trainshed.tracking.packaging import predict_through_mlflow
-from trainshed.training.checkpoints import Position
 
 _CHECKED_THROUGH_MLFLOW = 100
 _TIMED_REQUESTS = 300
@@ -28,28 +29,44 @@ _TIMED_ROWS = 5_000
 
 
 @stage
-def validate(job: Job, folder: Path, position: Position) -> Judgement:
-    model, recipe = ExportedModel(folder), job.recipe
-    test, evaluation = (
-        HeldOut(recipe, job.data, job.selection, job.test_scores(), job.champion),
-        kind_of(model.features).evaluation,
-    )
+def validate(job: Job, folder: Path, trained: Trained) -> Judgement:
+    model, recipe, champion = ExportedModel(folder), job.recipe, job.champion
+    test, evaluation = _held_out(job, job.judged), kind_of(model.features).evaluation
+    test.refitted = _held_out(job, trained.fit) if trained.fit.selection.refit else None
     findings = evaluation.findings(test, model, choose_metric(evaluation.goal(model.features), recipe.metric))
     part, rows = test.raw(_TIMED_ROWS)[1][0]
     _check_through_mlflow(model, part.table(rows[:_CHECKED_THROUGH_MLFLOW]))
     findings.evidence.novelty = _novelty(job)
+    if champion:
+        is_same = recipe.learning_key == champion.origin.recipe.learning_key
+        findings.evidence.is_refresh = is_same and findings.evidence.novelty is not None
+        if (champion.data / TrackRecord.FILE).exists():
+            findings.evidence.record = TrackRecord.read(champion.data)
+    if (anchor := findings.evidence.anchor) and _has_released_files(job):
+        anchor.is_contradicted = False
     if bound := recipe.gate.latency:
         findings.evidence.latency_ms = _latency_ms(model, part.table(rows), bound)
     verdict = judge(findings.evidence, findings.metric, recipe.gate)
-    if objection := _giveaway(job, model) or _turned_classes(job, model) or _no_gain(job, position):
+    if objection := _giveaway(job, model) or _turned_classes(job, model) or _no_gain(job, trained):
         verdict.passed, verdict.reason = False, objection
+    evaluation.keep(test, model, verdict)
     return Judgement(
         test_metrics=findings.test_metrics, verdict=verdict, popularity=findings.popularity, samples=findings.samples
     )
 
 
+def _held_out(job: Job, fit: Fit) -> HeldOut:
+    return HeldOut(job.recipe, fit.data, fit.selection, fit.test_scores(), job.champion)
+
+
+def _has_released_files(job: Job) -> bool:
+    """By releasing a file, a person has said that it is right, whatever came before."""
+    known = {file.digest for file in job.champion.lineage.files} if job.champion else set()
+    return bool({source.digest for source in job.selection.sources} - known & set(job.inputs.registered.released))
+
+
 def _novelty(job: Job) -> str | None:
-    if job.selection.new_rows >= job.recipe.retrain.min_new_rows:
+    if job.selection.new_rows >= job.inputs.min_new_rows:
         return "newer data"
     is_asked_anew = job.champion and job.recipe.asks_otherwise(job.champion.origin.recipe)
     return "the answers that the recipe now asks for" if is_asked_anew else None
@@ -78,8 +95,8 @@ def _latency_ms(model: ExportedModel, rows: pa.Table, bound: LatencyBound) -> fl
     return bound.of(milliseconds, _TIMED_REQUESTS)
 
 
-def _no_gain(job: Job, position: Position) -> str | None:
-    if job.is_warm and position.best_updates == 0 and job.recipe.model.LEARNS_BY_UPDATES:
+def _no_gain(job: Job, trained: Trained) -> str | None:
+    if job.is_warm and trained.position.best_updates == 0 and job.recipe.model.LEARNS_BY_UPDATES:
         return "no update beat the champion on the validation rows; the new rows train again in the next run"
     return None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from trainshed.cluster.nodes import Nodes
 from trainshed.runs import fitting
 from trainshed.runs.fitting import REPORTS, Fault, Order
-from trainshed.runs.job import Job
+from trainshed.runs.job import Fit, Job
 from trainshed.runtime.storage import remove
 from trainshed.training.checkpoints import Position
 from trainshed.training.distributed.launch import launched
@@ -44,12 +44,12 @@ class ReportReader:
         self._read = self._path.write_bytes(b"")
 
 
-def fit_with_workers(job: Job, parent: Path | None, news: ReportReader, nodes: Nodes) -> Position:
+def fit_with_workers(job: Job, fit: Fit, parent: Path | None, news: ReportReader, nodes: Nodes) -> Position:
     settings, fruitless = job.recipe.train, 0
-    while not job.test_scores_file.exists():
+    while not fit.scores_file.exists():
         remove(job.folder / "launches")
         folder, before = job.folder / "launches" / uuid.uuid4().hex, _progress(job)
-        Order(job=job.folder, parent=parent).write(folder)
+        Order(job=job.folder, parent=parent, is_refit=bool(fit.selection.refit)).write(folder)
         with nodes.launching(folder), launched(fitting.__name__, folder, settings) as launcher:
             log.info("Launching %d workers", settings.all_workers)
             while launcher.poll() is None and nodes.are_all_there():
@@ -58,12 +58,12 @@ def fit_with_workers(job: Job, parent: Path | None, news: ReportReader, nodes: N
         news.pass_on()
         news.start_anew()
         job.checkpoints.discard_drafts()
-        if not job.test_scores_file.exists():
+        if not fit.scores_file.exists():
             cause = _cause(folder)
             if (fruitless := 1 if _progress(job) != before else fruitless + 1) >= _MOST_FRUITLESS_LAUNCHES:
                 raise ChildProcessError(f"the workers failed {fruitless} times in a row: {cause}; see {folder}")
             log.warning("A worker was lost: %s. All start again from the last checkpoint", cause)
-    return Position.read(job.checkpoints.all()[-1])
+    return Position.read(fit.checkpoints.all()[-1])
 
 
 def _progress(job: Job) -> set[Path]:

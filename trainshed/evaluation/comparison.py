@@ -8,6 +8,7 @@ from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Record
 
 _RESAMPLES = 400
+CLEARLY = 1.645  # standard errors, for 95% on one side
 NOISE = 3.5  # standard errors, which chance all but never reaches
 
 
@@ -16,6 +17,11 @@ class Comparison(Record):
     theirs: float
     gain: float  # positive when ours is better, whichever way the metric points
     least_gain: float  # its one-sided lower confidence bound; NaN where the metric is undefined
+    error: float = 0.0  # its standard error
+
+    def is_clearly_worse(self, margin: float) -> bool:
+        """By more than this share of their figure."""
+        return self.gain + CLEARLY * self.error < -margin * abs(self.theirs)
 
 
 def compare(
@@ -37,6 +43,7 @@ def compare(
         theirs=reducers[1](weights),
         gain=gain(weights),
         least_gain=least if np.isfinite(least) else np.nan,
+        error=np.std(gains[np.isfinite(gains)]) if np.isfinite(gains).any() else np.nan,
     )
 
 

@@ -1,4 +1,4 @@
-"""The verdict on a challenger. Anything short of evidence in its favour is a rejection."""
+"""The verdict on a challenger. It takes evidence to pass: its own, or for a refresh that of recent arrivals too."""
 
 from dataclasses import dataclass, field
 
@@ -8,11 +8,23 @@ from numpy.typing import NDArray
 from trainshed.evaluation.comparison import Comparison, compare
 from trainshed.evaluation.metrics import METRICS, Metric
 from trainshed.evaluation.settings import GateSettings
+from trainshed.evaluation.track_record import Step, TrackRecord, mean_gain
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.storage import Record
 
 _CLEARLY = 0.95
 _BY_HAND = "or promote this version by hand with `trainshed promote`"
+
+
+@dataclass
+class Anchor:
+    """Rows that judged earlier versions. The challenger may have learnt them since, so they can only reject."""
+
+    labels: Floats
+    weights: Floats
+    challenger: Floats
+    earlier: Floats  # from before any model had learnt them
+    is_contradicted: bool  # the challenger's scores there have lost their link to the labels
 
 
 @dataclass
@@ -26,6 +38,9 @@ class Evidence:
     champion: Floats | None = None  # NaN for rows that it trained or stopped on
     champion_fault: str | None = None  # why there is a champion but no scores from it
     novelty: str | None = None  # what makes it worth having at the champion's level, such as "newer data"
+    is_refresh: bool = False  # the champion's recipe, on more rows
+    record: TrackRecord = field(default_factory=TrackRecord)  # the champion's
+    anchor: Anchor | None = None
     latency_ms: float | None = None
     units: str = "rows"
     baseline: str = "a constant prediction"  # what `constant` is
@@ -43,7 +58,10 @@ class Verdict(Record):
     latency_ms: float | None = None
     constant: Comparison | None = None
     champion: Comparison | None = None
+    anchor: Comparison | None = None
     slices: dict[str, Comparison] = {}
+    record: TrackRecord = TrackRecord()  # with this comparison
+    pooled: list[Step] = []  # where its own rows could not tell
 
 
 def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict:
@@ -54,16 +72,23 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
         baseline=evidence.baseline,
         latency_ms=evidence.latency_ms,
     )
-    objection = _against_constant(evidence, metric, settings, verdict) or _against_floors(evidence, settings)
+    baselines_objection = _against_constant(evidence, metric, settings, verdict)
     # Compared even after an objection, for the report.
     champions_objection = _against_champion(evidence, metric, settings, verdict)
-    if objection := objection or champions_objection:
+    if evidence.is_refresh and verdict.champion and (verdict.champion.gain > 0 or verdict.pooled):
+        baselines_objection = None  # on rows where a constant is hard to beat, it would keep a worse model live
+    objection = baselines_objection or _against_floors(evidence, settings) or champions_objection
+    if objection := objection or _against_anchor(evidence, metric, settings, verdict):
         verdict.reason = objection
     elif verdict.champion:
         claim = (
             f"no worse than the champion, with {evidence.novelty}" if evidence.novelty else "better than the champion"
         )
-        verdict.passed, verdict.reason = True, f"{claim} ({_compared(metric, verdict.champion)})"
+        figures = _compared(metric, verdict.champion)
+        if pooled := verdict.pooled:
+            rows = f"{sum(step.rows for step in pooled):,} test {evidence.units}"
+            figures += f"; a mean gain of {mean_gain(pooled):+.1%} on {rows} of the last {len(pooled)} arrivals"
+        verdict.passed, verdict.reason = True, f"{claim} ({figures})"
     elif verdict.constant:
         verdict.passed = True
         verdict.reason = (
@@ -105,7 +130,7 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
     if champion is None:
         return None
     is_fair = ~np.isnan(champion.reshape(len(champion), -1)[:, 0])
-    if is_fair.sum() < settings.min_rows:
+    if is_fair.sum() < (settings.min_rows):
         cause = f"only {is_fair.sum()} test {evidence.units} are new to the champion"
         return f"no verdict: {cause}; wait for more data, {_BY_HAND}"
 
@@ -117,9 +142,18 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
     margin = settings.margin * abs(overall.theirs)
     if np.isnan(overall.least_gain):
         return f"no verdict: {metric.name} is undefined on the rows that are new to the champion; wait, {_BY_HAND}"
+    verdict.record = evidence.record.then(Step.of(overall, int(is_fair.sum()), evidence.is_refresh), metric.name)
     if evidence.novelty and overall.least_gain < -margin:
-        claim = "worse than the champion" if overall.gain < -margin else "possibly worse than the champion"
-        return f"{claim} by more than gate.margin ({_compared(metric, overall)})"
+        pooled = [] if overall.is_clearly_worse(settings.margin) else verdict.record.pooled()
+        if len(pooled) < 2 or mean_gain(pooled) < -settings.margin:
+            claim = "worse than the champion" if overall.gain < -margin else "possibly worse than the champion"
+            return f"{claim} by more than gate.margin ({_compared(metric, overall)})"
+        verdict.pooled = pooled
+    if descent := verdict.record.descent(settings.margin):
+        loss = f"{-sum(step.gain for step in descent):.1%}"
+        return (
+            f"the last {len(descent)} steps add up to a loss of {loss}, over gate.margin ({_compared(metric, overall)})"
+        )
     if not evidence.novelty and overall.least_gain <= 0:
         return f"not clearly better than the champion, and has no newer data ({_compared(metric, overall)})"
 
@@ -133,6 +167,19 @@ def _against_champion(evidence: Evidence, metric: Metric, settings: GateSettings
         if comparison.least_gain < -settings.margin * abs(comparison.theirs):  # at this confidence, an upper bound
             objection = objection or f"clearly worse than the champion where {name} ({_compared(metric, comparison)})"
     return objection
+
+
+def _against_anchor(evidence: Evidence, metric: Metric, settings: GateSettings, verdict: Verdict) -> str | None:
+    if not ((anchor := evidence.anchor) and verdict.champion):
+        return None
+    verdict.anchor = found = compare(metric, anchor.challenger, anchor.earlier, anchor.labels, anchor.weights, _CLEARLY)
+    where = f"on {len(anchor.labels):,} older rows ({_compared(metric, found)})"
+    if anchor.is_contradicted:
+        return f"it contradicts what earlier versions got right {where}; if the world has changed so, {_BY_HAND[3:]}"
+    # Following a drift costs some of the past. Losing it for no clear gain is only forgetting.
+    if found.is_clearly_worse(settings.margin) and verdict.champion.least_gain <= 0:
+        return f"clearly worse than earlier versions {where}, and not clearly better on the new ones"
+    return None
 
 
 class Judgement(Record):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.sample import PartRows
 from trainshed.data.splits.selection import Selection
-from trainshed.evaluation.gate import Evidence
+from trainshed.evaluation.gate import Evidence, Verdict
 from trainshed.evaluation.metrics import METRICS, Metric
 from trainshed.exported import ExportedModel
 from trainshed.recipe.schema import Recipe
@@ -31,6 +31,7 @@ class HeldOut:
     selection: Selection
     scores: Floats  # the trainer's own, with the best weights
     champion: ExportedModel | None
+    refitted: "HeldOut | None" = None  # the same rows, for the model that was exported in the judged one's place
 
     def raw(self, most: int) -> tuple[NDArray[np.int64], list[PartRows]]:
         """A sample, or for a model whose answers depend on the rows before, the first."""
@@ -76,6 +77,11 @@ class Evaluation(ABC):
     @abstractmethod
     def findings(self, test: HeldOut, model: ExportedModel, metric: Metric) -> Findings:
         """For the gate. Raises ExportMismatch unless the model gives the trainer's scores."""
+
+    def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
+        """Leave with the model what later gates need of this one."""
+        if verdict.passed:  # a person who promotes another has accepted its step
+            verdict.record.write(model.data)
 
 
 def reduced(statistics: Statistics, weights: Floats) -> dict[str, float]:

@@ -9,8 +9,9 @@ from trainshed.data.files import identify
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Source
+from trainshed.data.splits.cuts import Copies, select
 from trainshed.data.splits.lineage import Lineage
-from trainshed.data.splits.selection import Copies, Selection, select
+from trainshed.data.splits.selection import Selection
 from trainshed.runtime.encoding.encoder import Encoder
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.target import Target
@@ -29,8 +30,9 @@ class Preparation(ABC):
         champion: Lineage | None = None,
         now: float = 0,
         enough_new_rows: int = 0,
+        will_refit: bool = False,
     ) -> Selection:
-        return select(sources, settings, champion, now, enough_new_rows, self.copies)
+        return select(sources, settings, champion, now, enough_new_rows, self.copies, will_refit)
 
     def prepare(
         self, selection: Selection, settings: DataSettings, cache: Path, parent: Path | None = None
@@ -41,9 +43,19 @@ class Preparation(ABC):
             [(source.folder.name, source.split) for source in selection.sources + selection.tables],
             selection.splitter,
             selection.fold,
+            selection.refit,
+            selection.has_trend,
+            selection.repeated,
             selection.callers_columns,
             settings.model_dump(exclude={"train", "valid", "test", "credentials"}),
-            inherited and (inherited.features, len(inherited.vocabulary), selection.parent, selection.replay),
+            inherited
+            and (
+                inherited.features,
+                len(inherited.vocabulary),
+                selection.parent,
+                selection.replay,
+                selection.corrected,
+            ),
             str(parent),
             [identify(Path(file), "train", cache.with_name("digests")).digest for file in settings.vocabulary.files],
             code_digest(type(self).__module__),

@@ -68,9 +68,15 @@ class Schedule(Settings):
 
 
 class RetrainSettings(Settings):
-    min_new_rows: int = Field(1_000, gt=0, description="A retrain is skipped until this many rows are new.")
-    replay: float = Field(0.0, ge=0, description="How many old rows a warm start trains on for each new one.")
-    rebuild_every: Duration | None = Field(None, description="Train from scratch when the last such run is older.")
+    min_new_rows: int | None = Field(
+        None, gt=0, description="A retrain waits for this many new rows: 2% of all rows, from 100 to 1,000."
+    )
+    replay: float | None = Field(
+        None, ge=0, description="Continue from the champion, with this many old rows for each new one."
+    )
+    rebuild_every: Duration | None = Field(
+        None, description="Continue from the champion, until the last run from scratch is older than this."
+    )
     quiet_period: Duration = Field(
         timedelta(seconds=2),
         description="A file that changed this recently waits for a later run, as it may still be being written.",
@@ -154,6 +160,12 @@ class Recipe(Settings):
     def metric(self) -> str | None:
         """Of early stopping and the gate; None leaves it to the task."""
         return self.train.early_stopping.metric or self.model.default_metric()
+
+    @property
+    def refits(self) -> bool:
+        data, split = self.data, self.data.split
+        is_fixed = split.valid_from or split.days or (data.valid and data.test)
+        return self.train.refit and self.model.SCORES_ROWS and not is_fixed
 
     @property
     def foreign_start(self) -> Path | None:

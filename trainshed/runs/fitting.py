@@ -12,15 +12,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from trainshed.models.fitting import fitted
-from trainshed.runs.job import Job
+from trainshed.models.fitting import fitted, its_threads
+from trainshed.runs.job import REFIT, Calibration, Fit, Job
 from trainshed.runs.snapshots import SnapshotWriter
 from trainshed.runtime.errors import Diverged, InputError
 from trainshed.runtime.storage import Document, publishing
 from trainshed.training.checkpoints import Position
 from trainshed.training.distributed.process_group import current_process_group
 from trainshed.training.learner import PipelineLearner, Watcher
-from trainshed.training.loop import Report
+from trainshed.training.loop import Report, as_stage, refit
 from trainshed.training.settings import GradientSettings
 
 REPORTS = "news.jsonl"  # in the job's folder: the first worker's figures and log lines, for the flow to pass on
@@ -32,7 +32,8 @@ class Order(Document):
     FILE: ClassVar[str] = "order.json"
 
     job: Path
-    parent: Path | None
+    parent: Path | None = None
+    is_refit: bool = False
 
 
 class Fault(Document):
@@ -64,12 +65,29 @@ def fit_job(job: Job, parent: Callable[[], Path] | None, report: Report) -> tupl
         learner,
         position,
     ):
-        if not process_group.agreed(job.test_scores_file.exists()):
-            scores = learner.scores("test")
+        if not process_group.agreed(job.judged.scores_file.exists()):
+            calibration = Calibration(target=learner.calibrated_target())
             if process_group.is_leader:
-                with publishing(job.test_scores_file) as draft:
-                    np.save(draft, scores)
+                calibration.write(job.folder)
+            _save_scores(learner, job.judged)
     return learner, position
+
+
+def refit_job(job: Job, report: Report) -> PipelineLearner:
+    assert job.refit
+    fit, settings = job.refitted(), job.recipe.train
+    with its_threads(job.recipe.family, settings):
+        learner = job.learner(fit.data, settings)
+        refit(learner, settings, fit.checkpoints, as_stage(REFIT, report), job.checkpoints, job.refit.is_whole)
+        _save_scores(learner, fit)
+    return learner
+
+
+def _save_scores(learner: PipelineLearner, fit: Fit) -> None:
+    scores = learner.scores("test")
+    if current_process_group().is_leader:
+        with publishing(fit.scores_file) as draft:
+            np.save(draft, scores)
 
 
 class _ReportWriter(logging.Handler):
@@ -98,7 +116,8 @@ def _work(folder: Path) -> None:
     logger.handlers, logger.propagate = [news := _ReportWriter(job.folder / REPORTS)], False
     device = settings.device if isinstance(job.recipe.model, GradientSettings) else "cpu"
     parent = partial(Path, order.parent) if order.parent else None
-    work_in_process_group(partial(fit_job, job, parent, news.report), folder, device, settings.worker_timeout)
+    work = partial(refit_job, job) if order.is_refit else partial(fit_job, job, parent)
+    work_in_process_group(partial(work, news.report), folder, device, settings.worker_timeout)
 
 
 if __name__ == "__main__":

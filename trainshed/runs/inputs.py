@@ -14,6 +14,7 @@ from trainshed.exported import ExportedModel
 from trainshed.kinds.registry import kind_of
 from trainshed.moves import moved, with_paths
 from trainshed.recipe.schema import Recipe
+from trainshed.runs.effort import is_cheap_to_rebuild, min_new_rows
 from trainshed.runs.listing import Listing
 from trainshed.runtime.errors import FileError
 from trainshed.runtime.storage import Record
@@ -61,11 +62,22 @@ class RunInputs(Record):
     def has_training_files(self) -> bool:
         return any(source.split == "train" for source in self.sources)
 
+    @property
+    def min_new_rows(self) -> int:
+        return min_new_rows(self.recipe, self.sources)
+
     def select(self) -> Selection:
         recipe, champion = self.listing.recipe, self.champion
         selection = kind_of(recipe.data).preparation.select(
-            self.sources, recipe.data, champion.lineage if champion else None, time.time(), recipe.retrain.min_new_rows
+            self.sources,
+            recipe.data,
+            champion.lineage if champion else None,
+            time.time(),
+            self.min_new_rows,
+            recipe.refits,
         )
+        is_rebuilt = recipe.refits and is_cheap_to_rebuild(recipe, self.sources)
+        selection.has_trend = bool(recipe.data.time) and recipe.model.TRENDS and is_rebuilt
         selection.champions_target = champion.features.target if champion else None
         return selection
 

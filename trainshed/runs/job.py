@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
@@ -10,9 +11,10 @@ import numpy as np
 
 from trainshed.data.files import DataFile, Split
 from trainshed.data.ingest import ingest
+from trainshed.data.prepare.member_record import MemberRecord
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.source import Source
-from trainshed.data.splits.selection import Selection
+from trainshed.data.splits.selection import Refit, Selection
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
 from trainshed.kinds.registry import kind_of
@@ -22,10 +24,35 @@ from trainshed.runs.followers import hand_over
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.listing import Listing
 from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Document, remove, stored_as
-from trainshed.training.checkpoints import Checkpoints
+from trainshed.training.checkpoints import Checkpoints, read_state
 from trainshed.training.distributed.process_group import ProcessGroup, working_in
 from trainshed.training.learner import PipelineLearner
+from trainshed.training.settings import TrainSettings
+
+REFIT = "refit"
+
+
+@dataclass
+class Fit:
+    """One of a job's two trainings: that of the model which is judged, or its refit."""
+
+    selection: Selection
+    data: Prepared
+    checkpoints: Checkpoints
+    scores_file: Path  # which is written last
+
+    def test_scores(self) -> Floats:
+        """The trainer's own, with the best weights."""
+        return np.asarray(np.load(self.scores_file, mmap_mode="r"))
+
+
+class Calibration(Document):
+    """What the judged model has set on its held-out rows."""
+
+    FILE: ClassVar[str] = "calibration.json"
+    target: Target
 
 
 class Job(Document):
@@ -36,6 +63,7 @@ class Job(Document):
     prepared: Path
     signature: str | None = None  # of the prepared rows
     is_warm: bool
+    refit: Refit | None = None
     start: str  # how it starts, and why
     flow_run_id: str | None = None
     has_failed: bool = False  # by a fault of its own, which the same inputs would repeat
@@ -69,7 +97,7 @@ class Job(Document):
 
     @property
     def data(self) -> Prepared:
-        return Prepared(self.prepared)
+        return Prepared(self.prepared, record=MemberRecord.read(self.folder))
 
     @property
     def folder(self) -> Path:
@@ -93,20 +121,36 @@ class Job(Document):
         return self.folder / "files"
 
     @property
-    def test_scores_file(self) -> Path:
-        return self.folder / "test-scores.npy"
+    def judged(self) -> Fit:
+        return Fit(self.selection, self.data, self.checkpoints, self.folder / "test-scores.npy")
 
-    def lone_learner(self) -> PipelineLearner:
+    def refitted(self) -> Fit:
+        """Its rows are prepared at the first call, with the judged model's columns and a vocabulary that has grown."""
+        selection, settings, judged = (
+            self.selection.model_copy(update={"refit": self.refit}),
+            self.recipe.data,
+            self.data,
+        )
+        data = kind_of(settings).preparation.prepare(selection, settings, self.folder / REFIT, self.prepared)
+        checkpoints = Checkpoints(self.checkpoints.folder / REFIT)
+        return Fit(
+            selection, Prepared(data.folder, judged, judged.record), checkpoints, self.folder / "refit-scores.npy"
+        )
+
+    def lone_learner(self, data: Prepared | None = None) -> PipelineLearner:
         """For exports and tests. What took several workers may not fit one GPU."""
         settings = self.recipe.train
         with working_in(ProcessGroup()):
-            return self.recipe.family.learner(
-                self.data, settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings
+            return self.learner(
+                data or self.data,
+                settings.model_copy(update={"device": "cpu"}) if settings.all_workers > 1 else settings,
             )
 
-    def test_scores(self) -> Floats:
-        """The trainer's own, with the best weights."""
-        return np.asarray(np.load(self.test_scores_file, mmap_mode="r"))
+    def learner(self, data: Prepared, settings: TrainSettings) -> PipelineLearner:
+        learner = self.recipe.family.learner(data, settings)
+        if data.judged:
+            learner.follow(Calibration.read(self.folder).target, read_state(self.checkpoints.final()))
+        return learner
 
     @contextmanager
     def under_way(self) -> Iterator[None]:

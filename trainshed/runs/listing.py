@@ -29,7 +29,7 @@ class Listing(Record):
     @property
     def job_folder(self) -> Path:
         recipe = self.recipe
-        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate, recipe.retrain)
+        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate)
 
     def moves_since(self, earlier: Recipe) -> dict[str, str]:
         """Where the files of an earlier run are now, if the recipe or the home has moved with them."""

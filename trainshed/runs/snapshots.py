@@ -43,7 +43,7 @@ def _save(job: Job, learner: PipelineLearner, wanted: Snapshots, position: Posit
     if process_group.size > 1:  # its own export would need the others
         (learner := job.lone_learner()).restore(read_state(saved))
     with replacing(folder) as draft:
-        write_model(job, learner, Checkpoints.name(position.updates), 0.0, draft)
+        write_model(job, job.judged, learner, Checkpoints.name(position.updates), 0.0, draft)
         if wanted.with_optimizer:
             shutil.move(saved, draft / SNAPSHOTS_CHECKPOINT)
 

@@ -95,6 +95,10 @@ class Checkpoints:
         assert position.best_updates is not None
         return self.folder / self.name(position.best_updates)
 
+    def final(self) -> Path:
+        """The best of a training that has ended."""
+        return self.best(Position.read(self.all()[-1]))
+
     def discard_drafts(self) -> None:
         """Those of writers that were killed, for when none is at work."""
         for draft in list(self.folder.glob(f"**/{PARTIAL}*")):

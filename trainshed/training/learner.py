@@ -108,6 +108,10 @@ class PipelineLearner(Learner, Protocol):
         """With what the export sets on the held-out rows."""
         return self.target
 
+    def follow(self, target: Target, state: State) -> None:
+        """Before a refit: keep what the judged model, which has this state, set on its held-out rows."""
+        return
+
     def scores(self, split: Split) -> Floats:
         """For each of a split's rows, as the export would give them."""
 

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from trainshed.evaluation.metrics import METRICS, describe
@@ -58,6 +59,31 @@ def fit(
     return position
 
 
+def refit(
+    learner: Learner,
+    settings: TrainSettings,
+    checkpoints: Checkpoints,
+    report: Report,
+    judged: Checkpoints,
+    is_whole: bool,
+) -> Position:
+    """Train on rows that leave none to validate: as long as the judged model did, or one pass on from its best."""
+    for stage in learner.earlier_stages() if not checkpoints.latest() else ():
+        own, its_judged = (Checkpoints(found.folder / stage.stage) for found in (checkpoints, judged))
+        refit(stage, settings, own, as_stage(stage.stage, report), its_judged, is_whole)
+    best = judged.final()
+    length = Period(Position.read(best).epoch, "epoch") if is_whole else Period(learner.steps_per_epoch, "batch")
+    loop = _Loop(learner, settings, checkpoints, report, (), length)
+    with limited_to(learner.useful_threads):
+        position = loop.run(None if is_whole else partial(read_state, best))
+    learner.rest()
+    return position
+
+
+def as_stage(stage: str, report: Report) -> Report:
+    return lambda metrics, update: report({f"{stage}/{name}": value for name, value in metrics.items()}, update)
+
+
 def _fit_stage(
     learner: Learner,
     settings: TrainSettings,
@@ -67,13 +93,9 @@ def _fit_stage(
 ) -> Callable[[], State] | None:
     """Returns the rest of the parent's state."""
     stage = learner.stage
-
-    def report_as_stage(metrics: dict[str, float], update: int) -> None:
-        report({f"{stage}/{name}": value for name, value in metrics.items()}, update)
-
     log.info("Training the %s stage", stage)
     start = parent and (lambda: named_under(stage, parent()))
-    fit(learner, settings, Checkpoints(checkpoints.folder / stage), report_as_stage, start)
+    fit(learner, settings, Checkpoints(checkpoints.folder / stage), as_stage(stage, report), start)
     return parent and (lambda: {name: array for name, array in parent().items() if not name.startswith(f"{stage}.")})
 
 
@@ -85,7 +107,10 @@ class _Loop:
         checkpoints: Checkpoints,
         report: Report,
         watchers: Sequence[Watcher],
+        length: Period | None = None,
     ) -> None:
+        """With a `length`, it trains for just that long, and its last model is its best."""
+        self._validates = length is None
         self._learner = learner
         self._settings = settings
         self._checkpoints = checkpoints
@@ -96,6 +121,7 @@ class _Loop:
         epochs = settings.epochs or (None if settings.stop_after else learner.default_epochs)
         self._limits = settings.stop_after + ([Period(epochs, "epoch")] if epochs else [])
         self._limits = [Period(learner.most_updates, "update")] if learner.most_updates else self._limits
+        self._limits = [length] if length else self._limits
         self._patience = settings.early_stopping.patience or learner.default_patience
         self._validation_period = settings.validate_every or learner.default_validation_period
         reporting = math.ceil(learner.steps_per_epoch / _REPORTS_PER_EPOCH)
@@ -112,21 +138,24 @@ class _Loop:
             log.info("Resuming from the checkpoint at update %d", self._position.updates)
         elif parent:
             self._learner.restore(parent())
-            self._validate()  # a fine-tuned model has to beat the one that it started from
-            self._save()
+            if self._validates:  # a fine-tuned model has to beat the one that it started from
+                self._validate()
+                self._save()
         position = self._position
         # A warm start's rows count as learnt afterwards, so none of its candidates may have missed any.
         first_validation = self._learner.steps_per_epoch if parent and not settings.validate_every else 0
         with Progress(self._share_done()) as progress:
             while not position.is_finished:
                 self._step(progress)
-                position.is_finished = self._share_done() >= 1
+                position.is_finished = self._share_done() >= 1 - 1e-12
                 is_validating = position.is_finished or (
                     position.batches >= first_validation and self._is_due(self._validation_period)
                 )
                 if is_validating or position.updates <= settings.report_first or self._is_due(self._report_period):
                     self._report_loss(progress)
-                is_best = is_validating and self._validate()
+                is_best = is_validating and self._validates and self._validate()
+                if position.is_finished and not self._validates:
+                    position.best_updates = position.updates
                 if position.validations_since_best >= self._patience:
                     position.is_finished = True
                     log.info("Stopping early; the best model is that of update %s", position.best_updates)

@@ -92,6 +92,11 @@ class TrainSettings(Settings):
         None, description="How often to validate. The default is each epoch, or more often on large data."
     )
     early_stopping: EarlyStopping = Field(default_factory=EarlyStopping)
+    refit: bool = Field(
+        True,
+        description="Once a table's model is judged, it learns the rows that were held out of `data.train` as well.",
+        exclude_if=bool,  # so that the keys of recipes without it stay what they were
+    )
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     snapshots: list[Snapshots] = []
     start_from: str | None = Field(None, description="A snapshot's folder or Marian's `.npz`, to begin with.")

@@ -32,6 +32,7 @@ class TabularLearner(PipelineLearner, ABC):
         self.data = data
         self.encoder = data.encoder
         self.target = data.encoder.features.target
+        self._followed: Target | None = None
         self.training_rows = data.rows("train")
         self.mean_weight = float(self.training_rows.weights.mean(dtype=np.float64))
         self.stopping_metric = choose_metric(self.target.objective, settings.early_stopping.metric)
@@ -66,14 +67,21 @@ class TabularLearner(PipelineLearner, ABC):
     def _calibrated_on(self, logits: Floats, rows: Rows) -> Target:
         return calibrated(self.target, logits, rows.labels, rows.weights.astype(np.float64))
 
+    def follow(self, target: Target, state: State) -> None:
+        self._followed = self.target.model_copy(update={"threshold": target.threshold, "offsets": target.offsets})
+
     def calibrated_target(self) -> Target:
+        if self._followed:
+            return self._followed
         return self._calibrated_on(*self.held_out()) if needs_calibration(self.target) else self.target
 
     def scores(self, split: Split) -> Floats:
         return self.calibrated_target().scores(self.logits_of(split))
 
     def validate(self) -> dict[str, float]:
-        logits, rows = self.held_out()
+        return self.metrics_of(*self.held_out())
+
+    def metrics_of(self, logits: Floats, rows: Rows) -> dict[str, float]:
         target = self._calibrated_on(logits, rows)
         return evaluate(target, target.scores(logits), rows.labels, rows.weights.astype(np.float64))
 

@@ -32,10 +32,15 @@ class EncodedPart:
     rows: Rows
     origins: NDArray[np.int64]  # each row's place in the part
     splits: NDArray[np.int8]
+    is_learnt: NDArray[np.bool_]
     passed_over: Counter[str]
 
+    def are_in(self, split: int) -> NDArray[np.bool_]:
+        """In a refit, a held-out row is a training row too."""
+        return self.is_learnt if split == TRAIN else np.asarray(self.splits == split)
+
     def on(self, split: int) -> Rows:
-        chosen = np.flatnonzero(self.splits == split)
+        chosen = np.flatnonzero(self.are_in(split))
         is_unbroken = len(chosen) and chosen[-1] - chosen[0] < len(chosen)
         return self.rows[slice(chosen[0], chosen[-1] + 1) if is_unbroken else chosen]
 
@@ -61,7 +66,7 @@ def tallied_parts(
         ids = BlockIds(len(features.fields), features.buckets)
         if not (block := _encode(selection, number, part, Encoder(features, ids, spellings), settings)):
             return None
-        ids.count(block.rows, block.splits == TRAIN)
+        ids.count(block.rows, block.is_learnt)
         return block, ids
 
     for block, ids in _over_parts(selection, encode):
@@ -96,7 +101,8 @@ def _encode(
     }
     if settings.sub_sample_rate:  # those kept stand for those dropped, so probabilities stay calibrated
         rows.weights[(splits[origins] == TRAIN) & (rows.labels == 0)] /= 1 - settings.sub_sample_rate
-    return EncodedPart(number, part, rows, origins, splits[origins], Counter(passed_over))
+    splits = splits[origins]
+    return EncodedPart(number, part, rows, origins, splits, selection.are_learnt(part, splits), Counter(passed_over))
 
 
 def _sub_sample(splits: NDArray[np.int8], part: Part, target: Target, rate: float) -> int:

@@ -25,7 +25,7 @@ from trainshed.runtime.columns.notation import (
     matches,
 )
 from trainshed.runtime.columns.tokens import are_written_lists
-from trainshed.runtime.encoding.features import QUANTILES, Calendar, CalendarPart, Features, Numeric
+from trainshed.runtime.encoding.features import DAY, QUANTILES, Calendar, CalendarPart, Features, Numeric
 from trainshed.runtime.encoding.outliers import label_limits, without_outliers
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import InputError, listing, suggestion
@@ -35,6 +35,8 @@ from trainshed.runtime.roles import ROLES
 # A column this close to a type has that type, and its other cells are faults.
 _NEARLY_ALL = 0.95
 _ENOUGH_ROWS = 20
+_ENOUGH_TIMES = 5
+_MOST_PERIODS = 60  # a column of so few growing values is a year, a month or a week, and no counter
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
 _ALWAYS_DIFFERENT = "is different in every row"
@@ -73,7 +75,7 @@ def fit_features(
         target.limits = label_limits(labels)
         labels[(labels < target.limits[0]) | (labels > target.limits[1])] = np.nan
     features.clipped = [found.column for found in features.numeric if found.is_clipped and settings.scaling == "auto"]
-    # New rows lie beyond all values of `data.time`, whose days a tree would only learn by heart.
+    # `data.time` is a number only as the trend, which needs a refit to reach the newest rows.
     features.moments = {name: _typical_days(sample.times(name)) for name in features.roles["date"] if name != time}
     features.buckets, features.reading = settings.max_ind_range, settings.reading
     features.has_exact_ids = settings.traits.has_exact_ids
@@ -88,6 +90,19 @@ def fit_features(
     if len(set(features.fields)) < len(features.fields) and features.crosses:
         raise InputError("data.crosses: one is listed twice")
     return features
+
+
+def add_trend(features: Features, sample: Sample, time: str | None) -> None:
+    """The date of a row as one more number, where the model takes that column anyway."""
+    if (
+        time is None
+        or time not in features.roles["date"]
+        or len(np.unique(days := sample.times(time) / DAY)) < _ENOUGH_TIMES
+    ):
+        return
+    features.trend, days = time, without_outliers(days[~np.isnan(days)])
+    edges = Numeric.fit(time, days).edges[:-1]  # or all later rows would be in a bin that one row has taught
+    features.numeric.append(Numeric(column=features.trend_name, mean=days.mean(), scale=days.std() or 1.0, edges=edges))
 
 
 def fit_attributes(
@@ -307,7 +322,8 @@ def _role_of_numbers(sample: Sample, column: str, is_unique: bool, times: Floats
             return "is a row id"
         if is_id:
             return "categorical"
-    if times is not None and np.ptp(values) and len(values) >= _ENOUGH_ROWS:
+    is_period = not is_time and len(np.unique(values)) <= min(_MOST_PERIODS, len(values) / 4)
+    if times is not None and np.ptp(values) and len(values) >= _ENOUGH_ROWS and not is_period:
         in_time_order = values[np.lexsort((values, times[given]))]
         if (np.diff(in_time_order) >= 0).all() and len(np.unique(times[given])) >= len(np.unique(values)):
             return "only grows with time"
@@ -330,7 +346,7 @@ def _holds_lists(coded: Coded, separator: str) -> bool:
 
 
 def _typical_days(times: Floats) -> list[float]:
-    given = times[~np.isnan(times)] / 86_400
+    given = times[~np.isnan(times)] / DAY
     return np.quantile(given, np.arange(1, QUANTILES, 2) / QUANTILES).round().tolist() if len(given) else [0.0]
 
 

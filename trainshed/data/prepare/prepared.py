@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import EncodedPart
+from trainshed.data.prepare.member_record import MemberRecord
 from trainshed.data.prepare.sample import PartRows
 from trainshed.data.settings import DataSettings
 from trainshed.data.splits.lineage import TEST, TRAIN, VALID
@@ -26,13 +28,14 @@ _TEST_ORIGINS = "test.origins"
 
 class Contents(Document):
     FILE: ClassVar[str] = "prepared.json"
-    format: int = 3
+    format: int = 4
     splits: dict[Split, StoredRows] = stored_as("sides", "splits")
     passed_over: dict[str, int] = {}  # by a phrase such as "rows without a label"
     unused_columns: dict[str, str] = {}  # with the reason
     giveaways: list[str] = []
     has_test_files: bool = False
     is_valid_random: bool = False  # a share of the training files, and not later rows or files of their own
+    is_valid_later: bool = False  # cut from the training files by time, which is kept for each row
     pieces: list[int] = []  # the sizes of text's two vocabularies
     max_length: int = 0
     dropped: dict[str, int] = {}  # pairs of sentences, by the reason
@@ -53,6 +56,8 @@ class Contents(Document):
 @dataclass
 class Prepared:
     folder: Path
+    judged: "Prepared | None" = None  # for a refit, the rows of the model that it follows
+    record: MemberRecord | None = None  # for a blend, how the champion's members did on rows that came after them
 
     @cached_property
     def contents(self) -> Contents:
@@ -79,9 +84,12 @@ class Prepared:
         """A random number for each training or validation row, which the rows of one `data.id` share."""
         return np.fromfile(self.folder / f"{split}.order")
 
+    def times(self, split: Split) -> NDArray[np.float64]:
+        return np.fromfile(self.folder / f"{split}.times")
+
     def with_target(self, target: Target) -> "Prepared":
         """The same rows, for a model that is asked something particular of the label."""
-        asked = Prepared(self.folder)
+        asked = replace(self)
         asked.encoder = self.encoder.with_target(target)
         return asked
 
@@ -101,6 +109,8 @@ def store_rows(
     blocks: Iterator[EncodedPart], selection: Selection, settings: DataSettings, contents: Contents, folder: Path
 ) -> None:
     splitter, passed_over = selection.splitter, selection.passed_over()
+    is_fixed = settings.valid or settings.split.valid_from
+    contents.is_valid_later = bool(settings.time) and not (is_fixed or selection.fold or splitter.hashed)
     day_sizes: Counter[str | int] = Counter()
     for block in blocks:
         passed_over += block.passed_over
@@ -111,10 +121,13 @@ def store_rows(
             tested = block.origins[block.splits == TEST]
             stream.write(np.column_stack([np.full(len(tested), block.number), tested]).tobytes())
         order = selection.order(block.part)[block.origins]
-        for code in (TRAIN, VALID):
-            with (folder / f"{SPLITS[code]}.order").open("ab") as stream:
-                order[block.splits == code].tofile(stream)
-        trained = block.origins[block.splits == TRAIN]
+        places = {"order": order}
+        if contents.is_valid_later and block.part.source.split == "train":
+            places["times"] = splitter.positions(block.part.source, block.part.span)[block.origins]
+        for code, (name, values) in product((TRAIN, VALID), places.items()):
+            with (folder / f"{SPLITS[code]}.{name}").open("ab") as stream:
+                values[block.are_in(code)].tofile(stream)
+        trained = block.origins[block.is_learnt]
         if splitter.day_starts:
             days = np.searchsorted(
                 splitter.day_starts, splitter.positions(block.part.source, block.part.span)[trained], "right"

@@ -1,39 +1,28 @@
-"""Choosing the rows of one run: where to cut, and which training rows are new."""
+"""The rows of one run: the split that each is in, or why it is in none."""
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.data.files import SPLITS, TABLES
-from trainshed.data.prepare.conventions import pooled_notation
+from trainshed.data.files import SPLITS
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Part, Source
-from trainshed.data.splits.copies import copies_of_held_out, identifying_columns, is_whole_row, varying_columns
+from trainshed.data.splits.copies import copies_of_held_out
 from trainshed.data.splits.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Splitter
-from trainshed.data.splits.timeline import Timeline
-from trainshed.data.splits.totals import totals_rows
 from trainshed.runtime.columns.hashing import mix, unit_interval
-from trainshed.runtime.columns.names import ColumnNames, all_columns
 from trainshed.runtime.columns.notation import EARLIEST_DATE
 from trainshed.runtime.encoding.target import Target
-from trainshed.runtime.errors import CellError, InputError
-from trainshed.runtime.storage import Record, fingerprint, stored_as
+from trainshed.runtime.storage import Record, stored_as
 
-Copies = Literal["near", "exact"] | None
 BAD_ROWS = "bad rows"
 HELD_OUT_TOO = "training rows that data.valid or data.test has too"
 CHAMPION_HAD = "rows that the champion has had"
-
-
-def split_rule(settings: DataSettings) -> str:
-    return fingerprint(settings.time, settings.id, settings.split, bool(settings.valid), bool(settings.test))
+REPEATED = "rows that another file has too"
 
 
 class Fold(Record):
@@ -51,6 +40,14 @@ class Fold(Record):
         return np.select([is_tested, is_validated], [TEST, VALID], TRAIN).astype(np.int8)
 
 
+class Refit(Record):
+    """What a model learns once it has been judged."""
+
+    splits: list[int]  # those that were held out of the training files
+    is_whole: bool  # from scratch on all rows, or else in one pass over those splits
+    earlier_rows: int = 0  # that such a pass builds on
+
+
 class Selection(Record):
     sources: list[Source]
     tables: list[Source] = []  # of a recommender's users and items
@@ -60,6 +57,12 @@ class Selection(Record):
     next_label_at: float | None = None  # when the oldest row that waits for its label is ready
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
+    refit: Refit | None = None  # with it, held-out rows are training rows as well
+    has_trend: bool = False  # whether the time itself becomes a feature
+    label: str | None = None
+    arrived: list[str] = []  # the training files' paths, in the order in which they came
+    corrected: list[str] = []  # those of which a new file corrects some rows
+    repeated: dict[str, list[int]] = {}  # by path, the starts and ends, in turn, of rows that count elsewhere
     fold: Fold | None = None  # deals the rows that the split uses anew
     champions_target: Target | None = None  # whose classes a rebuild keeps
     callers_columns: list[str] | None = None  # where set, no other column is given a role by inference
@@ -78,6 +81,15 @@ class Selection(Record):
     def _known(self) -> dict[str, NDArray[np.bool_]]:
         parent = self.parent
         return {source.path: parent.known_rows(source) for source in self.sources} if parent else {}
+
+    @cached_property
+    def _relearnt(self) -> dict[str, NDArray[np.bool_]]:
+        """Corrected rows alone would skew a warm start, so all that the parent had of their file trains again."""
+        parent, label = self.parent, self.label
+        found = (
+            {source.path: parent.corrected_rows(source, label) for source in self.sources} if parent and label else {}
+        )
+        return {path: rows | self._known[path] for path, rows in found.items() if rows.any() or path in self.corrected}
 
     @cached_property
     def parents_rows(self) -> int:
@@ -111,13 +123,19 @@ class Selection(Record):
         if source.split != "train":
             return splits
         positions = self.splitter.positions(source, part.span)
-        dealt = self.splitter.splits(positions)
+        dealt = self.splitter.splits(source, part.span, positions)
+        if bounds := self.repeated.get(source.path):
+            pass_over(np.searchsorted(bounds, np.arange(part.span.start, part.span.stop), "right") % 2 == 1, REPEATED)
         if (is_unused := dealt == UNUSED).any():
             pass_over(np.isnan(positions), BAD_ROWS)
             pass_over(positions > self.splitter.newest, "rows younger than data.label_delay")
             pass_over(is_unused, "rows older than data.window")
         if self.splitter.time and self.splitter.hashed and not self.fold:
-            pass_over(dealt != self.splitter.split_of_copies(source, part.span), "copies of a row in another split")
+            of_copies = self.splitter.split_of_copies(source, part.span)
+            is_apart = dealt != of_copies
+            if self.refit:  # it learns all but the copies that test, which a later gate needs
+                dealt[is_apart & (dealt != UNUSED)], is_apart = VALID, is_apart & (of_copies == TEST)
+            pass_over(is_apart, "copies of a row in another split")
         if source.path in self._copies:
             pass_over(self._copies[source.path][part.span], HELD_OUT_TOO)
         splits = np.where(
@@ -127,12 +145,21 @@ class Selection(Record):
             is_old = self._known[source.path][part.span]
             if self.splitter.time is not None:
                 is_old = is_old & (positions < seen.trained_before)
-            if self.replay:
+            if source.path in self._relearnt:
+                is_old = self._relearnt[source.path][part.span] & (splits != TRAIN)
+            elif self.replay:
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
                 share = self.replay * self.new_rows / max(self.parents_rows, 1)
                 is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share))
             pass_over(is_old, CHAMPION_HAD)
+        if self.refit and not self.refit.is_whole:
+            splits[splits == TRAIN] = UNUSED
         return splits
+
+    def are_learnt(self, part: Part, splits: NDArray[np.int8]) -> NDArray[np.bool_]:
+        if self.refit and part.source.split == "train":
+            return np.isin(splits, [TRAIN, *self.refit.splits])
+        return np.asarray(splits == TRAIN)
 
     def order(self, part: Part) -> NDArray[np.float64]:
         """A random order, in which copies and rows of one `data.id` tie wherever the split has hashed them."""
@@ -155,14 +182,15 @@ class Selection(Record):
         return not (self.splitter.positions(source) <= self.splitter.newest).any()
 
     def lineage(self) -> Lineage:
-        trained_before = min(self.splitter.valid_from, np.nextafter(self.splitter.newest, inf))
+        splitter, refitted = self.splitter, self.refit.splits if self.refit else []
+        cuts = [np.nextafter(splitter.newest, inf)] + [splitter.valid_from, splitter.dealt_from] * (not refitted)
         files = [
             SeenFile(
                 path=source.path,
                 digest=source.digest,
                 split=source.split,
                 ingested=source.folder.name,
-                trained_before=trained_before,
+                trained_before=min(cuts),
             )
             for source in self.sources
             if not self._is_waiting(source)
@@ -171,116 +199,6 @@ class Selection(Record):
         present = {source.path for source in self.sources}
         absent = [file for file in self.parent.files if file.path not in present] if self.parent else []
         files += [file for file in absent if Path(file.path).exists()]
-        return Lineage(rule=self.rule, splitter=self.splitter, files=files)
-
-
-def select(
-    sources: list[Source],
-    settings: DataSettings,
-    champion: Lineage | None,
-    now: float,
-    enough_new_rows: int,
-    copies: Copies,
-) -> Selection:
-    """Cut the rows so that the test falls on rows that the champion, if there is one, has not used."""
-    rule, tables = split_rule(settings), [source for source in sources if source.split in TABLES]
-    sources = [source for source in sources if source.split in SPLITS]
-    valid_share = 0 if settings.valid else settings.split.valid
-    test_share = 0 if settings.test else settings.split.test
-    training = [source for source in sources if source.split == "train"]
-    if not any(source.manifest.rows for source in training):
-        raise InputError(f"data.train: {training[0].path} has no rows")
-    chosen = partial(
-        Selection,
-        sources=sources,
-        tables=tables,
-        rule=rule,
-        compared=settings if copies and len(training) < len(sources) else None,
-        totals=_totals(sources, settings),
-    )
-    is_dealt = copies and bool(valid_share or test_share) and not settings.split.days
-    earlier = champion.splitter if champion and champion.rule == rule else None
-    hashed = _hashed_columns(training, settings, earlier, copies) if is_dealt else None
-    if settings.time is None:
-        splitter = Splitter(id=settings.id, hashed=hashed)
-        if settings.split.days:
-            splitter = _split_by_days(training, settings.split.days)
-        elif valid_share or test_share:
-            splitter.test_from = 1 - test_share if test_share else inf
-            splitter.valid_from = 1 - test_share - valid_share
-        known = sum(int(np.count_nonzero(champion.known_rows(source))) for source in training) if champion else 0
-        new_rows = sum(source.manifest.rows for source in training) - known
-        return chosen(splitter=splitter, new_rows=new_rows)
-
-    pooled = pooled_notation((source.manifest.notation for source in training), [settings.time])[settings.time]
-    day_first = champion.splitter.day_first if champion and pooled.day_first is None else pooled.day_first
-    line = Timeline(training, settings, champion, now, day_first)
-    splitter = Splitter(time=settings.time, day_first=day_first, hashed=hashed, newest=line.newest)
-    if settings.window:
-        splitter.oldest = line.newest - settings.window.total_seconds()
-
-    def held_out(share: float, rows: int) -> int:
-        return min(max(round(share * rows), 1), settings.split.max_rows) if share else 0
-
-    earlier = earlier if earlier and line.covers(earlier) else None
-    if settings.split.valid_from and settings.split.test_from:
-        splitter.valid_from, splitter.test_from = map(_seconds, (settings.split.valid_from, settings.split.test_from))
-    elif earlier and line.fresh_rows < enough_new_rows:
-        splitter.valid_from, splitter.test_from = earlier.valid_from, earlier.test_from
-    else:
-        arrivals = line.fresh_rows if earlier else line.rows
-        splitter.test_from = line.start_of_last(held_out(test_share, arrivals), before=inf)
-        splitter.valid_from = line.start_of_last(held_out(valid_share, arrivals), before=splitter.test_from)
-    delay = settings.label_delay.total_seconds() if settings.label_delay else 0
-    next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
-    return chosen(splitter=splitter, new_rows=line.new_rows, next_label_at=next_label_at)
-
-
-def _hashed_columns(
-    training: list[Source], settings: DataSettings, earlier: Splitter | None, copies: Copies
-) -> list[str] | None:
-    """A row keeps its split, unless its copies would then be in several."""
-    hashed = earlier.hashed if earlier else None
-    if not (earlier or settings.time):
-        varying = varying_columns(training)
-        hashed = None if is_whole_row(training, varying) and not settings.id else varying
-    if (
-        copies != "near"
-        or (settings.id and not settings.time)
-        or not (shared := identifying_columns(training, settings))
-    ):
-        return hashed
-    names = ColumnNames([*shared, str(settings.label)])
-    deciding = hashed or (
-        [settings.time] if settings.time else all_columns(source.manifest.columns for source in training)
-    )
-    return hashed if all(map(names.find, deciding)) else shared
-
-
-def _totals(sources: list[Source], settings: DataSettings) -> dict[str, list[int]]:
-    found: dict[str, list[int]] = {}
-    for part, row in (
-        totals_row for source in sources if settings.label for totals_row in totals_rows(source, settings.label)
-    ):
-        if settings.bad_rows == "fail":
-            with part.blamed():
-                raise CellError(row, "this row sums up the others; delete it, or set data.bad_rows: skip")
-        found.setdefault(part.source.path, []).append(int(part.span.start) + row)
-    return found
-
-
-def _split_by_days(sources: list[Source], days: int | str) -> Splitter:
-    """Of equal days the earliest take the remainder. The last day's first half, rounded up, is the test."""
-    *starts, total = np.cumsum([0] + [source.manifest.rows for source in sources]).tolist()
-    first_rows = {source.digest: start for source, start in zip(sources, starts, strict=True)}
-    if isinstance(days, int):
-        starts = [day * (total // days) + min(day, total % days) for day in range(days)]
-    elif len(sources) < 2:
-        raise InputError("data.split.days: with a day a file, it takes two files or more")
-    return Splitter(
-        first_rows=first_rows, day_starts=starts, test_from=starts[-1], valid_from=(starts[-1] + total + 1) // 2
-    )
-
-
-def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        ranks = {path: rank for rank, path in enumerate(self.arrived)}
+        files.sort(key=lambda file: ranks.get(file.path, inf))
+        return Lineage(rule=self.rule, splitter=splitter, files=files, refitted=refitted)

@@ -1,8 +1,10 @@
 """The times of all training rows, for cutting them by age."""
 
+from collections.abc import Mapping
 from math import inf
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Source
@@ -23,6 +25,7 @@ class Timeline:
         champion: Lineage | None,
         now: float,
         day_first: bool | None,
+        repeated: Mapping[str, NDArray[np.bool_]],
     ) -> None:
         assert settings.time is not None
         ready_until = now - settings.label_delay.total_seconds() if settings.label_delay else inf
@@ -34,6 +37,7 @@ class Timeline:
         counted, waiting, waiting_rows = None, [np.zeros(0)], 0
         for source in reversed(sources):  # usually newest first, so that `_note` can pass over the rest
             all_times = source.times(settings.time, day_first)
+            all_times = np.where(repeated[source.path], np.nan, all_times) if source.path in repeated else all_times
             counted = source if 0 < np.nanmax(all_times[:100], initial=0) < 1e6 else counted
             known = champion.known_rows(source) if champion else np.broadcast_to(False, len(all_times))
             for start in range(0, len(all_times), _CHUNK_ROWS):

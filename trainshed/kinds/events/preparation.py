@@ -10,7 +10,8 @@ from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.spelling_scan import Scanned
 from trainshed.data.prepare.tally import Tally
 from trainshed.data.settings import DataSettings
-from trainshed.data.splits.selection import Copies, Selection
+from trainshed.data.splits.cuts import Copies
+from trainshed.data.splits.selection import Selection
 from trainshed.kinds.events.catalogue import build_catalogue, listed_ids, tally_listed
 from trainshed.kinds.preparation import Suggestions
 from trainshed.kinds.table.preparation import TablePreparation, add_notation, checked_columns, other_columns

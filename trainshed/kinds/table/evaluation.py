@@ -5,12 +5,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainshed.data.prepare.sample import PartRows
+from trainshed.data.splits.lineage import TEST
 from trainshed.evaluation.agreement import check_answers
-from trainshed.evaluation.gate import Evidence
+from trainshed.evaluation.comparison import NOISE, skill
+from trainshed.evaluation.gate import Anchor, Evidence, Verdict
 from trainshed.evaluation.metrics import METRICS, Metric, evaluate, metrics_of
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut, untouched
+from trainshed.kinds.table.judged_rows import ANCHOR, OWN, JudgedRows, groups_of, keys_of
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
@@ -21,6 +24,8 @@ from trainshed.runtime.predictor import rows_at_once
 
 GATE_ROWS = 100_000
 _CHECKED_ROWS = 5_000
+_MOST_KEPT_SCORES = 1_000_000
+_ANCHOR_ROWS = 2_500
 _SLICES_PER_COLUMN = 20
 
 
@@ -50,7 +55,7 @@ class TableEvaluation(Evaluation):
         return features.target.objective
 
     def findings(self, test: HeldOut, model: ExportedModel, metric: Metric) -> Findings:
-        _check_export(test, model)
+        _check_export(test.refitted or test, model)
         target, rows, (chosen, pieces) = model.features.target, test.data.rows("test"), test.raw(GATE_ROWS)
         weights, labels = rows.weights.astype(np.float64), rows.labels[chosen]
         metrics = evaluate(target, test.scores, rows.labels, weights) if target.column else {}
@@ -59,14 +64,33 @@ class TableEvaluation(Evaluation):
             return Findings(evidence, metric, metrics)
         if metric.name == "pinball" and test.champion and test.champion.features.target.quantiles != target.quantiles:
             metric = METRICS["mae"]  # which both can be measured by
-        unset = target.model_copy(update={"threshold": 0.5})
+        judged = test.data.encoder.features.target  # a refit's constant knows the test rows
+        unset = target.model_copy(update={"threshold": 0.5, "prior": judged.prior, "percentiles": judged.percentiles})
         evidence.challenger = metric.of_rows(target, test.scores[chosen], labels)
         evidence.constant = metric.of_rows(unset, target.constant_scores(len(chosen)), labels)
         evidence.slices = _slices(pieces, test.recipe.gate.slices)
         if test.champion:
             with test.champion.in_sequence():
                 evidence.champion, evidence.champion_fault = _of_champion(test.champion, pieces, target, metric, labels)
+            evidence.anchor = None if evidence.champion_fault else _anchor(test, test.champion, model, metric)
         return Findings(evidence, metric.of_statistics, metrics)
+
+    def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
+        super().keep(test, model, verdict)
+        if not model.family.SCORES_ROWS:
+            return
+        features, champion = model.features, test.champion
+        chosen, pieces = test.raw(min(GATE_ROWS, _MOST_KEPT_SCORES // features.target.outputs))
+        own = JudgedRows.of(pieces, features.columns, test.selection, test.scores[chosen])
+        own.write(model.data / OWN)
+        anchor = own.sample(_ANCHOR_ROWS)
+        # Once a model has passed that is clearly worse on them, the older rows are of another world.
+        is_valid = verdict.anchor and not verdict.anchor.is_clearly_worse(test.recipe.gate.margin)
+        older = champion and champion.features.columns == features.columns and JudgedRows.read(champion.data / ANCHOR)
+        if is_valid and older:
+            older = older.sample(_ANCHOR_ROWS - min(len(own), _ANCHOR_ROWS // 5))
+            anchor = older + own.sample(_ANCHOR_ROWS - len(older))
+        anchor.write(model.data / ANCHOR)
 
 
 def _check_export(test: HeldOut, model: ExportedModel) -> None:
@@ -86,18 +110,73 @@ def _of_champion(
     """Its statistics, with the challenger's classes but its own threshold and quantiles, or why there are none."""
     if not target.poses_same_question(theirs := champion.features.target):
         return None, f"the champion predicts something else ({theirs.column}, {theirs.task})"
+    try:
+        scores = _scores(champion, pieces)
+    except FileError as fault:
+        return None, f"the champion cannot score the test rows ({fault})"
+    is_fair = untouched(champion, pieces)
+    if champion.lineage.refitted and (judged := JudgedRows.read(champion.data / OWN)):
+        scores, is_fair = _as_judged(champion, judged, pieces, scores, is_fair)
+    statistics = metric.of_rows(_with_its_own(theirs, target), target.aligned(scores, theirs), labels)
+    statistics[~is_fair] = np.nan
+    return statistics, None
+
+
+def _scores(model: ExportedModel, pieces: list[PartRows]) -> Floats:
     blocks = []
     for part, rows in pieces:
-        try:
-            with part.blamed(rows):
-                blocks.append(target.aligned(champion.scores(part.table(rows)), theirs))
-        except FileError as fault:
-            return None, f"the champion cannot score the test rows ({fault})"
+        with part.blamed(rows):
+            blocks.append(model.scores(part.table(rows)))
+    return np.concatenate(blocks)
+
+
+def _with_its_own(theirs: Target, target: Target) -> Target:
     threshold = theirs.threshold if target.has_same_positive(theirs) else 1 - theirs.threshold
-    alike = target.model_copy(update={"threshold": threshold, "quantiles": theirs.quantiles})
-    statistics = metric.of_rows(alike, np.concatenate(blocks), labels)
-    statistics[~untouched(champion, pieces)] = np.nan
-    return statistics, None
+    return target.model_copy(update={"threshold": threshold, "quantiles": theirs.quantiles})
+
+
+def _as_judged(
+    champion: ExportedModel, judged: JudgedRows, pieces: list[PartRows], scores: Floats, is_fair: NDArray[np.bool_]
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """On the rows that judged it, a refitted champion stands by the scores that it had then."""
+    splitter = champion.lineage.splitter
+    is_later = np.zeros(len(scores), bool)
+    if splitter.time and is_fair.any():
+        is_later = is_fair & np.concatenate([np.full(len(rows), part.source.split == "train") for part, rows in pieces])
+    if is_later.all():
+        return scores, is_fair
+    places = np.where(is_later, -1, judged.find(keys_of(pieces, champion.features.columns)))
+    scores[places >= 0] = judged.scores[places[places >= 0]]
+    if TEST in champion.lineage.refitted and judged.groups.any() and is_fair.any():
+        is_fair = is_fair & ~np.isin(groups_of(pieces, splitter), judged.groups)
+    return scores, is_fair | (places >= 0)
+
+
+def _anchor(test: HeldOut, champion: ExportedModel, model: ExportedModel, metric: Metric) -> Anchor | None:
+    features, theirs, kept = model.features, champion.features.target, JudgedRows.read(champion.data / ANCHOR)
+    target = features.target
+    if not kept or model.family.is_stateful or (target.classes, target.quantiles) != (theirs.classes, theirs.quantiles):
+        return None
+    kept, pieces = kept.still_in(test.selection, champion.features.columns)
+    if len(kept) < test.recipe.gate.min_rows:
+        return None
+    try:
+        scores, read = _scores(model, pieces), []
+        for part, rows in pieces:
+            with part.cells(rows) as cells:
+                read.append(features.labels_and_weights(cells))
+    except FileError:  # in rows that the run itself passes over
+        return None
+    labels, weights = map(np.concatenate, zip(*read, strict=True))
+    is_usable = ~np.isnan(labels) & (weights > 0)
+    labels, weights, scores, earlier = (
+        found[is_usable] for found in (labels, weights, scores, kept.scores.astype(np.float64))
+    )
+    if len(labels) < test.recipe.gate.min_rows:
+        return None
+    before, now = (skill(target, found, labels) * np.sqrt(len(labels)) for found in (earlier, scores))
+    statistics = metric.of_rows(target, scores, labels), metric.of_rows(_with_its_own(theirs, target), earlier, labels)
+    return Anchor(labels, weights, *statistics, is_contradicted=before > 2 * NOISE and now < before / 4)
 
 
 def _slices(pieces: list[PartRows], columns: list[str]) -> dict[str, NDArray[np.bool_]]:

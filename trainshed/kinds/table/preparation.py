@@ -1,6 +1,7 @@
 """Inferring a table's columns, and encoding its rows one part at a time."""
 
 from collections import deque
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import tallied_parts
 from trainshed.data.prepare.giveaways import giveaways
-from trainshed.data.prepare.inference import fit_features, learn_notation
+from trainshed.data.prepare.inference import add_trend, fit_features, learn_notation
 from trainshed.data.prepare.labels import choose_target, rows_that_count
 from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
 from trainshed.data.prepare.profile import Profile, thinned
@@ -17,12 +18,13 @@ from trainshed.data.prepare.sample import Sample
 from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
 from trainshed.data.prepare.tally import Tally, renumber
 from trainshed.data.settings import COLUMN_USES, DataSettings, dense_columns
+from trainshed.data.splits.cuts import Copies
 from trainshed.data.splits.lineage import TRAIN, UNUSED
-from trainshed.data.splits.selection import HELD_OUT_TOO, Copies, Selection
+from trainshed.data.splits.selection import HELD_OUT_TOO, Selection
 from trainshed.kinds.preparation import Preparation, Suggestions
 from trainshed.runtime.columns.names import ColumnNames, all_columns, as_named
 from trainshed.runtime.encoding.encoder import Encoder
-from trainshed.runtime.encoding.features import Features
+from trainshed.runtime.encoding.features import DAY, Features
 from trainshed.runtime.encoding.rows import Rows, StoredRows
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.encoding.vocabulary import Vocabulary
@@ -45,10 +47,16 @@ class TablePreparation(Preparation):
         )
         if inherited:
             features, vocabulary = self._inherit(inherited.features, selection, settings), inherited.vocabulary
-            contents.is_inherited, contents.earlier_rows = True, selection.parents_rows
+            contents.is_inherited, contents.earlier_rows = (
+                True,
+                (selection.refit.earlier_rows if selection.refit else selection.parents_rows),
+            )
         else:
             features, contents.giveaways = self._infer(selection, settings)
             vocabulary = Vocabulary(len(features.fields), features.buckets)
+        if features.trend:  # later rows are answered as the newest that were learnt
+            splitter = selection.splitter
+            features.numeric[-1].ceiling = min(splitter.newest, inf if selection.refit else splitter.test_from) / DAY
         if settings.sub_sample_rate and features.target.task != "binary":
             raise InputError("data.sub_sample_rate: only a binary task has negative rows to drop")
         contents.unused_columns = self._unused_columns(selection, settings, features)
@@ -90,11 +98,15 @@ class TablePreparation(Preparation):
         if not (pieces := list(rows_that_count(selection, settings, target))):
             raise InputError(_no_rows("train", settings, selection))
         features = fit_features(sample := Sample(pieces, columns), columns, target, settings, selection.callers_columns)
-        return features, giveaways(sample, features)
+        found = giveaways(sample, features)
+        if selection.has_trend:
+            add_trend(features, sample, ColumnNames(columns).find(str(settings.time)))
+        return features, found
 
     def _inherit(self, parent: Features, selection: Selection, settings: DataSettings) -> Features:
         features = parent.model_copy(deep=True, update={"reading": settings.reading})
-        self._check_labels(features.target, selection, settings)
+        if not selection.refit:
+            self._check_labels(features.target, selection, settings)
         if parent.format == 1:  # which kept little of how its columns were written
             columns = as_named(_training_columns(selection), [*features.columns, *_named_columns(settings)])
             add_notation(features, selection.model_copy(update={"parent": None}), columns, settings)

@@ -200,5 +200,11 @@ class Corpus:
         self.dropped.update({"with an empty side": int(is_empty.sum()), "over data.max_length": int(is_long.sum())})
         kept = np.flatnonzero(~(is_empty | is_long | cells.bad))
         return EncodedPart(
-            number, part, rows[kept], used[kept], splits[kept], Counter({BAD_ROWS: int(cells.bad.sum())})
+            number,
+            part,
+            rows[kept],
+            used[kept],
+            splits[kept],
+            splits[kept] == TRAIN,
+            Counter({BAD_ROWS: int(cells.bad.sum())}),
         )

@@ -5,7 +5,8 @@ from pathlib import Path
 from trainshed.data.files import SPLITS
 from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
 from trainshed.data.settings import DataSettings
-from trainshed.data.splits.selection import CHAMPION_HAD, Copies, Selection
+from trainshed.data.splits.cuts import Copies
+from trainshed.data.splits.selection import CHAMPION_HAD, Selection
 from trainshed.kinds.preparation import Preparation
 from trainshed.kinds.text.corpus import Corpus
 from trainshed.runtime.columns.names import all_columns

@@ -16,7 +16,7 @@ from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.coded import Bag, Coded, as_text, is_plain_text
 from trainshed.runtime.columns.frames import column_of
 from trainshed.runtime.columns.notation import Floats
-from trainshed.runtime.encoding.features import QUANTILES, Features, scaled
+from trainshed.runtime.encoding.features import DAY, QUANTILES, Features, scaled
 from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.encoding.spellings import Spellings, may_mean_another
 from trainshed.runtime.encoding.target import Target
@@ -39,7 +39,8 @@ class Encoder:
         numbers = np.empty((len(self.features.numeric), len(cells)), np.float32)
         bins = np.empty(numbers.shape, np.uint8)
         for index, feature in enumerate(self.features.numeric):
-            values, codes = cells.distinct_numbers(feature.column)
+            is_trend = self.features.trend and feature is self.features.numeric[-1]
+            values, codes = (self._trend(cells), None) if is_trend else cells.distinct_numbers(feature.column)
             distinct_numbers = np.where(np.isnan(values), 0, feature.scaled(values)).astype(np.float32)
             distinct_bins = feature.bins(values)
             numbers[index] = distinct_numbers if codes is None else distinct_numbers.take(codes)
@@ -54,7 +55,7 @@ class Encoder:
         """
         features = self.features
         try:
-            numeric = [columns[feature.column] for feature in features.numeric]
+            numeric = [columns[feature.column] for feature in features.numeric_columns]
             texts = [_plain_text(cell) for column in features.categorical for cell in columns[column]]
             others = {name: column_of(columns[name]) for name in self._parsed_columns}
             if not {type(cell) for column in numeric for cell in column} <= {int, float, bool, type(None)}:
@@ -64,6 +65,8 @@ class Encoder:
             spelt = pa.array(texts, pa.large_string())
         except (KeyError, TypeError, OverflowError, UnicodeError, pa.ArrowException):
             return None
+        cells = Cells(pa.table(others), features.notation) if others else None
+        values = np.column_stack([values, self._trend(cells)]) if features.trend and cells is not None else values
         numbers, bins, unclipped = self.encode_numbers(values)
         fields = np.repeat(np.arange(len(features.categorical), dtype=np.int32), count)
         if not all(map(is_plain_text, texts)):
@@ -73,9 +76,12 @@ class Encoder:
         for at in np.flatnonzero(ids < (inf if features.buckets else self.vocabulary.reserved)).tolist():
             if not features.has_exact_ids and (at // count in self.spellings.fields or may_mean_another(texts[at])):
                 return None
-        cells = Cells(pa.table(others), features.notation) if others else None
         rows = self._rows(numbers, bins, unclipped, list(ids.reshape(len(features.categorical), count)), cells)
         return None if cells and cells.bad.any() else rows
+
+    def _trend(self, cells: Cells) -> Floats:
+        """A row without a date is one of today."""
+        return np.asarray(np.fmin(cells.times(str(self.features.trend)) / DAY, self.features.numeric[-1].ceiling))
 
     def encode_numbers(self, values: Floats) -> tuple[NDArray[np.float32], NDArray[np.uint8], list[Floats]]:
         """From a few rows' numeric columns to their `numbers`, their `bins`, and the columns that those clip."""
@@ -184,7 +190,7 @@ class Encoder:
         count = len(numbers)
         dates = {feature.column: 0 for feature in self.features.calendar}
         times = {column: cells.times(column) for column in dates} if cells is not None else {}
-        unclipped = unclipped + [times[column] / 86_400 for column in self.features.moments]
+        unclipped = unclipped + [times[column] / DAY for column in self.features.moments]
         singles, bags = self._coded_fields(cells, len(ids), times) if cells is not None else ([], [])
         indices = ids + self.vocabulary.lookup(singles + [bag.ids for bag in bags], first_field=len(ids))
         single = len(indices) - len(bags)

@@ -20,6 +20,7 @@ from trainshed.runtime.reading import ReadSettings
 from trainshed.runtime.roles import ROLES, Role
 from trainshed.runtime.storage import Document, Record
 
+DAY = 86_400
 QUANTILES = 16
 BIN_SLOTS = QUANTILES + 2  # missing, each quantile, and the maximum or above
 _LIMIT = 20  # standard deviations: one absurd cell must not throw a model off
@@ -124,7 +125,7 @@ class Calendar(Record):
 
     def coded(self, times: Floats) -> Coded:
         whole = np.floor(np.nan_to_num(times)).astype(np.int64)
-        days = whole // 86_400
+        days = whole // DAY
         if self.part in ("hour", "weekday"):
             values = whole // 3_600 % 24 if self.part == "hour" else (days + 3) % 7 + 1
         else:
@@ -139,7 +140,7 @@ class Features(Document):
 
     FILE: ClassVar[str] = "features.json"
     model_config = ConfigDict(extra="allow")  # a role that is all in its entry has its columns under its name
-    format: int = 3
+    format: int = 4
     target: Target
     numeric: list[Numeric] = []
     vectors: dict[str, int] = {}  # columns of lists of numbers, with their lengths; each place is under `numeric`
@@ -153,6 +154,7 @@ class Features(Document):
     exact: list[str] = []  # numeric columns whose values are ids as well
     clipped: list[str] = []  # numeric columns whose scaling cuts values off, and that trees get whole
     moments: dict[str, list[float]] = {}  # date columns that trees also get as days since 1970, with some of those
+    trend: str | None = None  # the date column whose days since 1970 are the last of the numeric features
     left_out: dict[str, str] = {}  # column: reason
     weight: str | None = None
     value_separator: str = "|"
@@ -182,6 +184,15 @@ class Features(Document):
     def reading_of_requests(self) -> ReadSettings:
         """`notation` has the decimal mark of training, and lets a file's own values contradict it."""
         return self.reading if self.format == 1 else self.reading.model_copy(update={"decimal": None})
+
+    @property
+    def trend_name(self) -> str:
+        return f"{self.trend}.trend"
+
+    @property
+    def numeric_columns(self) -> list[Numeric]:
+        """Without the trend."""
+        return self.numeric[:-1] if self.trend else self.numeric
 
     @property
     def single_fields(self) -> list[str]:
@@ -230,7 +241,7 @@ class Features(Document):
     def roles(self) -> dict[str, list[str]]:
         vector_of = self.vector_of
         derived = {
-            "numeric": [vector_of.get(feature.column, feature.column) for feature in self.numeric],
+            "numeric": [vector_of.get(feature.column, feature.column) for feature in self.numeric_columns],
             "date": [feature.column for feature in self.calendar],
         }
         return {
@@ -254,6 +265,7 @@ class Features(Document):
     def columns_behind_each(self, names: list[str]) -> list[list[str]]:
         sources = {feature.name: [feature.column] for feature in self.calendar}
         sources |= {f"{column}.exact": [column] for column in self.exact}
+        sources |= {self.trend_name: [self.trend]} if self.trend else {}
         sources |= {place: [column] for place, column in self.vector_of.items()}
         for members in self.crosses:
             sources[CROSS_MARK.join(members)] = [found for member in members for found in sources.get(member, [member])]
