@@ -41,7 +41,7 @@ def check(inputs: RunInputs) -> RunInputs:
             raise FileError(path, f"{verdict.objection.cause}; {advice}")
         else:
             taken.append(verdict)
-    waiting.note_added([verdict.arrival for verdict in taken])
+    waiting.mark_new_rows([verdict.arrival for verdict in taken])
     waiting.take_out()
     if taken:
         inputs.champion_on_new_rows, inputs.drift = screening.summary([verdict.sample for verdict in taken])

@@ -131,6 +131,13 @@ def test_corrected_labels_are_judged_with_the_rows_around_them(tmp_path, champio
         before.to_csv(champion.files[0], index=False)
 
 
+def test_a_file_of_corrections_by_id_is_not_taken_for_inverted_labels(tmp_path):
+    rows = planted().reset_index(names="id")
+    champion = Champion(tmp_path / "champion", [saved(tmp_path, rows)], "linear", label="y", time="at", id="id")
+    assert champion.objection(saved(tmp_path, INVERTED(rows[::10]), "corrections.csv")) is None
+    assert "inverted" in champion.objection(saved(tmp_path, INVERTED(rows), "again.csv")).cause
+
+
 def test_a_breakage_is_named_once_the_champions_files_have_gone(champion_for, tmp_path):
     champion = champion_for("binary")
     champion.files, champion.cache = [], tmp_path / "empty"

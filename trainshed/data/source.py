@@ -57,7 +57,7 @@ class Source(DataFile):
     """An ingested file."""
 
     folder: Path
-    added: list[str] | None = None  # where the champion had the file, the marks of the rows that it did not
+    marks: list[str] | None = None  # of the rows that are new, in a file that the champion had
 
     @property
     def manifest(self) -> Manifest:

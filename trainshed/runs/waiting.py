@@ -50,7 +50,7 @@ class Waiting:
         if rows.any():
             log.info("Leaving out %s rows of %s, which are set aside: %s", f"{rows.sum():,}", source.path, note.reason)
             if is_same_file and rows.all() and key != source.digest:  # so that `release` frees it as it now is
-                key = key_of_rows(self._digests[source.path], note.marks)
+                key = key_of_rows(self._digests.get(source.path, source.digest), note.marks)
             self._inputs.set_aside.setdefault(key, note)
             self._leave(source, rows)
 
@@ -66,14 +66,14 @@ class Waiting:
     def unreleased(self, arrival: Arrival) -> Arrival:
         """Rows stay released when their file grows."""
         source, released = arrival.source, self._inputs.registered.released
-        if self._digests[source.path] in released:
+        if self._digests.get(source.path) in released:
             return Arrival(source, np.zeros_like(arrival.rows))
         marks = stretches_among(released)
         return Arrival(source, arrival.rows & ~marked_rows(source, marks)) if marks else arrival
 
     def set_aside(self, arrival: Arrival, objection: Objection) -> None:
         source, rows, reason = arrival.source, arrival.rows, objection.cause[:500]
-        marks, digest = marks_of(source, rows, not objection.lacks_rows), self._digests[source.path]
+        marks, digest = marks_of(source, rows, not objection.lacks_rows), self._digests.get(source.path, source.digest)
         if not stretches_among(marks):
             rows = np.ones(len(rows), bool)
         elif not rows.all():
@@ -91,13 +91,13 @@ class Waiting:
     def _leave(self, source: Source, rows: Mask) -> None:
         self._left[source.path] = rows | self._left.get(source.path, False)
 
-    def note_added(self, arrivals: list[Arrival]) -> None:
+    def mark_new_rows(self, arrivals: list[Arrival]) -> None:
         """For a rollback: the rows that are new in each file that the champion had."""
         champion = self._inputs.champion
         for source in self._inputs.sources:
             if champion and source.split == "train" and champion.lineage.seen(source):
                 added = [arrival.rows for arrival in arrivals if arrival.source.path == source.path]
-                source.added = marks_of(source, np.any(added, axis=0)) if added else []
+                source.marks = marks_of(source, np.any(added, axis=0)) if added else []
 
     def take_out(self) -> None:
         left, self._left = self._left, {}

@@ -27,11 +27,11 @@ def withdrawn_rows(registered: RegisteredModel) -> dict[str, SetAside]:
     for file in (file for file in gone.files if file.split == "train"):
         same = by_digest.get(file.digest)
         is_known = same is not None or follow(file.path) in paths
-        if (is_known and file.added == []) or (same and file.added in (None, same.added)):
+        if (is_known and file.marks == []) or (same and file.marks in (None, same.marks)):
             continue
         note = SetAside(path=follow(file.path), reason=reason, learnt_by=withdrawn)
-        if is_known and file.added:
-            note.marks, note.reason = file.added, f"some of its rows were {reason}"
+        if is_known and file.marks:
+            note.marks, note.reason = file.marks, f"some of its rows were {reason}"
         elif not is_known:
             note.marks = _all_rows(file)
         notes[key_of_rows(file.digest, note.marks) if is_known else file.digest] = note
@@ -40,7 +40,7 @@ def withdrawn_rows(registered: RegisteredModel) -> dict[str, SetAside]:
 
 def _lineage(name: str, version: int) -> Lineage | None:
     file = stored_file(name, version, f"{DATA_FOLDER}/{Lineage.FILE}")
-    return file and Lineage.read(file.parent)
+    return Lineage.read(file.parent) if file else None
 
 
 def _all_rows(file: SeenFile) -> list[str]:

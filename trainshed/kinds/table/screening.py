@@ -25,7 +25,7 @@ from trainshed.kinds.table.breakages.case import Case
 from trainshed.kinds.table.breakages.fit import Fit
 from trainshed.kinds.table.breakages.history import History
 from trainshed.kinds.table.breakages.labels import ENOUGH_ROWS, inverted_labels, odd_classes, one_label, shifted_level
-from trainshed.kinds.table.breakages.parts import relabelled_rows, surroundings, worst_stretch
+from trainshed.kinds.table.breakages.parts import later_words, surroundings, worst_stretch
 from trainshed.kinds.table.breakages.raw_rows import RawRows, affordable, drawn
 from trainshed.kinds.table.breakages.swaps import swapped_columns
 from trainshed.kinds.table.breakages.units import features_in_another_unit, label_in_another_unit
@@ -108,16 +108,21 @@ class TableScreening(Screening[Scored]):
     def objection(self, arrival: Arrival, sample: Scored) -> Objection | None:
         if not len(sample.rows):
             return Objection("no row has a label", is_explained=False)
-        if not (relabelled := relabelled_rows(arrival, self.champion)).any():
+        label = self._encoder.features.target.column
+        relabelled = arrival.rows & (self.champion.lineage.corrected_rows(arrival.source, label) if label else False)
+        corrections = relabelled | later_words(arrival, self.selection, self.recipe.data)
+        if not corrections.any():
             return self._to_rows(sample, arrival)
         # Corrections are the very rows on which the champion's labels were wrong, and say little alone.
-        is_relabelled, around = relabelled[sample.places[:, 1]], surroundings(arrival, relabelled)
-        added, corrected = sample[np.flatnonzero(~is_relabelled)], sample[np.flatnonzero(is_relabelled)]
-        return (
-            self._to_rows(added, Arrival(arrival.source, arrival.rows & ~relabelled))
-            or self._to_rows(self._sample(around), around, in_parts=False)
-            or (label_in_another_unit(self._case(corrected), True) if len(corrected.rows) >= ENOUGH_ROWS else None)
-        )
+        is_corrected = corrections[sample.places[:, 1]]
+        added, corrected = sample[np.flatnonzero(~is_corrected)], sample[np.flatnonzero(is_corrected)]
+        objection = self._to_rows(added, Arrival(arrival.source, arrival.rows & ~corrections))
+        if not objection and relabelled.any():
+            around = surroundings(arrival, relabelled)
+            objection = self._to_rows(self._sample(around), around, in_parts=False)
+        if objection or len(corrected.rows) < ENOUGH_ROWS:
+            return objection
+        return label_in_another_unit(self._case(corrected), is_chosen=True)
 
     def joint_objection(self, samples: list[Scored]) -> Objection | None:
         return self._to_rows(self._joined(samples), None, in_parts=False)

@@ -56,7 +56,7 @@ class History:
         return cls(RawRows.of(pieces, encoder.features, blanked), list(range(size, len(chosen), size)), int(length))
 
 
-def earlier_copy(source: Source, ingested: str) -> Source | None:
+def _earlier_copy(source: Source, ingested: str) -> Source | None:
     """The file as a model had it, if the cache still does."""
     earlier = source.model_copy(update={"folder": source.folder.with_name(ingested)})
     return earlier if earlier.folder.exists() else None
@@ -65,7 +65,7 @@ def earlier_copy(source: Source, ingested: str) -> Source | None:
 def _files(champion: ExportedModel, sources: list[Source]) -> list[Source]:
     present = {source.digest: source for source in sources}
     seen = [file for file in champion.lineage.files if file.split == "train"]
-    return list(filter(None, [present.get(file.digest) or earlier_copy(sources[0], file.ingested) for file in seen]))
+    return list(filter(None, [present.get(file.digest) or _earlier_copy(sources[0], file.ingested) for file in seen]))
 
 
 def _ready(champion: ExportedModel, source: Source) -> np.ndarray:

@@ -49,7 +49,7 @@ def _permuted_classes(fit: Fit, usual_skill: float) -> Objection | None:
         return None
     # The best of many orders gains something by chance.
     is_plain = sigmas(leads[rows, meant[labels[rows]]] - leads[rows, labels[rows]]) > NOISE + np.sqrt(len(moved))
-    if not (is_plain and Fit(fit.target, fit.scores, meant[fit.labels.astype(np.int64)]).skill > usual_skill / 2):
+    if not (is_plain and Fit(fit.target, fit.scores, meant[labels].astype(np.float64)).skill > usual_skill / 2):
         return None
     changes = listing((f"{classes[index]} stands for {classes[meant[index]]}" for index in moved), 4)
     return Objection(f"the labels are inverted or mixed up: to the champion, {changes}")

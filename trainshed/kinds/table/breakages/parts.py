@@ -3,31 +3,27 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.settings import DataSettings
+from trainshed.data.splits.selection import Selection
 from trainshed.data.stretches import Mask
-from trainshed.exported import ExportedModel
 from trainshed.kinds.screening import Arrival
 from trainshed.kinds.table.breakages.fit import Fit
-from trainshed.kinds.table.breakages.history import earlier_copy
 from trainshed.kinds.table.breakages.labels import ENOUGH_ROWS
 
 _LEAST_SURROUNDINGS = 0.1  # of the file
+_MOST_CORRECTED = 0.25  # of a file
 _PLAIN_BREAK = 7  # standard errors; the worst of all stretches is several off by chance
 
 
-def relabelled_rows(arrival: Arrival, champion: ExportedModel) -> Mask:
-    """Those that the champion had with the same features."""
-    source, lineage = arrival.source, champion.lineage
-    seen = lineage.seen(source)
-    if not (seen and seen.digest != source.digest and (earlier := earlier_copy(source, seen.ingested))):
-        return np.zeros_like(arrival.rows)
-    known, count = lineage.known_rows(source), earlier.manifest.rows
-    if np.count_nonzero(known) >= count:
-        return np.zeros_like(arrival.rows)
-    columns = [*champion.features.columns, *filter(None, [lineage.splitter.time])]
-    gone = earlier.row_keys(None, columns)[~np.isin(earlier.row_keys(), source.row_keys())]
-    rows = arrival.rows & ~known & np.isin(source.row_keys(None, columns), gone)
-    rows[max(count, np.flatnonzero(known).max(initial=0)) :] = False  # added rows may be like others by nature
-    return np.asarray(rows)
+def later_words(arrival: Arrival, selection: Selection, settings: DataSettings) -> Mask:
+    """The rows that correct another file's, by their id and time, where that file mostly stays as it was."""
+    found, names = np.zeros_like(arrival.rows), list(filter(None, [settings.id, settings.time]))
+    for source in selection.sources:
+        if source.path in selection.corrected and source.path != arrival.source.path:
+            ours, theirs = (file.row_keys(None, names) for file in (arrival.source, source))
+            if np.isin(theirs, ours).mean() < _MOST_CORRECTED:
+                found |= np.isin(ours, theirs)
+    return found & arrival.rows
 
 
 def surroundings(arrival: Arrival, relabelled: Mask) -> Arrival:

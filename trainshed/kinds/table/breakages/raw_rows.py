@@ -74,7 +74,7 @@ class RawRows:
 
         def read(cells: Cells) -> Keys:
             coded = cells.coded(column)
-            return np.where(is_given(coded.texts), hash_texts(coded.texts), np.uint64(0))[coded.codes]
+            return np.asarray(np.where(is_given(coded.texts), hash_texts(coded.texts), np.uint64(0))[coded.codes])
 
         if column not in self._keys:
             self._keys[column] = self._gather(read, np.uint64(0))
