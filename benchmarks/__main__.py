@@ -12,6 +12,7 @@ OURS = [
     "replay",
     "streams",
     "gate",
+    "arrivals",
     "preparation",
     "file_to_model",
     "tables",

@@ -38,6 +38,8 @@ TARGETS = {
     "streams.unseen_worst": Target("the worst of those", "≤", 1.03, "{:.3f}"),
     "streams.unseen_bad_periods": Target("their periods further behind than the script's worst", "≤", 0, "{:.0f}"),
     "streams.unseen_set_aside": Target("their files set aside", "≤", 0, "{:.0f}"),
+    "arrivals.sound": Target("sound arrivals of five real streams that are set aside", "≤", 0, "{:.0f}"),
+    "arrivals.loss": Target("rise of the live model's loss while broken files come", "≤", 0.01, "{:.1%}"),
     "gate.worse": Target("promotions of a worse model in 100, on 20,000 test rows †", "≤", 1, "{:.0f}"),
     "gate.better": Target("the same for a better model †", "≥", 90, "{:.0f}"),
     "steps.torchrec_128_1": Target("DLRM steps against TorchRec's at batch 128, one thread †", "≥", _TWICE),

@@ -75,7 +75,7 @@ def test_broken_files_are_set_aside_and_block_nothing(live):
     assert (rows_had(live, live.retrain()), len(reasons(live))) == (12_000, 8)
 
 
-@pytest.mark.parametrize("time_column", ["at", None])
+@pytest.mark.parametrize("time_column", ["at", pytest.param(None, marks=pytest.mark.slow)])
 def test_broken_rows_wait_while_their_file_grows_and_trains(project, time_column):
     project.write_recipe(data={"time": time_column})
     project.add_day(0)
@@ -110,7 +110,7 @@ def test_arrivals_that_are_too_small_to_tell_are_judged_together(live):
     assert ["other small arrivals, the labels are inverted" in reason for reason in reasons(live)] == [True] * 6
 
 
-@pytest.mark.parametrize("is_appended", [False, True])
+@pytest.mark.parametrize("is_appended", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_shifted_level_is_taken_in_once_the_next_arrival_confirms_it(project, is_appended):
     def arrive(day, shift):
         rows = planted(day=day, task="regression").assign(y=lambda rows: rows.y + shift)

@@ -1,6 +1,7 @@
 """Two columns that have changed places, of which one may be the label."""
 
 from functools import cache
+from heapq import nlargest
 from typing import NamedTuple
 
 import numpy as np
@@ -111,14 +112,15 @@ def _likeliest(case: Case, is_thorough: bool, needs_support: bool) -> list[Swap]
     if is_thorough:
         losses = {name: habit(name).strength - likeness(name, name)[1] for name in columns if name != label}
         suspects += [label, *sorted(losses, key=lambda name: -losses[name])[:_MOST_WEAKENED]]
-    pairs = {
-        (min(one, other), max(one, other))
-        for one in suspects
-        for measure in (0, 1)
-        for other in sorted((name for name in columns if name != one), key=lambda name: -likeness(name, one)[measure])[
-            :_PARTNERS
-        ]
-    }
+    drifted, pairs = set(case.drifted), set[tuple[str, str]]()
+    for one in suspects:
+        # Many columns may be alike. The partner is one that is out of place itself.
+        rest = [name for name in columns if name != one]
+        measures = [{name: likeness(name, one)[0] + (name in drifted) / 2 for name in rest}]
+        if is_thorough:
+            measures.append({name: likeness(name, one)[1] - likeness(name, name)[1] for name in rest})
+        for measure in measures:
+            pairs |= {(min(one, other), max(one, other)) for other in nlargest(_PARTNERS, rest, measure.__getitem__)}
     swaps = [swap for pair in sorted(pairs) if (swap := weighed(*pair)).ties > -3]
     swaps = [
         swap for swap in swaps if swap.is_supported or (not needs_support and swap.cells > -0.3 and swap.outcome > 0)
