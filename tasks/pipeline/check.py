@@ -74,5 +74,5 @@ def _verdicts(inputs: RunInputs, screening: Screening[Any], waiting: Waiting) ->
 
 def _stops_train(objection: Objection, screening: Screening[Any]) -> bool:
     """`train` learns from scratch, and so takes a new level, and data that has nothing to do with the champion's."""
-    has_old_files = any(map(screening.champion.lineage.seen, screening.selection.sources))
-    return objection.is_explained or (has_old_files and objection.level is None)
+    has_old_rows = any(screening.champion.lineage.known_rows(source).any() for source in screening.selection.sources)
+    return objection.is_explained or (has_old_rows and objection.level is None)

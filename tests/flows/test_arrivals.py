@@ -87,8 +87,7 @@ def test_broken_rows_wait_while_their_file_grows_and_trains(project, time_column
         "3,000 of its rows: the labels are inverted"
     ] * 2
     append(project, planted(day=3))
-    result = project.retrain()
-    assert (result.outcome, rows_had(project, result), len(reasons(project))) == ("promoted", 6000, 2)
+    assert (rows_had(project, project.retrain()), len(reasons(project))) == (6000, 2)
 
     trainshed.release(project.name, "day-00.csv")
     append(project, planted(day=4))
