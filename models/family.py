@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
-from trainshed.data.settings import DataSettings
+from trainshed.data.settings import DataSettings, Trend
 from trainshed.evaluation.settings import LatencyBound
 from trainshed.runtime.decision import Decision
 from trainshed.runtime.settings import Settings
@@ -40,7 +40,7 @@ class Family(Settings):
     TAKES_TOP: ClassVar[bool] = False  # whether a request may ask for its best few answers
     LEARNS_BY_UPDATES: ClassVar[bool] = True  # whether a warm start without a good update is still the champion
     CONTINUES: ClassVar[bool] = True  # whether it has a warm start; if not, a retrain builds it anew from all rows
-    TRENDS: ClassVar[bool] = True  # whether it gains by the date of a row as a number
+    TREND: ClassVar[Trend] = "where it lasts"  # when it takes the date of a row as a number
     _decision: Decision | None = None
     _latency: LatencyBound | None = None
 

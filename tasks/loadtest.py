@@ -7,6 +7,7 @@ import numpy as np
 
 from trainshed.data.files import SPLITS, identify
 from trainshed.data.ingest import ingest, ingest_all
+from trainshed.data.prepare.sample import PartRows
 from trainshed.evaluation.metrics import evaluate
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.evaluation.plots import plot_latency
@@ -43,7 +44,7 @@ def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Mea
     model = ExportedModel(model_folder)
     if kind_of(model.features).requests.are_lines:
         raise InputError("loadtest sends rows of a table, and this model translates; gate.latency times it")
-    score, rows = _scorer(model, settings), _rows(model, settings)
+    score, (rows, pieces) = _scorer(model, settings), _rows(model, settings)
     bounds = sample_bounds(len(rows), settings)
     (folder / "trace.txt").write_text(trace(bounds))
     measurement = Harness(score, rows, bounds, settings).run(folder)
@@ -51,7 +52,12 @@ def run_loadgen(model_folder: Path, settings: LoadSettings, folder: Path) -> Mea
         target = model.features.target
         answers = logged_answers(folder, target.outputs)
         scores = answers[:, :-1] if target.outputs > 1 else answers[:, 0]
-        metrics = evaluate(target, scores, answers[:, -1], rows.weights[: len(answers)].astype(np.float64))
+        weights = rows.weights[: len(answers)].astype(np.float64)
+        if model.lineage.refitted and not settings.dataset_path:  # it has learnt these rows since they judged it
+            padded = np.resize(scores, (len(rows), *scores.shape[1:]))
+            judged, is_fair = kind_of(model.features).evaluation.as_judged(model, pieces, padded)
+            scores, weights = judged[: len(answers)], weights * is_fair[: len(answers)]
+        metrics = evaluate(target, scores, answers[:, -1], weights)
         measurement.metrics = {f"test_{name}": value for name, value in metrics.items() if np.isfinite(value)}
     else:
         plot_latency(folder, measurement.metrics, settings.scenario)
@@ -71,8 +77,8 @@ def _scorer(model: ExportedModel, settings: LoadSettings) -> Scorer:
     return OnnxScorer(model.data, threads=int(settings.threads > 1))
 
 
-def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
-    """The given file's rows, or those of the model's own files that it neither trained nor stopped on."""
+def _rows(model: ExportedModel, settings: LoadSettings) -> tuple[Rows, list[PartRows]]:
+    """The given file's rows, or those of the model's own files that were held out for its test, and their places."""
     home, encoder = Home.current(), Encoder.read(model.data)
     if settings.dataset_path:
         path = Path(settings.dataset_path)
@@ -83,16 +89,23 @@ def _rows(model: ExportedModel, settings: LoadSettings) -> Rows:
             found for found in ingest_all(model.origin.recipe.data, home.cache("ingested")) if found.split in SPLITS
         ]
     blocks: list[Rows] = []
+    pieces: list[PartRows] = []
     for part in (part for source in sources for part in source.parts()):
-        chosen = None if settings.dataset_path else np.flatnonzero(model.lineage.untouched(part.source, part.span))
-        if chosen is None or len(chosen):
+        is_chosen = (
+            np.ones(part.size, bool) if settings.dataset_path else model.lineage.held_out(part.source, part.span)
+        )
+        if len(chosen := np.flatnonzero(is_chosen)):
             with part.cells(chosen) as cells:
-                blocks.append(encoder.encode_labelled(cells)[0] if settings.accuracy else encoder.encode(cells))
+                rows, usable = (
+                    encoder.encode_labelled(cells) if settings.accuracy else (encoder.encode(cells), slice(None))
+                )
+            blocks.append(rows)
+            pieces.append((part, chosen[usable]))
         if not settings.accuracy and sum(map(len, blocks)) >= _MOST_ROWS:
             break
     if not sum(map(len, blocks)):
         raise InputError("dataset-path: there are no rows to test with; name a file that has some")
-    return Rows.joined(blocks)
+    return Rows.joined(blocks), pieces
 
 
 @stage

@@ -32,6 +32,7 @@ class AutoSettings(TabularFamily):
     REQUIREMENTS: ClassVar = ("lightgbm",)
     SHAPE: ClassVar = ("members", "folds")
     CONTINUES: ClassVar = False
+    TREND: ClassVar = "always"  # some members do without, and their record decides
 
     def check(self, data: DataSettings, settings: TrainSettings) -> None:
         if self.members or self.folds:

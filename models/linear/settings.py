@@ -59,7 +59,7 @@ class LinearSettings(TabularFamily):
     prune: float = Field(0.001, ge=0, description="An id whose weight is this close to an unknown id's is dropped.")
     strategy: CodeReference | None = Field(None, description="Your own `Strategy`, as `file.py:Class`.")
 
-    TRENDS: ClassVar = False
+    TREND: ClassVar = "never"
     SHAPE: ClassVar = ("loss", "optimizer", "l1", "truncation")
     CODE: ClassVar = ("strategy",)
 

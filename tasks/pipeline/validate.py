@@ -1,8 +1,9 @@
 """Reload the export, hold its answers to the trainer's, and put it before the gate."""
 
 import time
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +20,13 @@ from trainshed.runs.exporting import Trained
 from trainshed.runs.job import Fit, Job
 from trainshed.runs.stage import stage
 from trainshed.runtime.columns.names import ColumnNames
+from trainshed.runtime.columns.notation import Floats
+from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.errors import listing
 from trainshed.runtime.roles import ROLES
 from trainshed.tracking.packaging import predict_through_mlflow
+from trainshed.training.checkpoints import read_state
+from trainshed.training.tabular import TabularLearner
 
 _CHECKED_THROUGH_MLFLOW = 100
 _TIMED_REQUESTS = 300
@@ -32,6 +37,7 @@ _TIMED_ROWS = 5_000
 def validate(job: Job, folder: Path, trained: Trained) -> Judgement:
     model, recipe, champion = ExportedModel(folder), job.recipe, job.champion
     test, evaluation = _held_out(job, job.judged), kind_of(model.features).evaluation
+    test.validated = partial(_validated, job) if recipe.model.SCORES_ROWS else None
     test.refitted = _held_out(job, trained.fit) if trained.fit.selection.refit else None
     findings = evaluation.findings(test, model, choose_metric(evaluation.goal(model.features), recipe.metric))
     part, rows = test.raw(_TIMED_ROWS)[1][0]
@@ -57,6 +63,13 @@ def validate(job: Job, folder: Path, trained: Trained) -> Judgement:
 
 def _held_out(job: Job, fit: Fit) -> HeldOut:
     return HeldOut(job.recipe, fit.data, fit.selection, fit.test_scores(), job.champion)
+
+
+def _validated(job: Job) -> tuple[Floats, Rows]:
+    learner = cast(TabularLearner, job.lone_learner())
+    learner.restore(read_state(job.checkpoints.final()))
+    logits, rows = learner.held_out()
+    return learner.calibrated_target().scores(logits), rows
 
 
 def _has_released_files(job: Job) -> bool:

@@ -12,6 +12,8 @@ from trainshed.runtime.reading import ReadSettings, Separator, plain_name
 from trainshed.runtime.roles import ROLES, declared_roles, role_settings
 from trainshed.runtime.settings import Duration, Names, Settings, as_list
 
+Trend = Literal["never", "where it lasts", "always"]
+
 VOWPAL_COLUMNS = ["label", "importance", "tag"]
 CRITEO_COLUMNS = ["label", *(f"I{index}" for index in range(1, 14)), *(f"C{index}" for index in range(1, 27))]
 

@@ -8,6 +8,7 @@ from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Record
 
 _RESAMPLES = 400
+_STRETCHES = 8
 CLEARLY = 1.645  # standard errors, for 95% on one side
 NOISE = 3.5  # standard errors, which chance all but never reaches
 
@@ -38,13 +39,20 @@ def compare(
     gains = np.array([gain(weights * draw) for draw in draws])
     # A resample that leaves the metric undefined counts against ours.
     least = np.quantile(np.nan_to_num(gains, nan=-np.inf), 1 - confidence, method="lower")
+    # Neighbouring rows often share their luck, as those of one day do. A jackknife over stretches shows that.
+    stretches = np.arange(units) * _STRETCHES // units
+    without_each = np.array([gain(weights * (stretches != left_out)) for left_out in range(_STRETCHES)])
     return Comparison(
         ours=reducers[0](weights),
         theirs=reducers[1](weights),
         gain=gain(weights),
         least_gain=least if np.isfinite(least) else np.nan,
-        error=np.std(gains[np.isfinite(gains)]) if np.isfinite(gains).any() else np.nan,
+        error=max(_deviation(gains), _deviation(without_each) * np.sqrt(_STRETCHES - 1)),
     )
+
+
+def _deviation(gains: Floats) -> float:
+    return float(np.std(gains[np.isfinite(gains)])) if np.isfinite(gains).any() else 0.0
 
 
 def skill(target: Target, scores: Floats, labels: Floats) -> float:

@@ -1,5 +1,6 @@
 """The verdict on a challenger. It takes evidence to pass: its own, or for a refresh that of recent arrivals too."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +13,7 @@ from trainshed.evaluation.track_record import Step, TrackRecord, mean_gain
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.storage import Record
 
-_CLEARLY = 0.95
+_CLEARLY, _VERY_CLEARLY = 0.95, 0.99
 _BY_HAND = "or promote this version by hand with `trainshed promote`"
 
 
@@ -41,6 +42,8 @@ class Evidence:
     is_refresh: bool = False  # the champion's recipe, on more rows
     record: TrackRecord = field(default_factory=TrackRecord)  # the champion's
     anchor: Anchor | None = None
+    # The same for the rows that it stopped on, which a first model may call on where the test cannot tell.
+    validated: Callable[[], "Evidence"] | None = None
     latency_ms: float | None = None
     units: str = "rows"
     baseline: str = "a constant prediction"  # what `constant` is
@@ -57,6 +60,7 @@ class Verdict(Record):
     baseline: str
     latency_ms: float | None = None
     constant: Comparison | None = None
+    with_validation: Comparison | None = None  # against the baseline, where it took those rows too
     champion: Comparison | None = None
     anchor: Comparison | None = None
     slices: dict[str, Comparison] = {}
@@ -90,9 +94,12 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
             figures += f"; a mean gain of {mean_gain(pooled):+.1%} on {rows} of the last {len(pooled)} arrivals"
         verdict.passed, verdict.reason = True, f"{claim} ({figures})"
     elif verdict.constant:
-        verdict.passed = True
-        verdict.reason = (
-            f"the first model, and clearly better than {evidence.baseline} ({_compared(metric, verdict.constant)})"
+        figures = _compared(metric, verdict.constant)
+        if verdict.with_validation:
+            figures += f"; with the validation rows, {_compared(metric, verdict.with_validation)}"
+        verdict.passed, verdict.reason = (
+            True,
+            f"the first model, and clearly better than {evidence.baseline} ({figures})",
         )
     return verdict
 
@@ -109,6 +116,13 @@ def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings
     )
     if np.isnan(verdict.constant.least_gain):
         return f"no verdict: {metric.name} is undefined on the test rows, which lack a class; add data, {_BY_HAND}"
+    if verdict.constant.least_gain <= 0 and evidence.validated and not verdict.constant.is_clearly_worse(0):
+        both = evidence, evidence.validated()
+        names = "challenger", "constant", "labels", "weights"
+        ours, theirs, labels, weights = (np.concatenate([getattr(found, name) for found in both]) for name in names)
+        if (pooled := compare(metric, ours, theirs, labels, weights, _VERY_CLEARLY)).least_gain > 0:
+            verdict.with_validation = pooled
+            return None
     if verdict.constant.least_gain <= 0:
         return f"not clearly better than {evidence.baseline} ({_compared(metric, verdict.constant)})"
     return None

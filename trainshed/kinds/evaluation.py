@@ -1,6 +1,7 @@
 """A model's statistics for each unit of some rows, such as a row, a user or a sentence. Metrics follow from those."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +19,7 @@ from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.objectives import Goal
+from trainshed.runtime.encoding.rows import Rows
 
 Statistics = dict[str, Floats]  # by metric
 
@@ -31,6 +33,7 @@ class HeldOut:
     selection: Selection
     scores: Floats  # the trainer's own, with the best weights
     champion: ExportedModel | None
+    validated: Callable[[], tuple[Floats, Rows]] | None = None  # the scores that it stopped by, and their rows
     refitted: "HeldOut | None" = None  # the same rows, for the model that was exported in the judged one's place
 
     def raw(self, most: int) -> tuple[NDArray[np.int64], list[PartRows]]:
@@ -77,6 +80,12 @@ class Evaluation(ABC):
     @abstractmethod
     def findings(self, test: HeldOut, model: ExportedModel, metric: Metric) -> Findings:
         """For the gate. Raises ExportMismatch unless the model gives the trainer's scores."""
+
+    def as_judged(
+        self, model: ExportedModel, pieces: list[PartRows], scores: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        """From its scores for these rows to those from before it had learnt them, and which rows have such."""
+        return scores, untouched(model, pieces)
 
     def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
         """Leave with the model what later gates need of this one."""

@@ -44,7 +44,7 @@ class Preparation(ABC):
             selection.splitter,
             selection.fold,
             selection.refit,
-            selection.has_trend,
+            selection.trend,
             selection.repeated,
             selection.callers_columns,
             settings.model_dump(exclude={"train", "valid", "test", "credentials"}),

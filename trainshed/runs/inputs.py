@@ -76,8 +76,8 @@ class RunInputs(Record):
             self.min_new_rows,
             recipe.refits,
         )
-        is_rebuilt = recipe.refits and is_cheap_to_rebuild(recipe, self.sources)
-        selection.has_trend = bool(recipe.data.time) and recipe.model.TRENDS and is_rebuilt
+        if recipe.data.time and recipe.refits and is_cheap_to_rebuild(recipe, self.sources):
+            selection.trend = recipe.model.TREND
         selection.champions_target = champion.features.target if champion else None
         return selection
 

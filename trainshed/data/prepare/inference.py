@@ -35,7 +35,6 @@ from trainshed.runtime.roles import ROLES
 # A column this close to a type has that type, and its other cells are faults.
 _NEARLY_ALL = 0.95
 _ENOUGH_ROWS = 20
-_ENOUGH_TIMES = 5
 _MOST_PERIODS = 60  # a column of so few growing values is a year, a month or a week, and no counter
 _ID_NAME = re.compile(r"(^|_|[a-z](?=Id$|ID$))((?i:id|key|code|zip|zipcode|postcode|uuid|index))$")
 _TIME_NAME = re.compile(r"time|date|stamp|epoch|(^|_)(at|ts|dt|day)$")
@@ -90,19 +89,6 @@ def fit_features(
     if len(set(features.fields)) < len(features.fields) and features.crosses:
         raise InputError("data.crosses: one is listed twice")
     return features
-
-
-def add_trend(features: Features, sample: Sample, time: str | None) -> None:
-    """The date of a row as one more number, where the model takes that column anyway."""
-    if (
-        time is None
-        or time not in features.roles["date"]
-        or len(np.unique(days := sample.times(time) / DAY)) < _ENOUGH_TIMES
-    ):
-        return
-    features.trend, days = time, without_outliers(days[~np.isnan(days)])
-    edges = Numeric.fit(time, days).edges[:-1]  # or all later rows would be in a bin that one row has taught
-    features.numeric.append(Numeric(column=features.trend_name, mean=days.mean(), scale=days.std() or 1.0, edges=edges))
 
 
 def fit_attributes(

@@ -1,6 +1,7 @@
 """Rows that were exported twice, as opposed to rows that are alike by nature."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import inf
 
 import numpy as np
@@ -65,7 +66,7 @@ class Repeats:
 
 
 def _by_file(rows: Mask, keys: list[Keys]) -> list[Mask]:
-    return np.split(rows, np.cumsum([len(own) for own in keys[:-1]], dtype=np.int64).tolist())
+    return np.split(rows, list(accumulate(map(len, keys[:-1]))))
 
 
 def _overlapping(sources: Sequence[Source], time: str, day_first: bool | None) -> list[Source]:
@@ -74,7 +75,7 @@ def _overlapping(sources: Sequence[Source], time: str, day_first: bool | None) -
     spans = np.array([[np.fmin.reduce(own, initial=inf), np.fmax.reduce(own, initial=-inf)] for own in times])
     starts, ends = spans.T
     met = np.searchsorted(np.sort(starts), ends, "right") - np.searchsorted(np.sort(ends), starts, "left")
-    return [source for source, count in zip(sources, met, strict=True) if count > 1]
+    return [source for source, count in zip(sources, np.asarray(met).tolist(), strict=True) if count > 1]
 
 
 def _stretches(keys: Keys, starts: NDArray[np.int64]) -> tuple[NDArray[np.int64], Keys]:

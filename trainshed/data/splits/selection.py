@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.data.files import SPLITS
-from trainshed.data.settings import DataSettings
+from trainshed.data.settings import DataSettings, Trend
 from trainshed.data.source import Part, Source
 from trainshed.data.splits.copies import copies_of_held_out
 from trainshed.data.splits.lineage import TEST, TRAIN, UNUSED, VALID, Lineage, SeenFile, Splitter
@@ -58,7 +58,7 @@ class Selection(Record):
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
     refit: Refit | None = None  # with it, held-out rows are training rows as well
-    has_trend: bool = False  # whether the time itself becomes a feature
+    trend: Trend = "never"  # when the time itself becomes a feature
     label: str | None = None
     arrived: list[str] = []  # the training files' paths, in the order in which they came
     corrected: list[str] = []  # those of which a new file corrects some rows

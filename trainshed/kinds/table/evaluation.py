@@ -1,23 +1,26 @@
 """Evaluating a table's model, for which the unit is a row."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from trainshed.data.prepare.sample import PartRows
-from trainshed.data.splits.lineage import TEST
 from trainshed.evaluation.agreement import check_answers
 from trainshed.evaluation.comparison import NOISE, skill
 from trainshed.evaluation.gate import Anchor, Evidence, Verdict
 from trainshed.evaluation.metrics import METRICS, Metric, evaluate, metrics_of
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.exported import ExportedModel
-from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut, untouched
-from trainshed.kinds.table.judged_rows import ANCHOR, OWN, JudgedRows, groups_of, keys_of
+from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut
+from trainshed.kinds.table.judged_rows import ANCHOR, OWN, JudgedRows, as_judged
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
 from trainshed.runtime.encoding.objectives import Goal
+from trainshed.runtime.encoding.rows import Rows
 from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.errors import FileError
 from trainshed.runtime.predictor import rows_at_once
@@ -67,13 +70,20 @@ class TableEvaluation(Evaluation):
         judged = test.data.encoder.features.target  # a refit's constant knows the test rows
         unset = target.model_copy(update={"threshold": 0.5, "prior": judged.prior, "percentiles": judged.percentiles})
         evidence.challenger = metric.of_rows(target, test.scores[chosen], labels)
-        evidence.constant = metric.of_rows(unset, target.constant_scores(len(chosen)), labels)
+        evidence.constant = metric.of_rows(unset, unset.constant_scores(len(chosen)), labels)
         evidence.slices = _slices(pieces, test.recipe.gate.slices)
+        if test.validated and not test.champion:
+            evidence.validated = partial(_validated, test.validated, target, unset, metric)
         if test.champion:
             with test.champion.in_sequence():
                 evidence.champion, evidence.champion_fault = _of_champion(test.champion, pieces, target, metric, labels)
             evidence.anchor = None if evidence.champion_fault else _anchor(test, test.champion, model, metric)
         return Findings(evidence, metric.of_statistics, metrics)
+
+    def as_judged(
+        self, model: ExportedModel, pieces: list[PartRows], scores: Floats
+    ) -> tuple[Floats, NDArray[np.bool_]]:
+        return as_judged(model, pieces, scores)
 
     def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
         super().keep(test, model, verdict)
@@ -104,6 +114,14 @@ def _check_export(test: HeldOut, model: ExportedModel) -> None:
         check_answers(target.predictions(onnx_scores), expected, target.scale, "ONNX")
 
 
+def _validated(scored: Callable[[], tuple[Floats, Rows]], target: Target, unset: Target, metric: Metric) -> Evidence:
+    scores, rows = scored()
+    kept = slice(None, None, -(-len(rows) // GATE_ROWS))
+    scores, labels = scores[kept], rows.labels[kept]
+    constant = metric.of_rows(unset, unset.constant_scores(len(labels)), labels)
+    return Evidence(labels, rows.weights[kept].astype(np.float64), metric.of_rows(target, scores, labels), constant)
+
+
 def _of_champion(
     champion: ExportedModel, pieces: list[PartRows], target: Target, metric: Metric, labels: Floats
 ) -> tuple[Floats | None, str | None]:
@@ -114,9 +132,7 @@ def _of_champion(
         scores = _scores(champion, pieces)
     except FileError as fault:
         return None, f"the champion cannot score the test rows ({fault})"
-    is_fair = untouched(champion, pieces)
-    if champion.lineage.refitted and (judged := JudgedRows.read(champion.data / OWN)):
-        scores, is_fair = _as_judged(champion, judged, pieces, scores, is_fair)
+    scores, is_fair = as_judged(champion, pieces, scores)
     statistics = metric.of_rows(_with_its_own(theirs, target), target.aligned(scores, theirs), labels)
     statistics[~is_fair] = np.nan
     return statistics, None
@@ -133,23 +149,6 @@ def _scores(model: ExportedModel, pieces: list[PartRows]) -> Floats:
 def _with_its_own(theirs: Target, target: Target) -> Target:
     threshold = theirs.threshold if target.has_same_positive(theirs) else 1 - theirs.threshold
     return target.model_copy(update={"threshold": threshold, "quantiles": theirs.quantiles})
-
-
-def _as_judged(
-    champion: ExportedModel, judged: JudgedRows, pieces: list[PartRows], scores: Floats, is_fair: NDArray[np.bool_]
-) -> tuple[Floats, NDArray[np.bool_]]:
-    """On the rows that judged it, a refitted champion stands by the scores that it had then."""
-    splitter = champion.lineage.splitter
-    is_later = np.zeros(len(scores), bool)
-    if splitter.time and is_fair.any():
-        is_later = is_fair & np.concatenate([np.full(len(rows), part.source.split == "train") for part, rows in pieces])
-    if is_later.all():
-        return scores, is_fair
-    places = np.where(is_later, -1, judged.find(keys_of(pieces, champion.features.columns)))
-    scores[places >= 0] = judged.scores[places[places >= 0]]
-    if TEST in champion.lineage.refitted and judged.groups.any() and is_fair.any():
-        is_fair = is_fair & ~np.isin(groups_of(pieces, splitter), judged.groups)
-    return scores, is_fair | (places >= 0)
 
 
 def _anchor(test: HeldOut, champion: ExportedModel, model: ExportedModel, metric: Metric) -> Anchor | None:

@@ -11,9 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.prepare.sample import PartRows
-from trainshed.data.splits.lineage import Splitter
+from trainshed.data.splits.lineage import TEST, Splitter
 from trainshed.data.splits.row_keys import row_keys
 from trainshed.data.splits.selection import Selection
+from trainshed.exported import ExportedModel
+from trainshed.kinds.evaluation import untouched
 from trainshed.runtime.arrays import map_arrays, save_arrays
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.hashing import Keys, hash_texts
@@ -45,8 +47,8 @@ class JudgedRows:
     def of(cls, pieces: list[PartRows], columns: list[str], selection: Selection, scores: Floats) -> "JudgedRows":
         files = [np.repeat(_name_key(part.source.path), len(rows)) for part, rows in pieces]
         places = np.concatenate([part.span.start + rows for part, rows in pieces])
-        groups = groups_of(pieces, selection.splitter)
-        return cls(keys_of(pieces, columns), groups, np.concatenate(files), places, scores.astype(np.float32))
+        groups = _groups_of(pieces, selection.splitter)
+        return cls(_keys_of(pieces, columns), groups, np.concatenate(files), places, scores.astype(np.float32))
 
     def sample(self, most: int) -> "JudgedRows":
         return self[np.sort(np.random.default_rng(0).permutation(len(self))[:most])]
@@ -63,7 +65,7 @@ class JudgedRows:
             is_inside = (self.places >= part.span.start) & (self.places < part.span.stop)
             if len(own := np.flatnonzero(is_inside & (self.files == _name_key(part.source.path)))):
                 own = own[np.unique(self.places[own], return_index=True)[1]]
-                own = own[keys_of([(part, self.places[own] - part.span.start)], columns) == self.keys[own]]
+                own = own[_keys_of([(part, self.places[own] - part.span.start)], columns) == self.keys[own]]
                 chosen.append(own)
                 pieces += [(part, self.places[own] - part.span.start)] if len(own) else []
         return self[np.concatenate(chosen)], pieces
@@ -77,11 +79,25 @@ class JudgedRows:
         return cls(**map_arrays(file)) if file.exists() else None
 
 
-def keys_of(pieces: list[PartRows], columns: list[str]) -> Keys:
+def as_judged(model: ExportedModel, pieces: list[PartRows], scores: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """On the rows that judged it, a refitted model stands by the scores that it had then."""
+    is_fair, splitter = untouched(model, pieces), model.lineage.splitter
+    is_trained = np.concatenate([np.full(len(rows), part.source.split == "train") for part, rows in pieces])
+    is_later = is_fair & is_trained & bool(splitter.time)
+    if not model.lineage.refitted or is_later.all() or not (judged := JudgedRows.read(model.data / OWN)):
+        return scores, is_fair
+    places, scores = np.where(is_later, -1, judged.find(_keys_of(pieces, model.features.columns))), scores.copy()
+    scores[places >= 0] = judged.scores[places[places >= 0]]
+    if TEST in model.lineage.refitted and judged.groups.any() and is_fair.any():
+        is_fair &= ~np.isin(_groups_of(pieces, splitter), judged.groups)
+    return scores, is_fair | (places >= 0)
+
+
+def _keys_of(pieces: list[PartRows], columns: list[str]) -> Keys:
     return np.concatenate([row_keys(Cells(part.table(rows)), columns) for part, rows in pieces])
 
 
-def groups_of(pieces: list[PartRows], splitter: Splitter) -> Keys:
+def _groups_of(pieces: list[PartRows], splitter: Splitter) -> Keys:
     """Zeros where the split keeps no rows together."""
     if splitter.time or not (splitter.id or splitter.hashed):
         return np.zeros(sum(len(rows) for _, rows in pieces), np.uint64)

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from trainshed.data.files import SPLITS, Split
 from trainshed.data.prepare.encoding import tallied_parts
 from trainshed.data.prepare.giveaways import giveaways
-from trainshed.data.prepare.inference import add_trend, fit_features, learn_notation
+from trainshed.data.prepare.inference import fit_features, learn_notation
 from trainshed.data.prepare.labels import choose_target, rows_that_count
 from trainshed.data.prepare.prepared import Contents, Prepared, store_rows
 from trainshed.data.prepare.profile import Profile, thinned
 from trainshed.data.prepare.sample import Sample
 from trainshed.data.prepare.spelling_scan import Scanned, scan_spellings
 from trainshed.data.prepare.tally import Tally, renumber
+from trainshed.data.prepare.trend import add_trend
 from trainshed.data.settings import COLUMN_USES, DataSettings, dense_columns
 from trainshed.data.splits.cuts import Copies
 from trainshed.data.splits.lineage import TRAIN, UNUSED
@@ -99,8 +100,8 @@ class TablePreparation(Preparation):
             raise InputError(_no_rows("train", settings, selection))
         features = fit_features(sample := Sample(pieces, columns), columns, target, settings, selection.callers_columns)
         found = giveaways(sample, features)
-        if selection.has_trend:
-            add_trend(features, sample, ColumnNames(columns).find(str(settings.time)))
+        if selection.trend != "never" and (time := ColumnNames(features.roles["date"]).find(str(settings.time))):
+            add_trend(features, sample, time, must_last=selection.trend != "always")
         return features, found
 
     def _inherit(self, parent: Features, selection: Selection, settings: DataSettings) -> Features:
