@@ -10,6 +10,7 @@ OURS = [
     "overhead",
     "retrain",
     "replay",
+    "streams",
     "gate",
     "preparation",
     "file_to_model",
