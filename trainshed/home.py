@@ -4,9 +4,12 @@ import fcntl
 import glob
 import os
 import re
+import time
 import uuid
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import ClassVar
@@ -61,10 +64,16 @@ def without_login(url: str) -> str:
 @dataclass(frozen=True)
 class Home:
     root: Path
+    is_scratch: bool = False  # a backtest's, which has its own MLflow store whatever is set, and tells Prefect nothing
+    clock: float | None = field(default=None, compare=False)
 
     @classmethod
     def current(cls) -> "Home":
-        return cls(Path(os.environ.get("TRAINSHED_HOME") or ".trainshed").expanduser().resolve())
+        return _scratch.get() or cls(Path(os.environ.get("TRAINSHED_HOME") or ".trainshed").expanduser().resolve())
+
+    def now(self) -> float:
+        """For whatever decides by the age of rows or models. A backtest sets it to its data's time."""
+        return time.time() if self.clock is None else self.clock
 
     def cache(self, kind: str) -> Path:
         return self.root / "cache" / kind
@@ -75,6 +84,10 @@ class Home:
     @property
     def frames(self) -> Path:
         return self.root / "frames"
+
+    @property
+    def backtests(self) -> Path:
+        return self.root / "backtests"
 
     def create(self) -> None:
         if not self.root.exists():
@@ -141,14 +154,18 @@ class Home:
     def prefect_folder(self) -> Path:
         return _fit_for_a_url(self.root / "prefect")
 
+    def teams_mlflow(self) -> str:
+        """Empty where the home uses its own."""
+        return "" if self.is_scratch else os.environ.get("MLFLOW_TRACKING_URI", "")
+
     def tracking_uri(self) -> str:
-        if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        if uri := self.teams_mlflow():
             return without_login(uri) if uri.startswith("http") else uri
         return addresses.mlflow if (addresses := self.addresses()).serves_mlflow else self.mlflow_store
 
     def export_mlflow_login(self) -> None:
         """Into the variables that MLflow's clients read, and out of the address, which error messages repeat."""
-        parts = urlsplit(os.environ.get("MLFLOW_TRACKING_URI", ""))
+        parts = urlsplit(self.teams_mlflow())
         if parts.scheme.startswith("http") and parts.username:
             user, password = unquote(parts.username), unquote(parts.password or "")
             os.environ["MLFLOW_TRACKING_URI"] = self.tracking_uri()
@@ -159,11 +176,24 @@ class Home:
         os.environ.update(MLFLOW_TRACKING_USERNAME=user, MLFLOW_TRACKING_PASSWORD=password)
 
     def uses_own_mlflow(self) -> bool:
-        return not os.environ.get("MLFLOW_TRACKING_URI")
+        return not self.teams_mlflow()
 
     def mlflow_ui(self) -> str:
-        uri = os.environ.get("TRAINSHED_MLFLOW_UI") or os.environ.get("MLFLOW_TRACKING_URI", "")
+        uri = os.environ.get("TRAINSHED_MLFLOW_UI") or self.teams_mlflow()
         return without_login(uri).rstrip("/") if uri.startswith("http") else self.addresses().mlflow
+
+
+_scratch: ContextVar[Home | None] = ContextVar("scratch", default=None)
+
+
+@contextmanager
+def working_in_scratch(root: Path, clock: float | None) -> Iterator[None]:
+    """For this thread and its tasks alone, so that the caller's other threads keep the real home."""
+    token = _scratch.set(Home(root, True, clock))
+    try:
+        yield
+    finally:
+        _scratch.reset(token)
 
 
 def _fit_for_a_url(store: Path) -> Path:

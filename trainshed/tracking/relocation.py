@@ -42,7 +42,7 @@ _FOLDERS_IN_USE = """
 
 def sqlite_store(home: Home) -> Path | None:
     """The file, unless MLflow is another kind of database or a team's server."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI") or home.mlflow_store
+    uri = home.teams_mlflow() or home.mlflow_store
     return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:") else None
 
 

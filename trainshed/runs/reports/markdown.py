@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import httpx
 from prefect.artifacts import create_markdown_artifact
 
+from trainshed.home import Home
 from trainshed.tracking.text import storable
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def publish(name: str, markdown: str) -> None:
     """Attach the report to the Prefect run. A run that has done its work does not fail over it."""
+    if Home.current().is_scratch:
+        return
     try:
         create_markdown_artifact(storable(markdown, None), key=f"report-{name.lower().replace('_', '-')}")
     except httpx.HTTPError as error:

@@ -5,7 +5,7 @@ from typing import Any
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 
-from trainshed.home import prefect_ui
+from trainshed.home import Home, prefect_ui
 from trainshed.tracking.text import storable
 
 
@@ -25,5 +25,7 @@ def prefect_tags(command: str) -> dict[str, str]:
 
 def announce(event: str, name: str, message: str, **details: Any) -> None:
     """Emit `trainshed.<event>`, for a Prefect automation to turn into a notification."""
+    if Home.current().is_scratch:
+        return
     resource = {"prefect.resource.id": f"trainshed.model.{name}", "prefect.resource.name": name}
     emit_event(f"trainshed.{event}", resource, payload={"message": storable(message), **details})
