@@ -12,7 +12,7 @@ from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import apply_overrides
 from trainshed.recipe.schema import NAME_PATTERN
 from trainshed.recipe.tester import load_tester
-from trainshed.result import MOST_FOLDS
+from trainshed.result import MOST_FOLDS, MOST_PERIODS, PERIODS
 from trainshed.runs.controls import promote_by_hand, roll_back
 from trainshed.runs.listing import Mode
 from trainshed.runs.locks import holding_run_lock
@@ -72,6 +72,21 @@ def crossvalidate(
 
     result = run_crossvalidation(recipe, overrides, folds)
     return Completed(message=str(result), data=result)
+
+
+@flow(persist_result=False)
+def backtest(
+    recipe: RecipeFile,
+    periods: Annotated[
+        int, Field(ge=2, le=MOST_PERIODS, description="How many periods of equal rows to cut the history into.")
+    ] = PERIODS,
+    overrides: Overrides = [],  # noqa: B006
+) -> State[Any]:
+    """Replay the history through retraining, and measure each next period. The live model is not touched."""
+    from trainshed.flows.backtesting import run_backtest
+
+    result = run_backtest(recipe, overrides, periods)
+    return Completed(message=result.summary, data=result)
 
 
 @flow(persist_result=False)

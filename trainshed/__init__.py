@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainshed.api import (
+        backtest,
         convert,
         crossvalidate,
         init,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Strategy",
+    "backtest",
     "convert",
     "crossvalidate",
     "init",

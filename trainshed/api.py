@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,18 @@ from trainshed.loadgen.settings import load_settings
 from trainshed.recipe.loading import load_recipe, make_recipe
 from trainshed.recipe.schema import NAME_PATTERN, Recipe
 from trainshed.recipe.tester import load_tester
-from trainshed.result import MOST_FOLDS, FoldsResult, LoadResult, Result, ScoreResult, TestResult, TuneResult
+from trainshed.result import (
+    MOST_FOLDS,
+    MOST_PERIODS,
+    PERIODS,
+    BacktestResult,
+    FoldsResult,
+    LoadResult,
+    Result,
+    ScoreResult,
+    TestResult,
+    TuneResult,
+)
 from trainshed.runtime.errors import InputError
 from trainshed.runtime.storage import fingerprint, publishing
 from trainshed.servers.prefect_api import connected, find_api
@@ -76,6 +88,16 @@ def crossvalidate(
         with ParquetFile(fetch_run_artifacts(result.run_id, PREDICTIONS)) as file:
             write_rows((file.read_row_group(at).to_pandas() for at in range(file.num_row_groups)), Path(output))
     return result
+
+
+def backtest(
+    recipe: RecipeSource, overrides: Overrides = (), *, data: "pd.DataFrame | None" = None, periods: int = PERIODS
+) -> BacktestResult:
+    """Replay the history through retraining, and measure each next period. No live model is touched."""
+    if not 2 <= periods <= MOST_PERIODS:
+        raise InputError(f"periods: should be from 2 to {MOST_PERIODS}")
+    with tempfile.TemporaryDirectory() as frames:  # the home's own folder has the frame that the live model learnt
+        return cast(BacktestResult, _run_recipe("backtest", recipe, overrides, data, Path(frames), periods=periods))
 
 
 def predict(
@@ -210,7 +232,12 @@ def _as_list(overrides: Overrides) -> list[str]:
 
 
 def _run_recipe(
-    flow: str, source: RecipeSource, overrides: Overrides, frame: "pd.DataFrame | None", **parameters: Any
+    flow: str,
+    source: RecipeSource,
+    overrides: Overrides,
+    frame: "pd.DataFrame | None",
+    frames: Path | None = None,
+    **parameters: Any,
 ) -> Any:
     settings = _as_list(overrides)
     if frame is not None:
@@ -223,7 +250,9 @@ def _run_recipe(
     if frame is None and not any(map(is_remote, recipe.data.places)):
         list_files(recipe.data)
     elif frame is not None:
-        settings[-1:] = _as_list({"data.train": _store_frame(frame, home, recipe), "data.format": None})
+        settings[-1:] = _as_list(
+            {"data.train": _store_frame(frame, frames or home.frames, recipe), "data.format": None}
+        )
     if isinstance(source, Mapping):
         home.create()
         source, settings = (
@@ -240,14 +269,14 @@ def _run_recipe(
     return _run_flow(flow, warm_up, recipe=str(Path(source).absolute()), overrides=settings, **parameters)
 
 
-def _store_frame(frame: "pd.DataFrame", home: Home, recipe: Recipe) -> Path:
+def _store_frame(frame: "pd.DataFrame", folder: Path, recipe: Recipe) -> Path:
     """Always at one path, so that a grown frame counts as a grown file, whose old rows are known."""
     import pyarrow.parquet
 
     from trainshed.runtime.columns.frames import from_frame
 
-    home.create()
-    path = home.frames / f"{recipe.name}.parquet"
+    Home.current().create()
+    path = folder / f"{recipe.name}.parquet"
     with publishing(path) as draft:
         pyarrow.parquet.write_table(from_frame(frame, recipe.data.sparse), draft)
     return path

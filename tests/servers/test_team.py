@@ -136,7 +136,7 @@ def test_the_kubernetes_template_asks_for_gpus_where_a_flow_trains(site):
     site.write_recipe("dlrm", train={"device": "cuda", "workers": 4})
     assert "no work pool" in site.command("deploy", site.recipe, "--pool", "other").stderr
     assert not site.command("deploy", site.recipe, "--pool", "cluster").returncode
-    for flow, gpus in (("train", 4), ("join", 4), ("rollback", 0)):
+    for flow, gpus in (("train", 4), ("join", 4), ("backtest", 4), ("rollback", 0)):
         deployment = site.deployment(flow)
         with connected(find_api()):
             job = asyncio.run(

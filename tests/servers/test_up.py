@@ -89,6 +89,8 @@ def test_runs_of_one_recipe_take_turns_and_rollback_works_from_the_ui(site):
         assert site.ending(site.press_run("retrain")) == "Promoted"
         assert site.ending(site.press_run("rollback", reason="from the UI")) == "Completed"
         assert (site.status().champion, bool(site.status().hold)) == (before, True)
+        assert site.ending(site.press_run("backtest", periods=2)) == "Completed"
+        assert site.status().champion == before and "live_logloss" in site.runs()[-1].data.metrics
         assert site.ending(site.press_run("promote")) == "Completed"
         assert site.status().hold is None
         assert site.ending(site.press_run("train", overrides=["train.epoch=1"])) == "Failed"

@@ -92,6 +92,8 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
     added = with_json(command(commands.crossvalidate, recipe="a YAML file", overrides=settings))
     added.add_argument("--folds", type=int, default=5, metavar="K", help="default: %(default)s")
     added.add_argument("-o", "--output", type=Path, help="a file for the out-of-fold predictions, besides MLflow")
+    added = with_json(command(commands.backtest, recipe="a YAML file", overrides=settings))
+    added.add_argument("--periods", type=int, default=12, metavar="N", help="of equal rows; default: %(default)s")
     added = command(commands.up)
     added.add_argument(
         "recipes", nargs="*", type=Path, metavar="RECIPE", help="recipes to deploy, with their schedules"

@@ -119,6 +119,14 @@ def crossvalidate(arguments: Arguments) -> None:
     print(result.model_dump_json() if arguments.json else f"{result}\nOut-of-fold predictions: {result.run_url}")
 
 
+def backtest(arguments: Arguments) -> None:
+    """replay the history through retraining, and measure each next period; no live model is touched"""
+    from trainshed import api
+
+    result = api.backtest(arguments.recipe, arguments.overrides, periods=arguments.periods)
+    print(result.model_dump_json() if arguments.json else f"{result}\nCurves and plot: {result.run_url}")
+
+
 def up(arguments: Arguments) -> None:
     """start both UIs and a worker, and deploy recipes with their schedules"""
     from trainshed.servers import up

@@ -10,19 +10,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trainshed.evaluation.metrics import flagged_by_score
+from trainshed.evaluation.metrics import METRICS, flagged_by_score
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.target import Target
 
 _MOST_POINTS = 2_000
 _MOST_NAMES = 20
+_MOST_TICKS = 12
+_VERDICTS = {
+    "promoted": ("o", "tab:green"),
+    "rejected": ("X", "tab:red"),
+    "skipped": ("s", "tab:grey"),
+    "failed": ("v", "black"),
+}
 
 
 @contextmanager
-def plot(path: Path, title: str, x: str, y: str, left: float = 0.16) -> Iterator[Axes]:
+def plot(path: Path, title: str, x: str, y: str, left: float = 0.16, width: float = 5.5) -> Iterator[Axes]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context({"text.parse_math": False}):  # a name with $ in it stays text
-        figure = Figure(figsize=(5.5, 4.5), dpi=100)
+        figure = Figure(figsize=(width, 4.5), dpi=100)
         axes = figure.add_axes((left, 0.16, 0.96 - left, 0.76), title=title, xlabel=x, ylabel=y)
         yield axes
         figure.savefig(path, pil_kwargs={"compress_level": 1})
@@ -135,3 +142,22 @@ def plot_latency(folder: Path, metrics: Mapping[str, float], scenario: str) -> N
     latencies = {name.split("_")[1]: value for name, value in metrics.items() if name.startswith("latency_")}
     with plot(folder / "latency.png", f"Latency, {scenario}", "Percentile", "Milliseconds") as axes:
         axes.bar_label(axes.bar(list(latencies), list(latencies.values())), fmt="%.3g")
+
+
+def plot_backtest(folder: Path, periods: pd.DataFrame, metric: str, name: str) -> None:
+    """A marker on the live model's curve is the verdict of the retrain before that period."""
+    y = f"{metric} ({'higher' if METRICS[metric].sign > 0 else 'lower'} is better)"
+    with plot(folder / "backtest.png", f"Backtest of {name[:60]}", "Period", y, width=10) as axes:
+        axes.set_position((0.09, 0.24, 0.66, 0.68))
+        lines = (("live", "-", "tab:blue"), ("frozen", "--.", "tab:orange"), ("constant", ":.", "grey"))
+        for rival, style, colour in lines:
+            axes.plot(periods[rival], style, color=colour, label=f"{rival} (mean {periods[rival].mean():,.6g})")
+        for outcome, (marker, colour) in _VERDICTS.items():
+            if len(marked := periods["live"][periods["outcome"] == outcome]):
+                axes.plot(marked, marker, color=colour, markersize=8, label=f"retrain {outcome}")
+        if len(marked := periods["live"][periods["set_aside"]]):
+            axes.plot(marked, "o", color="tab:purple", fillstyle="none", markersize=16, label="a file set aside")
+        shown = periods["title"][:: -(-len(periods) // _MOST_TICKS)]
+        axes.set_xticks(shown.index, shown, rotation=35, ha="right", rotation_mode="anchor", fontsize=8)
+        axes.grid(alpha=0.25)
+        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=9, frameon=False, labelspacing=1)

@@ -17,7 +17,19 @@ from prefect.schedules import Cron, Interval
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from trainshed.flows.deployed import crossvalidate, join, loadtest, promote, retrain, rollback, score, test, train, tune
+from trainshed.flows.deployed import (
+    backtest,
+    crossvalidate,
+    join,
+    loadtest,
+    promote,
+    retrain,
+    rollback,
+    score,
+    test,
+    train,
+    tune,
+)
 from trainshed.home import HEARTBEAT_SECONDS, Home
 from trainshed.recipe.schema import Recipe, Schedule
 from trainshed.runs.ownership import require_free_deployments
@@ -119,7 +131,8 @@ def deploy(recipe: Recipe, file: Path, pool: str = POOL) -> None:
             parameters=parameters,
             work_pool_name=pool,
             work_queue_name=queue,
-            job_variables=variables | (gpus if flow in (train, retrain, tune, crossvalidate, test, join) else {}),
+            job_variables=variables
+            | (gpus if flow in (train, retrain, tune, crossvalidate, backtest, test, join) else {}),
             entrypoint_type=EntrypointType.MODULE_PATH,
         ).apply()
         with get_client(sync_client=True) as client:
@@ -134,6 +147,7 @@ def deploy(recipe: Recipe, file: Path, pool: str = POOL) -> None:
     apply(score, scoring_queue, {"recipe": str(file)}, recipe.predict.schedule if recipe.predict else None)
     apply(test, control_queue, {"run": recipe.name})
     apply(crossvalidate, training_queue, {"recipe": str(file)})
+    apply(backtest, control_queue, {"recipe": str(file)})  # scheduled retrains must not wait for it
     apply(loadtest, training_queue, {"model": recipe.name})  # training beside it would spoil its figures
     apply(rollback, control_queue, {"model": recipe.name})
     apply(promote, control_queue, {"model": recipe.name})

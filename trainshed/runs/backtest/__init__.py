@@ -1,0 +1,1 @@
+"""Replaying a history through retraining, in a scratch home."""
