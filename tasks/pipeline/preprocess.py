@@ -1,6 +1,5 @@
 """Decide how the run starts, if at all, and turn its rows into arrays."""
 
-import time
 import uuid
 
 from prefect.runtime import flow_run
@@ -127,7 +126,7 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     if selection.splitter.hashed != champion.lineage.splitter.hashed:
         return ": copies of one row were on both sides of the champion's split"
     every = recipe.retrain.rebuild_every
-    if every is not None and time.time() - champion.origin.rebuilt_at >= every.total_seconds():
+    if every is not None and Home.current().now() - champion.origin.rebuilt_at >= every.total_seconds():
         return f": the last rebuild is over {spell_duration(every)} old"
     unseen = selection.model_copy(update={"parent": champion.lineage})
     if classes := new_classes(unseen, recipe.data, champion.features.target):

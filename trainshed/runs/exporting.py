@@ -1,10 +1,10 @@
 """Writing a learner as a model, for the export, a snapshot or the test of a checkpoint."""
 
 import tempfile
-import time
 from pathlib import Path
 
 from trainshed.exported import DATA_FOLDER, Origin
+from trainshed.home import Home
 from trainshed.runs.job import Job
 from trainshed.runtime.storage import PARTIAL
 from trainshed.tracking.packaging import save_model
@@ -26,7 +26,7 @@ class Trained:
 
 def write_model(job: Job, learner: PipelineLearner, checkpoint: str, its_skill: float, folder: Path) -> None:
     champion = job.champion
-    rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else time.time()
+    rebuilt_at = champion.origin.rebuilt_at if job.is_warm and champion else Home.current().now()
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
         contents = Path(scratch) / Path(DATA_FOLDER).name
         contents.mkdir()

@@ -1,7 +1,6 @@
 """The files that a run goes on with, and what it has found out about the others."""
 
 import logging
-import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from trainshed.data.prepare.profile import Change
 from trainshed.data.source import Source
 from trainshed.data.splits.selection import Selection
 from trainshed.exported import ExportedModel
+from trainshed.home import Home
 from trainshed.kinds.registry import kind_of
 from trainshed.moves import moved, with_paths
 from trainshed.recipe.schema import Recipe
@@ -63,8 +63,9 @@ class RunInputs(Record):
 
     def select(self) -> Selection:
         recipe, champion = self.listing.recipe, self.champion
+        now = Home.current().now()
         selection = kind_of(recipe.data).preparation.select(
-            self.sources, recipe.data, champion.lineage if champion else None, time.time(), recipe.retrain.min_new_rows
+            self.sources, recipe.data, champion.lineage if champion else None, now, recipe.retrain.min_new_rows
         )
         selection.champions_target = champion.features.target if champion else None
         return selection

@@ -1,7 +1,6 @@
 """The files that a run has found, and whether anything has changed since the last."""
 
 import logging
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -56,7 +55,7 @@ class Listing(Record):
         last = self.registered.last_attempt
         if self.mode == "train" or last is None or last.inputs != self.inputs(self.registered):
             return None
-        if last.next_label_at is not None and last.next_label_at <= time.time():
+        if last.next_label_at is not None and last.next_label_at <= Home.current().now():
             return None
         if self.unsettled:
             return f"nothing has changed but {Path(self.unsettled[0]).name}, which is still being written"
