@@ -39,6 +39,11 @@ class DataFile(Record):
     partition: Partition = {}  # whose values the digest also covers
 
     @property
+    def changed_at(self) -> int:
+        """In nanoseconds, as the file was when it was listed."""
+        return int(self.state.split("-")[1] or 0)
+
+    @property
     def has_changed(self) -> bool:
         return file_state(*map(Path, [self.path, *self.partners])) != self.state
 

@@ -19,6 +19,7 @@ from trainshed.data.formats.json_lines import JsonLinesFile
 from trainshed.data.formats.movielens import MovieLensFile
 from trainshed.data.formats.readers import TableFile, members, open_table, reader_of
 from trainshed.data.formats.workbooks import Workbook
+from trainshed.data.renaming import with_names
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import ROW, Manifest, PartInfo, Source
 from trainshed.runtime.arrow_files import write_arrow
@@ -97,6 +98,7 @@ def _parts(source: DataFile, manifest: Manifest, keep_empty_rows: bool) -> Itera
             for numbered in _numbered_blocks(file, manifest, keep_empty_rows):
                 if not reading.traits.has_sentences:
                     numbered = _with_partition(numbered, source.partition, isinstance(file, _WITH_EMPTY_ROWS))
+                numbered = with_names(numbered, reading.rename)
                 block = numbered.drop_columns(ROW)
                 manifest.columns = list(dict.fromkeys(manifest.columns + block.column_names))
                 check_width(len(manifest.columns))

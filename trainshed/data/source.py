@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import ClassVar
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from trainshed.data.files import DataFile
 from trainshed.data.formats.readers import open_table
+from trainshed.data.mends.steps import Mend
 from trainshed.data.prepare.conventions import of_times
+from trainshed.data.renaming import with_names
 from trainshed.data.splits.row_keys import row_keys
 from trainshed.runtime.arrow_files import read_arrow
 from trainshed.runtime.columns.cells import Cells, with_blanks, with_columns
@@ -43,6 +45,12 @@ class Manifest(Document):
     passed_over: dict[str, int] = {}  # all else that was not read, by a phrase such as "empty rows"
     has_optional_columns: bool = False
     notation: dict[str, dict[str, str]] = {}
+    # What mends have done. The parts keep their columns as they were parsed.
+    renamed: dict[str, str] = {}
+    added: list[str] = []
+    gone: list[str] = []
+    has_torn_lines: bool = False
+    faults: list[str] = []  # of some of the rows that were left out, each with its line
 
     @property
     def rows(self) -> int:
@@ -57,6 +65,8 @@ class Source(DataFile):
     """An ingested file."""
 
     folder: Path
+    mends: list[Mend] = []
+    origins: list[str] = []  # the folders that those began from
 
     @property
     def manifest(self) -> Manifest:
@@ -66,6 +76,10 @@ class Source(DataFile):
         manifest = self.manifest
         starts = np.cumsum([0] + [part.rows for part in manifest.parts])
         return [Part(self, manifest, index, slice(*starts[index : index + 2])) for index in range(len(starts) - 1)]
+
+    def locate(self, row: int) -> tuple["Part", int]:
+        part = next(part for part in self.parts() if row < part.span.stop)
+        return part, int(row - part.span.start)
 
     def row_keys(self, column: str | None = None, hashed: list[str] | None = None) -> Keys:
         """The hash of each row's id, or else of the row: of what its `hashed` columns mean, or all that is written."""
@@ -95,9 +109,7 @@ class Source(DataFile):
 
         def times(cells: Cells) -> Floats:
             cells.trained = {column: notation()}
-            values = cells.times(column)
-            cells.reject(np.isnan(values), column, "and a split by time needs one")
-            return values
+            return checked_times(cells, column)
 
         is_told = (
             any("day_first" in facts for facts in self.manifest.notation.values()) if day_first is not None else True
@@ -110,7 +122,8 @@ class Source(DataFile):
         """One value a row, kept beside the parts so that old files cost a later run next to nothing."""
 
         def of_part(part: Part) -> NDArray[Scalar]:
-            with part.cells() as cells:
+            # A row keeps its hash and time, and so its split, when a column goes.
+            with replace(part, manifest=part.manifest.model_copy(update={"gone": []})).cells() as cells:
                 return work_out(cells)
 
         path = self.folder / f"{name}.npy"
@@ -120,6 +133,12 @@ class Source(DataFile):
                 for part, found in zip(parts, ordered_map(of_part, parts), strict=True):
                     values[part.span] = found
         return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def checked_times(cells: Cells, column: str) -> Floats:
+    times = cells.times(column)
+    cells.reject(np.isnan(times), column, "and a split by time needs one")
+    return times
 
 
 @dataclass
@@ -135,21 +154,26 @@ class Part:
     def size(self) -> int:
         return int(self.span.stop - self.span.start)
 
-    def _stored(self) -> pa.Table:
-        return read_arrow(self.source.folder / f"{self.index}.arrow")
+    @property
+    def file(self) -> Path:
+        return self.source.folder / f"{self.index}.arrow"
+
+    def stored(self) -> pa.Table:
+        return read_arrow(self.file)
 
     def table(self, rows: NDArray[np.int64] | None = None) -> pa.Table:
-        table = self._stored()
+        table = with_names(self.stored(), self.manifest.renamed)
         if rows is not None and len(rows) < table.num_rows:
             table = table.take(rows)
-        if self.manifest.has_optional_columns:
+        if self.manifest.has_optional_columns or self.manifest.added:
             table = with_columns(table, self.manifest.columns)
         notation = self.manifest.notation
         fields = [
             field.with_metadata(notation[field.name]) if field.name in notation else field for field in table.schema
         ]
         names = [name for name in table.column_names if name != ROW]  # `select` keeps the rows of `{}` lines
-        return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)).select(names)
+        table = pa.Table.from_arrays(table.columns, schema=pa.schema(fields)).select(names)
+        return with_blanks(table, self.manifest.gone) if self.manifest.gone else table
 
     @contextmanager
     def blamed(self, rows: NDArray[np.int64] | None = None) -> Iterator[None]:
@@ -157,8 +181,8 @@ class Part:
         try:
             yield
         except CellError as fault:
-            row = self._stored()[ROW][fault.row if rows is None else rows[fault.row]].as_py()
-            raise FileError(self.source.path, fault.cause, self._place(row)) from None
+            place = self.place(fault.row if rows is None else rows[fault.row])
+            raise FileError(self.source.path, fault.cause, place) from None
         except FileError:
             raise
         except InputError as error:
@@ -174,9 +198,12 @@ class Part:
             if self.manifest.reading.bad_rows == "fail":
                 cells.check()
 
-    def _place(self, row: int) -> str:
-        member = self.manifest.parts[self.index].member
+    def place(self, row: int) -> str:
+        """Where a person finds one of its rows."""
+        member, row = self.manifest.parts[self.index].member, self.stored()[ROW][row].as_py()
+        reading = self.manifest.reading
+        reading = reading.model_copy(update={"bad_rows": "skip"}) if self.manifest.has_torn_lines else reading
         place = f"row {row + 1}"
         with suppress(OSError, InputError, StopIteration):  # the file may have changed since
-            place = open_table(Path(self.source.path), member, self.manifest.reading, self.source.partners).place(row)
+            place = open_table(Path(self.source.path), member, reading, self.source.partners).place(row)
         return f"{member} {place}".strip()

@@ -34,6 +34,11 @@ class ReadSettings(Settings):
     encoding: str = Field("utf-8", description="Text encoding, such as `cp1252` or `utf-16`.")
     delimiter: Separator | None = Field(None, description="Field separator; detected by default.")
     columns: Names | None = Field(None, description="Column names, for files without a header.")
+    rename: dict[str, str] = Field(
+        {},
+        description="Columns that some files call otherwise, as `{name in those files: name in the recipe}`.",
+        exclude_if=lambda names: not names,  # so that the keys of recipes without it stay what they were
+    )
     decimal: Literal[".", ","] | None = Field(None, description="Decimal mark; detected by default.")
     day_first: bool | None = Field(None, description="Whether 01/02/2024 is in February; detected by default.")
     bad_rows: Literal["fail", "skip"] = Field("fail", description="Stop at a bad row, or skip and count it.")

@@ -6,6 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.prepare.conventions import pooled_notation
 from trainshed.data.settings import DataSettings
 from trainshed.data.source import Source
 from trainshed.data.splits.lineage import Lineage, Splitter
@@ -13,6 +14,12 @@ from trainshed.runtime.columns.notation import EARLIEST_DATE, Floats
 from trainshed.runtime.errors import FileError, InputError
 
 _CHUNK_ROWS = 4_000_000
+
+
+def order_of_days(sources: list[Source], column: str, champion: Lineage | None) -> bool | None:
+    """Whether the day comes first, for a file whose own times do not tell."""
+    pooled = pooled_notation((source.manifest.notation for source in sources), [column])[column]
+    return champion.splitter.day_first if champion and pooled.day_first is None else pooled.day_first
 
 
 class Timeline:
@@ -73,7 +80,8 @@ class Timeline:
 
     def covers(self, splitter: Splitter) -> bool:
         """Whether earlier cut-offs still leave rows in each split."""
-        return self.oldest < splitter.valid_from and self.newest >= splitter.newest
+        is_tested = splitter.test_from == inf or self.newest >= splitter.test_from
+        return self.oldest < splitter.valid_from and self.newest >= splitter.newest and is_tested
 
     def start_of_last(self, rows: int, before: float) -> float:
         """The time from which at least so many rows precede `before`. Rows of one time stay together."""
