@@ -1,4 +1,4 @@
-"""Parse the files that are not parsed yet."""
+"""Parse the files that are not parsed yet, and mend those that need it."""
 
 import logging
 import time
@@ -10,10 +10,10 @@ from filelock import FileLock
 from trainshed.cluster.parsing import parse_unclaimed
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import cache_folder
-from trainshed.data.ingest import ingest as ingest_file
 from trainshed.home import Home, is_held
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.listing import Listing
+from trainshed.runs.mending import mend, parse, waits_for_a_column
 from trainshed.runs.stage import stage
 from trainshed.runtime.errors import FileError
 from trainshed.runtime.parallel import cores
@@ -30,7 +30,8 @@ def ingest(listing: Listing) -> RunInputs:
         inputs.champion_folder = fetch_version(recipe.name, registered.champion)
     files: dict[tuple[str, str], DataFile] = {}
     for file in listing.files:
-        if (note := registered.set_aside.get(file.digest)) and note.data_key in (None, recipe.data_key):
+        note = registered.set_aside.get(file.digest)
+        if note and note.data_key in (None, recipe.data_key) and not waits_for_a_column(note, recipe.data):
             log.info("Leaving out %s, which is set aside: %s", file.path, note.reason)
             inputs.set_aside[file.digest] = note.model_copy(update={"path": file.path})
         elif (twin := files.setdefault((file.digest, file.split), file)) is not file:
@@ -39,9 +40,9 @@ def ingest(listing: Listing) -> RunInputs:
     cache, reading_for = Home.current().cache("ingested"), recipe.data.reading_for
     unparsed = sum(not cache_folder(file, reading_for(file.split), cache).exists() for file in files.values())
     log.info("Parsing %d of %d files", unparsed, len(files))
-    pool = ThreadPoolExecutor(cores())
+    pool, champion = ThreadPoolExecutor(cores()), inputs.champion
     try:
-        parsings = [pool.submit(ingest_file, file, reading_for(file.split), cache) for file in files.values()]
+        parsings = [pool.submit(parse, file, inputs, champion) for file in files.values()]
         recipe.model.preload()  # seconds of work for a core that one file leaves idle
         for parsing in parsings:
             try:
@@ -50,6 +51,9 @@ def ingest(listing: Listing) -> RunInputs:
                 inputs.put_aside(fault)
     finally:
         pool.shutdown(cancel_futures=True)
+    for path in [*listing.unsettled, *(note.path for note in inputs.set_aside.values())]:
+        inputs.keep_older_rows(path)
+    mend(inputs)
     return inputs
 
 

@@ -50,7 +50,8 @@ def tidy(job: Job, run: Run, result: Result) -> None:
 
 def _entries(job: Job) -> set[str]:
     downloaded = job.inputs.champion_folder.name if job.inputs.champion_folder else ""
-    parsed = {source.folder.name for source in job.selection.sources + job.selection.tables}
+    sources = job.selection.sources + job.selection.tables
+    parsed = {name for source in sources for name in (source.folder.name, *source.origins)}
     return {job.prepared.name, downloaded, *parsed, *(file.ingested for file in job.selection.lineage().files)}
 
 

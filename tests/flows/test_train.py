@@ -138,7 +138,7 @@ def test_a_setting_that_does_not_suit_the_data_is_refused_before_training(projec
 def test_a_champion_that_cannot_score_the_rows_gives_no_verdict(project):
     project.add_day(0)
     project.train()
-    project.add_day(0, planted().drop(columns="visits"))
+    project.add_day(0, planted().assign(visits=lambda rows: "v" + rows.visits.astype(str)))
     assert project.train().reason.startswith("no verdict: the champion cannot score")
     trainshed.promote(project.name, 2)
     assert project.status().champion == 2

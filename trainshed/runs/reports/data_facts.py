@@ -4,7 +4,9 @@ import logging
 from pathlib import Path
 
 from trainshed.data.files import passed_over
+from trainshed.data.mends.mending import gone_columns
 from trainshed.data.prepare.prepared import Prepared
+from trainshed.data.source import Source
 from trainshed.kinds.registry import kind_of
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.reports.markdown import escape
@@ -14,6 +16,8 @@ from trainshed.runtime.errors import by_reason, listing
 log = logging.getLogger(__name__)
 
 Facts = dict[str, str]
+_GONE = "has gone from the newest files"
+_MOST_FAULTS = 15
 
 
 def data_facts(data: Prepared, inputs: RunInputs) -> Facts:
@@ -25,8 +29,26 @@ def data_facts(data: Prepared, inputs: RunInputs) -> Facts:
         "Also read as ids": listing(features.exact),
         "Written as": _notations(data.encoder),
         "Gives away the label": listing(contents.giveaways),
-        "Left out": by_reason(contents.unused_columns),
+        "Left out": by_reason(contents.unused_columns | dict.fromkeys(gone_columns(inputs.sources), _GONE)),
         "Passed over": "; ".join(f"{what}: {count:,}" for what, count in _passed_over(data, inputs).items() if count),
+        **mends_made(inputs.sources),
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def mends_made(sources: list[Source]) -> Facts:
+    changes: dict[str, list[str]] = {}
+    faults: list[str] = []
+    for name, manifest in ((Path(source.path).name, source.manifest) for source in sources if source.mends):
+        for change in [
+            *(f"{written} is read as {column}" for written, column in manifest.renamed.items()),
+            *(f"{column} is missing" for column in manifest.added),
+        ]:
+            changes.setdefault(change, []).append(name)
+        faults += [f"{name}, {fault}" for fault in manifest.faults]
+    facts = {
+        "Columns that differ": "; ".join(f"{change} in {listing(names, 3)}" for change, names in changes.items()),
+        "Rows left out": ". ".join(faults[-_MOST_FAULTS:]),
     }
     return {name: value for name, value in facts.items() if value}
 
