@@ -136,6 +136,8 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
         return ": there is no champion"
     if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
         return f": {listing(changes)} changed"
+    if gone := inputs.champions_gone_columns:
+        return f": {listing(gone)} has gone from the newest files"
     if selection.new_rows < inputs.min_new_rows or recipe.data.split.valid_from:
         return ": the recipe changed, and there are too few new rows to continue with"
     if recipe.data.split.days:

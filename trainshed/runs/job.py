@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from trainshed.data.files import DataFile, Split
-from trainshed.data.ingest import ingest
+from trainshed.data.mends.mending import ingest_mended
 from trainshed.data.prepare.member_record import MemberRecord
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.source import Source
@@ -179,7 +179,8 @@ class Job(Document):
         home, data, start = Home.current(), self.recipe.data, self.recipe.train.start_from
         for sources in (self.selection.sources, self.selection.tables):
             sources[:] = [
-                ingest(find(source), data.reading_for(source.split), home.cache("ingested")) for source in sources
+                ingest_mended(find(source), source.mends, data.reading_for(source.split), home.cache("ingested"))
+                for source in sources
             ]
         parent = self.inputs.champion_folder if self.is_warm else start if start and Path(start).is_dir() else None
         inherited = ExportedModel(Path(parent)).data if parent else None

@@ -8,14 +8,13 @@ from typing import Literal
 import numpy as np
 
 from trainshed.data.files import SPLITS, TABLES
-from trainshed.data.prepare.conventions import pooled_notation
 from trainshed.data.settings import DataSettings, SplitSettings
 from trainshed.data.source import Source
 from trainshed.data.splits.copies import identifying_columns, is_whole_row, varying_columns
 from trainshed.data.splits.lineage import Lineage, Splitter
 from trainshed.data.splits.repeats import Repeats
 from trainshed.data.splits.selection import Selection
-from trainshed.data.splits.timeline import Timeline
+from trainshed.data.splits.timeline import Timeline, order_of_days
 from trainshed.data.splits.totals import totals_rows
 from trainshed.runtime.columns.names import ColumnNames, all_columns
 from trainshed.runtime.errors import CellError, InputError
@@ -49,7 +48,7 @@ def select(
     training = [source for source in sources if source.split == "train"]
     if not any(source.manifest.rows for source in training):
         raise InputError(f"data.train: {training[0].path} has no rows")
-    day_first = _day_first(training, settings.time, champion) if settings.time else None
+    day_first = order_of_days(training, settings.time, champion) if settings.time else None
     came = {file.path: rank for rank, file in enumerate(champion.files)} if champion else {}
     arrived = sorted(training, key=lambda source: came.get(source.path, inf))
     repeats = Repeats(arrived if copies == "near" and not settings.split.days else [], settings, day_first)
@@ -99,11 +98,6 @@ def select(
     delay = settings.label_delay.total_seconds() if settings.label_delay else 0
     next_label_at = line.oldest_waiting + delay if line.oldest_waiting < inf else None
     return chosen(splitter=splitter, new_rows=line.new_rows, next_label_at=next_label_at)
-
-
-def _day_first(training: list[Source], time: str, champion: Lineage | None) -> bool | None:
-    pooled = pooled_notation((source.manifest.notation for source in training), [time])[time]
-    return champion.splitter.day_first if champion and pooled.day_first is None else pooled.day_first
 
 
 def _cut_by_time(

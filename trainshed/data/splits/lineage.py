@@ -1,5 +1,6 @@
 """The rule that gives each row its split, and the record of which rows a model has used."""
 
+from contextlib import suppress
 from functools import cached_property
 from math import inf
 from typing import ClassVar
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trainshed.data.files import Split
+from trainshed.data.files import DataFile, Split
+from trainshed.data.mends.steps import Mend
 from trainshed.data.source import Source
 from trainshed.runtime.columns.hashing import Keys, mix, unit_interval
 from trainshed.runtime.columns.names import ColumnNames
@@ -76,6 +78,7 @@ class SeenFile(Record):
     split: Split = stored_as("side", "split")
     ingested: str  # its folder in the cache, which tells old rows from new once the file has changed
     trained_before: float
+    mends: list[Mend] = []
 
 
 class Lineage(Document):
@@ -90,7 +93,7 @@ class Lineage(Document):
     def _files_by_digest_or_path(self) -> dict[str, SeenFile]:
         return {key: file for file in reversed(self.files) for key in (file.digest, file.path)}
 
-    def seen(self, source: Source) -> SeenFile | None:
+    def seen(self, source: DataFile) -> SeenFile | None:
         """The same bytes under any name, or else what the same path held."""
         return self._files_by_digest_or_path.get(source.digest) or self._files_by_digest_or_path.get(source.path)
 
@@ -105,7 +108,9 @@ class Lineage(Document):
     def known_rows(self, source: Source) -> NDArray[np.bool_]:
         """Which of a training file's rows were there for this model. In doubt, a row is new."""
         if earlier := self._earlier(source):
-            return _are_among(source.row_keys(), earlier.row_keys())
+            lost = set(source.manifest.added) - set(earlier.manifest.added)
+            shared = [name for name in earlier.manifest.columns if name not in lost] if lost else None
+            return _are_among(source.row_keys(None, shared), earlier.row_keys(None, shared))
         seen = self.seen(source)
         is_known = bool(seen and seen.split == "train" and seen.digest == source.digest)
         return np.broadcast_to(is_known, source.manifest.rows)
@@ -136,7 +141,7 @@ class Lineage(Document):
             positions = splitter.positions(source, span)
             return np.asarray((splitter.splits(source, span, positions) == TEST) | (positions > splitter.newest))
         except FileError:  # the file lacks the column that this model was split by
-            return np.full(count, False)
+            return np.full(count, seen is None)
 
     def untouched(self, source: Source, span: slice) -> NDArray[np.bool_]:
         """The same for the model as it was exported."""
@@ -144,7 +149,8 @@ class Lineage(Document):
         if TEST not in self.refitted or source.split != "train" or not held_out.any():
             return held_out
         if self.splitter.time:
-            return held_out & (self.splitter.positions(source, span) > self.splitter.newest)
+            with suppress(FileError):
+                return held_out & (self.splitter.positions(source, span) > self.splitter.newest)
         return held_out & ~self.known_rows(source)[span]
 
 

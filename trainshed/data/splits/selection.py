@@ -191,6 +191,7 @@ class Selection(Record):
                 split=source.split,
                 ingested=source.folder.name,
                 trained_before=min(cuts),
+                mends=source.mends,
             )
             for source in self.sources
             if not self._is_waiting(source)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trainshed.data.mends.mending import gone_columns
 from trainshed.data.prepare.labels import new_classes
 from trainshed.data.prepare.profile import Change, Profile
 from trainshed.data.prepare.sample import PartRows
@@ -59,6 +60,7 @@ class TableScreening(Screening[Arrival]):
             for name in names
             if now.get(name, role) != role or (name in before and name not in now)
         ]
+        self._blanked += [name for name in gone_columns(selection.sources) if name not in self._blanked]
         features.weight = recipe.data.weight
 
     def sample(self, source: Source) -> Arrival | None:
