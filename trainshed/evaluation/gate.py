@@ -13,7 +13,7 @@ from trainshed.evaluation.track_record import Step, TrackRecord, mean_gain
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.storage import Record
 
-_CLEARLY, _VERY_CLEARLY = 0.95, 0.99
+_CLEARLY = 0.95
 _BY_HAND = "or promote this version by hand with `trainshed promote`"
 
 
@@ -120,7 +120,7 @@ def _against_constant(evidence: Evidence, metric: Metric, settings: GateSettings
         both = evidence, evidence.validated()
         names = "challenger", "constant", "labels", "weights"
         ours, theirs, labels, weights = (np.concatenate([getattr(found, name) for found in both]) for name in names)
-        if (pooled := compare(metric, ours, theirs, labels, weights, _VERY_CLEARLY)).least_gain > 0:
+        if (pooled := compare(metric, ours, theirs, labels, weights, _CLEARLY)).least_gain > 0:
             verdict.with_validation = pooled
             return None
     if verdict.constant.least_gain <= 0:

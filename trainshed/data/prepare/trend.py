@@ -8,7 +8,7 @@ from trainshed.runtime.encoding.features import DAY, Features, Numeric
 from trainshed.runtime.encoding.outliers import without_outliers
 
 _FEWEST_TIMES = 5
-_PERIODS = 8
+_PERIODS = 24
 _MOST_CLASSES = 8
 
 
