@@ -33,7 +33,7 @@ class Champion:
 
     def _train(self, folder):
         recipe, selection = self.recipe, _selected(self.recipe, self.files, self.cache)
-        selection.has_trend = bool(recipe.data.time) and recipe.model.TRENDS
+        selection.trend = recipe.model.TREND if recipe.data.time else selection.trend
         data = kind_of(recipe.data).preparation.prepare(selection, recipe.data, self.cache / "prepared")
         (contents := folder / Path(DATA_FOLDER).name).mkdir(parents=True, exist_ok=True)
         with fitted(recipe.family, data, recipe.train, Checkpoints(folder / "checkpoints")) as (learner, _):

@@ -9,10 +9,10 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.mends.mending import write_parts
 from trainshed.data.prepare.sample import PartRows
-from trainshed.data.source import PartInfo, Source
-from trainshed.runtime.arrow_files import read_arrow, write_arrow
-from trainshed.runtime.storage import fingerprint, link_or_copy, publishing
+from trainshed.data.source import Source
+from trainshed.runtime.storage import fingerprint, publishing
 
 Mask = NDArray[np.bool_]
 
@@ -67,18 +67,11 @@ def with_rows(source: Source, rows: Mask) -> Source:
     key = fingerprint(np.flatnonzero(np.diff(rows, prepend=False)).tolist())
     folder = source.folder.with_name(fingerprint(source.folder.name, key))
     if not folder.exists():
-        manifest = source.manifest.model_copy(update={"parts": []})
+        manifest = source.manifest
         manifest.pass_over("rows that are set aside", int(np.count_nonzero(~rows)))
         with publishing(folder) as draft:
             draft.mkdir()
-            for part in source.parts():
-                stored, copy = source.folder / f"{part.index}.arrow", draft / f"{len(manifest.parts)}.arrow"
-                if not (count := int(np.count_nonzero(kept := rows[part.span]))):
-                    continue
-                if count == part.size:
-                    link_or_copy(stored, copy)
-                else:
-                    write_arrow(read_arrow(stored).take(np.flatnonzero(kept)), copy)
-                manifest.parts.append(PartInfo(member=part.manifest.parts[part.index].member, rows=count))
+            manifest.parts = write_parts(source, np.flatnonzero(~rows), draft)
             manifest.write(draft)
-    return source.model_copy(update={"digest": fingerprint(source.digest, key), "folder": folder})
+    origins = [*source.origins, source.folder.name]
+    return source.model_copy(update={"digest": fingerprint(source.digest, key), "folder": folder, "origins": origins})

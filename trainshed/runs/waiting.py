@@ -106,3 +106,6 @@ class Waiting:
             for source in self._inputs.sources
             if not (source.path in left and left[source.path].all())
         ]
+        if not self._inputs.recipe.data.label_delay:  # or the older rows may be the broken ones, which have ripened
+            for path in (path for path, rows in left.items() if rows.all()):
+                self._inputs.keep_older_rows(path)

@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
-from trainshed.data.source import Source
 from trainshed.data.splits.lineage import Lineage, SeenFile
 from trainshed.data.stretches import marks_of
 from trainshed.exported import DATA_FOLDER
 from trainshed.home import Home
+from trainshed.runs.inputs import as_it_was
 from trainshed.tracking.registry.model import RegisteredModel, SetAside, key_of_rows
 from trainshed.tracking.registry.stored import stored_file
 
@@ -45,6 +45,5 @@ def _lineage(name: str, version: int) -> Lineage | None:
 
 def _all_rows(file: SeenFile) -> list[str]:
     """Their marks, if this machine has parsed the file."""
-    folder = Home.current().cache("ingested") / file.ingested
-    source = Source(path=file.path, split=file.split, digest=file.digest, state="", folder=folder)
-    return marks_of(source, np.ones(source.manifest.rows, bool)) if folder.exists() else []
+    source = as_it_was(file)
+    return marks_of(source, np.ones(source.manifest.rows, bool)) if source else []

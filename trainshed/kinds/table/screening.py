@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.data.mends.mending import gone_columns
 from trainshed.data.prepare.labels import new_classes
 from trainshed.data.prepare.profile import Change, Profile
 from trainshed.data.prepare.sample import PartRows
@@ -78,6 +79,7 @@ class TableScreening(Screening[Scored]):
             for name in names
             if now.get(name, role) != role or (name in before and name not in now)
         ]
+        self._blanked += [name for name in gone_columns(selection.sources) if name not in self._blanked]
         features.weight = recipe.data.weight
         self._history = cache(partial(History.of, champion, self._encoder, selection.sources, blanked=self._blanked))
 
