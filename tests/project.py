@@ -16,6 +16,7 @@ import trainshed
 from tests.support import SMALL, example_for, saved
 from trainshed.home import Home
 
+WARM = {"replay": 0}  # a `retrain` section by which even a small table continues from its champion
 COMMAND = [sys.executable, "-m", "trainshed"]
 # A new client would load every certificate for each poll.
 HTTP = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))

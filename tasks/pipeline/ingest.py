@@ -42,7 +42,7 @@ def ingest(listing: Listing) -> RunInputs:
     log.info("Parsing %d of %d files", unparsed, len(files))
     pool, champion = ThreadPoolExecutor(cores()), inputs.champion
     try:
-        parsings = [pool.submit(parse, file, inputs, champion) for file in files.values()]
+        parsings = [pool.submit(parse, file, inputs, champion, cache) for file in files.values()]
         recipe.model.preload()  # seconds of work for a core that one file leaves idle
         for parsing in parsings:
             try:

@@ -152,11 +152,20 @@ def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
     if not champion.family.CONTINUES:
         return ": such a model is built anew from all rows"
     is_told_to_continue = recipe.retrain.replay is not None or every is not None
-    if not is_told_to_continue and is_cheap_to_rebuild(recipe, selection.sources):
+    if not is_told_to_continue and is_cheap_to_rebuild(recipe, selection.sources) and _has_the_history(unseen, recipe):
         return ": a rebuild on all rows is cheap"
-    if champion.lineage.refitted and not all(any(unseen.pieces(split)) for split in (VALID, TEST)):
-        return ": the champion has learnt all rows that could judge a warm start"
+    theirs, ours = champion.lineage.splitter, selection.splitter
+    is_stale = bool(ours.time) and min(ours.test_from, ours.dealt_from) <= theirs.newest
+    if champion.lineage.refitted and (is_stale or not all(any(unseen.pieces(split)) for split in (VALID, TEST))):
+        return ": the champion has learnt the rows that would judge a warm start"
     return None
+
+
+def _has_the_history(unseen: Selection, recipe: Recipe) -> bool:
+    """Where new files take the place of old ones, only the champion still knows those."""
+    assert unseen.parent
+    had = sum(file.rows for file in unseen.parent.files if file.split == "train")
+    return bool(recipe.data.window) or unseen.parents_rows > had / 2
 
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:

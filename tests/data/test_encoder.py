@@ -107,6 +107,7 @@ def test_inferred_roles_leave_out_row_ids_and_absolute_time(tmp_path):
         row=frame.index + 1,
         uuid=[f"u{index}" for index in frame.index],
         day_number=frame.index // 300,
+        running_total=frame.index // 3 * 1.5,
         created_ts=pd.to_datetime(frame["at"]).astype("datetime64[s]").astype(int),
         store_id=frame.index % 7,
         postcode=[f"{index % 9:05}" for index in frame.index],
@@ -114,7 +115,7 @@ def test_inferred_roles_leave_out_row_ids_and_absolute_time(tmp_path):
     )
     data = prepared(tmp_path, frame, time="at")
     assert data.encoder.features.roles == {
-        "numeric": ["size", "visits"],
+        "numeric": ["day_number", "size", "visits"],
         "categorical": ["postcode", "shop", "store_id"],
         "date": ["at", "created_ts"],
         "multi_valued": ["tags"],
@@ -122,7 +123,7 @@ def test_inferred_roles_leave_out_row_ids_and_absolute_time(tmp_path):
         "text": [],
         "free_text": [],
     }
-    assert set(data.encoder.features.left_out) == {"row", "uuid", "day_number", "version"}
+    assert set(data.encoder.features.left_out) == {"row", "uuid", "running_total", "version"}
     assert {feature.part for feature in data.encoder.features.calendar} == {"hour", "weekday"}
     assert data.contents.giveaways == []
 

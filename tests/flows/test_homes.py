@@ -74,9 +74,9 @@ def test_a_home_of_2c86920_that_was_moved_predicts_the_same_retrains_and_rolls_b
     assert [note.path for note in project.status().set_aside] == [str(folder / "data/broken.csv")]
     assert project.retrain().outcome == "skipped"
     project.add_day(2, planted(ROWS, day=2))
-    result = project.retrain()
+    result = project.retrain("retrain.replay=0")
     params = project.params(result)
-    assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", "from version 2", str(ROWS))
+    assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", "from version 2", "800")
     for version in (2, 1):
         trainshed.rollback("shop")
         assert_answers_as(project, version)
@@ -114,9 +114,9 @@ def test_a_copy_leaves_the_original_untouched_and_needs_it_no_more(project, ente
     before, folder = contents(original), enter(name)
     for day in (1, 2):  # a file that grows is known by its path
         project.add_day(0, pd.concat([planted(day=own) for own in range(day + 1)]))
-        result = project.retrain()
+        result = project.retrain("retrain.replay=0")
         params = project.params(result)
-        assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", f"from version {day}", "3000")
+        assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", f"from version {day}", "1800")
     assert [own.version for own in project.status().versions] == [3, 2]
     assert len(list(folder.rglob("weights.safetensors"))) == 2 and contents(original) == before
 
@@ -137,8 +137,8 @@ def test_a_backup_is_restored_inside_the_project_and_goes_on_from_its_frames(pro
     shutil.unpack_archive(backup, folder / "restored", filter="data")
     before = contents(folder / ".trainshed")
     enter("project/restored")
-    result = trainshed.retrain(project.recipe, data=pd.concat([planted(), planted(day=1)]))
-    assert (project.params(result)["start"], project.params(result)["rows.train"]) == ("from version 1", "3000")
+    result = trainshed.retrain(project.recipe, ["retrain.replay=0"], data=pd.concat([planted(), planted(day=1)]))
+    assert (project.params(result)["start"], project.params(result)["rows.train"]) == ("from version 1", "1800")
     assert contents(folder / ".trainshed") == before
 
 
@@ -163,7 +163,7 @@ def test_an_interrupted_run_resumes_after_a_move_to_the_same_weights(project, en
     assert trainshed.test(run=resumed.run_id).tested
     assert project.retrain().outcome == "skipped"
     project.add_day(1)
-    assert project.params(project.retrain())["start"] == "from version 1"
+    assert project.params(project.retrain("retrain.replay=0"))["start"] == "from version 1"
 
 
 @pytest.mark.parametrize("name", ["ready?", "my%20project"])

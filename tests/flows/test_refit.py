@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("direct")
 def with_a_new_shop(day=0, rows=3000):
     """It opens in the last tenth of the day, and always sells."""
     frame = planted(rows, day=day)
-    is_new = (frame.index > 0.9 * rows) & (frame.index % 2 == 0)
+    is_new = (frame.index > 0.9 * rows) & (frame.index % 6 == 0)
     return frame.assign(shop=frame.shop.mask(is_new, "new"), y=frame.y.mask(is_new, 1))
 
 

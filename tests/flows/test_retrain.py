@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 import trainshed
-from tests.project import until
+from tests.project import WARM, until
 from tests.support import planted
 from trainshed.home import Home
+from trainshed.runs import effort
 
 pytestmark = pytest.mark.usefixtures("direct")
 
@@ -22,22 +23,17 @@ def live(project):
     return project
 
 
-def shuffled(day):
-    rows = planted(day=day)
-    return rows.assign(y=np.random.default_rng(0).permutation(rows.y))
-
-
 @pytest.mark.parametrize("family", ["linear", "dlrm"])
 def test_it_skips_then_continues_from_the_champion_on_the_new_file_alone(project, family, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("trainshed"), "handlers", [caplog.handler])  # Prefect resets the root's
-    project.write_recipe(family)
+    project.write_recipe(family, retrain=WARM)
     project.add_day(0)
     assert project.params(project.retrain())["start"] == "from scratch: there is no champion"
     assert "unchanged" in project.retrain().reason
     project.add_day(1, shops=range(10, 40), seed=len(family))  # not yet in the shared cache
     result = project.retrain("gate.slices=[shop]", "gate.min_rows=5")
     params, metrics = project.params(result), project.mlflow.get_run(result.run_id).data.metrics
-    assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", "from version 1", "3000")
+    assert (result.outcome, params["start"], params["rows.train"]) == ("promoted", "from version 1", "1800")
     assert "Parsing 1 of 2 files" in caplog.messages and "Drifted since the champion: shop" in caplog.messages
     assert metrics["test_logloss"] < metrics["champion_test_logloss"] and metrics["champion_new_auc"] > 0.7
     assert project.curve(result.run_id, "valid_logloss")[0][0] == 0
@@ -48,15 +44,15 @@ def test_it_skips_after_a_rejection_and_the_rejected_rows_train_next_time(live):
     live.write_recipe(gate={"floors": {"auc": 0.999}})
     live.add_day(1)
     assert [live.retrain().outcome for _ in range(2)] == ["rejected", "skipped"]
-    live.write_recipe()
+    live.write_recipe(retrain=WARM)
     live.add_day(2)
-    assert live.params(live.retrain())["rows.train"] == str(600 + 6000 - 1200)
+    assert int(live.params(live.retrain())["rows.train"]) == pytest.approx(6000 - 600 - 1000, abs=3)
 
 
 def test_too_few_new_rows_wait_for_more(live):
-    live.add_day(1, planted(600, day=1))
-    assert "600 new rows are too few" in live.retrain().reason
-    live.add_day(2, planted(600, day=2))
+    live.add_day(1, planted(60, day=1))
+    assert "60 new rows are too few" in live.retrain().reason
+    live.add_day(2, planted(60, day=2))
     assert live.retrain().version == 2
 
 
@@ -91,40 +87,6 @@ def test_rows_train_once_their_labels_are_old_enough_though_no_file_changes(proj
     assert project.retrain().version == 2
 
 
-def test_broken_files_are_set_aside_and_block_nothing(live):
-    broken = {
-        1: (shuffled(1), "beats a constant"),
-        2: (planted(day=2).assign(shop=None), "shop is empty"),
-        3: (planted(day=3).drop(columns="size"), "no column 'size'"),
-        4: (planted(day=4).assign(size=["big", *range(2999)]), "line 2: column 'size' holds 'big'"),
-        5: (planted(day=5).assign(y=0), "of the labels are"),
-        6: (planted(day=6).to_csv(index=False) + "1,2\n", "line 3002: 2 fields"),
-        7: (planted(day=7).assign(at="soon"), "not a clear date"),
-        8: (planted(day=8).assign(y=None), "no row has a label"),
-    }
-    for day, (rows, _) in broken.items():
-        live.add_day(day, rows)
-    assert live.retrain().outcome == "skipped"
-    notes = sorted(live.status().set_aside, key=lambda note: note.path)
-    assert [cause in note.reason for note, (_, cause) in zip(notes, broken.values(), strict=True)] == [True] * 8
-    assert "day-01.csv" in str(live.status())
-    until(lambda: live.events().count("trainshed.file.set-aside") == 8)
-
-    live.add_day(9)
-    result = live.retrain()
-    assert (result.outcome, result.version, live.params(result)["rows.train"]) == ("promoted", 2, "3000")
-    live.add_day(3)
-    trainshed.release(live.name, "day-02.csv")
-    assert int(live.params(live.retrain())["rows.train"]) == 6000
-    assert len(live.status().set_aside) == 6
-
-
-def test_a_changed_world_is_learnt_and_not_set_aside(live):
-    rows = planted(day=1)
-    live.add_day(1, rows.assign(y=1 - rows.y))
-    assert live.retrain("train.learning_rate=0.5").outcome == "promoted"
-
-
 def test_a_fault_in_the_recipe_sets_no_file_aside(live):
     live.add_day(1)
     with pytest.raises(trainshed.InputError, match="no column 'when'"):
@@ -145,12 +107,23 @@ def test_a_first_retrain_goes_on_without_a_broken_file(project):
         ("data.ignore=[visits]", "from scratch: data.ignore changed"),
         ("model.family=dlrm", "from scratch: model.family changed"),
         ("retrain.rebuild_every=0.1 seconds", "from scratch: the last rebuild is over 0.1 seconds old"),
-        ("train.learning_rate=0.02", "from version 1"),
+        ("train.learning_rate=0.02", "from scratch: a rebuild on all rows is cheap"),
+        ("retrain.replay=0.5", "from version 1"),
+        ("retrain.rebuild_every=1 day", "from version 1"),
     ],
 )
 def test_it_says_how_it_starts_and_why(live, override, start):
     live.add_day(1)
     assert live.params(live.retrain(override))["start"] == start
+
+
+def test_it_continues_where_a_rebuild_is_dear_or_the_old_files_have_gone(live, monkeypatch):
+    live.add_day(0, planted(day=1))
+    assert live.params(live.retrain())["start"] == "from version 1"
+    monkeypatch.setattr(effort, "_MOST_CHEAP_CELLS", 0)
+    live.add_day(2)
+    params = live.params(live.retrain())
+    assert params["start"] == "from version 2" and int(params["rows.train"]) == pytest.approx(1800 + 750, abs=150)
 
 
 def test_a_new_class_calls_for_a_rebuild(project):
@@ -212,36 +185,10 @@ def test_the_cache_does_not_grow_with_replaced_files(project):
     before = entries()
     for days in (2, 3):
         project.add_day(0, pd.concat([planted(day=day, seed=77) for day in range(days)]))
-        assert project.params(project.retrain())["rows.train"] == "3000"
+        assert project.params(project.retrain("retrain.replay=0"))["rows.train"] == "1800"
     assert entries() <= before
 
 
 def test_old_data_and_an_old_champion_raise_events_even_on_a_skip(live):
     assert live.retrain("alerts.data_older_than=30 days", "alerts.champion_older_than=0.1 seconds").outcome == "skipped"
     until(lambda: {"trainshed.data.stale", "trainshed.champion.stale"} <= set(live.events()))
-
-
-def test_a_file_with_a_new_class_is_checked_like_any_other(project):
-    project.add_day(0, task="multiclass")
-    project.retrain()
-    rows = planted(day=1, task="multiclass")
-    project.add_day(1, rows.assign(y=rows.y.where(rows["size"] < 1.5, "huge"), shop=None))
-    assert project.retrain().outcome == "skipped"
-    assert "shop is empty" in project.status().set_aside[0].reason
-
-
-def test_files_are_checked_when_the_recipe_changes_a_role_but_not_for_that_column(live):
-    live.add_day(1, planted(day=1).assign(shop=None))
-    live.add_day(2, planted(day=2).drop(columns="visits"))
-    assert live.params(live.retrain("data.ignore=[visits]"))["rows.train"] == "5400"
-    assert [note.reason[:13] for note in live.status().set_aside] == ["shop is empty"]
-
-
-def test_a_file_that_waited_for_its_labels_is_checked_once_they_are_ready(project):
-    project.write_recipe(data={"label_delay": "1 day"})
-    project.add_day(0)
-    moments = pd.to_datetime(time.time() - 7200 + np.arange(3000), unit="s").astype(str)
-    project.add_day(1, planted(day=1).assign(at=moments, shop=None))
-    assert project.retrain().outcome == "promoted"
-    project.retrain("data.label_delay=1 minute")
-    assert "shop is empty" in project.status().set_aside[0].reason

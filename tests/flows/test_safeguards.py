@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import trainshed
+from tests.project import WARM
 from tests.support import planted, saved
 from trainshed.tracking.downloads import fetch_run_artifacts
 
@@ -57,7 +58,7 @@ def test_a_column_that_gives_the_label_away_waits_for_the_recipe(project, column
 def test_the_log_and_the_report_name_all_that_was_not_used(project, caplog):
     caplog.set_level(logging.INFO)
     constants = {f"same{number}": 1 for number in range(15)}
-    project.write_recipe(data={"ignore": "visits", "bad_rows": "skip", "weight": "w"})
+    project.write_recipe(data={"ignore": "visits", "bad_rows": "skip", "weight": "w"}, retrain=WARM)
     project.add_day(0, planted().assign(w=1, **constants))
     project.train()
     rows = planted(day=1).assign(w=1, colour="red", **constants).astype({"size": object, "y": "Int64"})
@@ -68,13 +69,13 @@ def test_the_log_and_the_report_name_all_that_was_not_used(project, caplog):
     report = fetch_run_artifacts(project.retrain().run_id, "report.md").read_text()
     for fact in [
         "visits (is under data.ignore)",
-        "colour (is new, and joins at the next rebuild)",
+        "colour (is new, and joins at the next",
         f"{', '.join(constants)} (never changes)",
         "rows without a label: 2",
         "bad rows: 3",
         "rows of weight zero: 4",
         "empty rows: 1",
-        "rows that the champion has had: 2,400",
+        "rows that the champion has had: 3,000",
         "copies of another file (twin.csv): 1",
     ]:
         assert fact in caplog.text and fact in report

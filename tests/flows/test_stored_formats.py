@@ -41,9 +41,9 @@ def test_an_earlier_releases_model_scores_the_same_and_is_continued_from(project
     np.testing.assert_allclose(now.probability, pd.read_csv(project.folder / "before.csv").probability, atol=1e-6)
     assert project.retrain().outcome == "skipped"
     project.add_day(1, shops=range(30))
-    result = project.retrain()
+    result = project.retrain("retrain.replay=0")
     assert (result.outcome, project.params(result)["start"], project.params(result)["rows.train"]) == (
         "promoted",
         "from version 1",
-        "3000",
+        "2400",
     )

@@ -32,7 +32,7 @@ def test_a_run_leaves_everything_in_mlflow_and_prefect(project):
     assert project.artifacts(result.run_id, "plots") == [
         f"plots/{name}.png" for name in ("calibration", "confusion", "importance", "precision-recall", "roc", "weights")
     ]
-    kept = {"checkpoints/step-000000080", f"checkpoints/{run.data.tags['best_checkpoint']}"}
+    kept = {"checkpoints/refit", "checkpoints/step-000000080", f"checkpoints/{run.data.tags['best_checkpoint']}"}
     assert set(project.artifacts(result.run_id, "checkpoints")) == kept
 
     folder = Home.current().root / "artifacts" / project.name / result.run_id / "artifacts"

@@ -34,7 +34,7 @@ def test_a_killed_worker_ends_in_a_resumed_and_finished_run(project):
     assert [step for step, _ in project.curve(run.info.run_id, "valid_logloss")] == list(range(75, 451, 75))
     assert len(project.artifacts(run.info.run_id, "checkpoints/step-000000450")) == 4
     project.add_day(1, shops=range(30))
-    assert project.params(project.retrain("train.workers=1"))["start"] == "from version 1"
+    assert project.params(project.retrain("train.workers=1", "retrain.replay=0"))["start"] == "from version 1"
     assert trainshed.test(run=run.info.run_id).tested[-1].updates == 450
 
 

@@ -69,14 +69,17 @@ def test_a_fold_without_any_count_trains(tmp_path):
     assert 0 < learner.scores("test").max() < 3
 
 
-def test_folds_keep_an_ids_rows_together_and_never_learn_later_rows(tmp_path):
+def test_folds_keep_an_ids_rows_together_and_times_in_stretches(tmp_path):
     rows = planted(2_000, shops=range(200)).assign(size=lambda rows: rows.shop.str[1:].astype(int) / 7)
     folds = Folds(prepared(tmp_path / "grouped", rows, id="shop"), 5)
     for learnt, held in zip(folds.trained, folds.held, strict=True):
         assert not set(folds.rows.numbers[learnt, 0]) & set(folds.rows.numbers[held, 0])
     assert sorted(np.concatenate(folds.held)) == list(range(len(folds.rows)))
     folds = Folds(prepared(tmp_path / "timed", rows, time="at"), 5)
-    assert (len(folds.rows), len(folds.held_rows)) == (1_600, 200)
+    assert len(folds.held_rows) == 1_800 and all((np.diff(held) > 1).sum() == 4 for held in folds.held)
+    cuts = {"valid_from": "2024-01-01 18:00:00", "test_from": "2024-01-01 21:00:00"}
+    folds = Folds(data := prepared(tmp_path / "fixed", rows, time="at", split=cuts), 5)
+    assert (len(folds.rows), len(folds.held_rows)) == (len(data.rows("train")), len(data.rows("valid")))
 
 
 def test_the_blend_beats_each_member_and_a_kill_between_two_changes_nothing(data, tmp_path):

@@ -86,7 +86,7 @@ def test_a_download_is_retried_logs_in_and_is_repeated_only_once_it_changes(proj
         assert [project.retrain().outcome for _ in range(2)] == ["promoted", "skipped"]
         saved(project.folder, pd.concat([planted(), planted(day=1)]), "site/day one.csv")
         os.utime(file, (0, file.stat().st_mtime + 5))
-        assert project.params(project.retrain())["rows.train"] == "3000"
+        assert project.params(project.retrain("retrain.replay=0"))["rows.train"] == "1800"
         server.shutdown()
     assert answered == [503, 401, 200, 304, 200]
     assert_no_trace_of_the_password(project)
@@ -117,7 +117,7 @@ def test_retraining_from_postgresql_fetches_only_new_rows_and_misses_no_tie(proj
         with pytest.raises(Outage):
             fetch([source], os.environ)
         (restart := threading.Timer(0.5, server.start)).start()
-        assert project.params(project.retrain())["start"] == "from version 1"
+        assert project.params(project.retrain("retrain.replay=0"))["start"] == "from version 1"
         restart.join()
     assert [line.split()[1] for line in caplog.messages if line.startswith("Fetched")] == ["3,000", "0", "3,001"]
     assert sorted(copy_of(source)["size"].astype(float)) == sorted([*first["size"], *second["size"]])
@@ -144,7 +144,7 @@ def test_retraining_from_s3_fetches_only_new_objects_with_a_blocks_credentials(p
         subprocess.run([sys.executable], input=saving, text=True, check=True)
         assert [project.retrain().outcome for _ in range(2)] == ["promoted", "skipped"]
         put("sales/1.csv", 1)
-        assert project.params(project.retrain())["rows.train"] == "3000"
+        assert project.params(project.retrain("retrain.replay=0"))["rows.train"] == "1800"
         put("sales/1.csv", 2)
         client.delete_object(Bucket="shed", Key="sales/0.csv")
         fetch(["s3://shed/sales/*.csv"], variables)

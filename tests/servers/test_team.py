@@ -84,9 +84,9 @@ def test_train_retrain_and_rollback_each_work_on_an_empty_disk(site):
         assert site.ending(site.press_run("train")) == "Promoted"
     site.add_day(1)
     with machine(site, "second"):
-        assert site.ending(site.press_run("retrain")) == "Promoted"
+        assert site.ending(site.press_run("retrain", overrides=["retrain.replay=0"])) == "Promoted"
         assert site.runs()[-1].data.params["start"] == "from version 1"
-        assert site.ending(site.press_run("retrain")) == "Skipped"
+        assert site.ending(site.press_run("retrain", overrides=["retrain.replay=0"])) == "Skipped"
         assert site.ending(site.press_run("rollback")) == "Completed"
     assert site.status().champion == 1
     assert site.command("predict", site.name, "data/day-01.csv").stdout.count("\n") == 3001

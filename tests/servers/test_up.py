@@ -163,7 +163,10 @@ def test_with_a_teams_servers_it_only_deploys_and_works(site, monkeypatch, tmp_p
             assert len(psutil.Process(member.supervisor.pid).children()) == 1
             assert member.ending(member.press_run("retrain")) == "Promoted"
             member.add_day(1)
-            assert member.ending(member.press_run("retrain", overrides=["retention.versions=1"])) == "Promoted"
+            assert (
+                member.ending(member.press_run("retrain", overrides=["retention.versions=1", "retrain.replay=0"]))
+                == "Promoted"
+            )
             assert member.runs()[-1].data.params["start"] == "from version 1"
             assert member.command("predict", member.name, "data/day-00.csv").stdout.count("\n") == 3001
             logs = str(member.prefect("/logs/filter", {}))

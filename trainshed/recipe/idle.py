@@ -25,7 +25,9 @@ def _of_data(recipe: Recipe) -> Idle:
     data, split = recipe.data, recipe.data.split
     if split.days or split.valid_from:
         reason = f"the split goes by {'days' if split.days else 'cut-off dates'}"
-        yield from ((key, reason) for key in ("data.split.test", "retrain.replay"))
+        yield "data.split.test", reason
+        if recipe.retrain.replay:
+            yield "retrain.replay", reason
     if data.test and data.format != "parallel":  # whose shares are always filled in
         yield "data.split.test", "data.test names the files"
     if not data.time or split.valid_from:
@@ -38,7 +40,9 @@ def _of_model(recipe: Recipe) -> Idle:
     if isinstance(model, GradientSettings):
         unheeded = {"adagrad": ["betas"], "sgd": ["betas", "epsilon"]}.get(model.optimizer, [])
         yield from ((f"model.{key}", f"the optimizer is {model.optimizer}") for key in unheeded)
-    if not model.CONTINUES and model.family != "auto":  # which may leave the data to a family that does
+    if (
+        recipe.retrain.replay and not model.CONTINUES and model.family != "auto"
+    ):  # which may leave the data to a family that does
         yield "retrain.replay", f"{model.family} has no warm start"
     yield from model.idle_settings()
 

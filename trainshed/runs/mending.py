@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from trainshed.data.source import Source
 from trainshed.data.splits.lineage import SeenFile
 from trainshed.data.splits.timeline import order_of_days
 from trainshed.exported import ExportedModel
-from trainshed.home import Home
 from trainshed.runs.inputs import RunInputs, as_it_was
 from trainshed.runs.reports.data_facts import mends_made
 from trainshed.runtime.errors import FileError
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 _OTHER_LABELS = {"data.label", "data.task", "data.no_label", "data.user", "data.item"}
 
 
-def parse(file: DataFile, inputs: RunInputs, champion: ExportedModel | None) -> Source:
+def parse(file: DataFile, inputs: RunInputs, champion: ExportedModel | None, cache: Path) -> Source:
     """A file that the champion has learnt from may have gained a few torn lines."""
-    reading, cache = inputs.recipe.data.reading_for(file.split), Home.current().cache("ingested")
+    reading = inputs.recipe.data.reading_for(file.split)
     seen = _seen(file, champion) if reading.bad_rows == "fail" else None
     torn = [mend for mend in seen.mends if isinstance(mend, SkippedLines)] if seen else []
     try:

@@ -27,7 +27,7 @@ def test_vowpal_text_trains_retrains_and_is_explained(project):
     first = project.retrain()
     saved(project.folder, vowpal_day(1), "data/1.vw")
     saved(project.folder, vowpal_day(2).replace("|tags", "|labels"), "data/2.vw")
-    second = project.retrain()
+    second = project.retrain("retrain.replay=0")
     assert (first.outcome, second.outcome, project.params(second)["start"]) == (
         "promoted",
         "promoted",

@@ -62,7 +62,7 @@ def test_the_stateful_example_trains_retrains_and_is_tested_across_stretches(pro
     project.add_day(0, echoes())
     assert project.retrain().outcome == "promoted"
     project.add_day(1, echoes(1))
-    assert project.params(project.retrain())["start"] == "from version 1"
+    assert project.params(project.retrain("retrain.replay=0"))["start"] == "from version 1"
     rows = saved(project.folder, echoes(2, 300), "rows.csv")
     whole, in_threes = (trainshed.test(project.name, data=rows, log_period=size).tested[0].metrics for size in (999, 3))
     assert whole == pytest.approx(in_threes) and whole["test_auc"] > 0.9
@@ -76,7 +76,7 @@ def test_the_manuals_model_trains_retrains_and_travels_with_its_code(project):
     project.add_day(0)
     assert project.retrain().outcome == "promoted"
     project.add_day(1)
-    second = project.retrain()
+    second = project.retrain("retrain.replay=0")
     assert project.params(second)["start"] == "from version 1"
     file.write_text(code + "# edited\n")
     assert "model.network changed" in project.params(project.retrain())["start"]

@@ -78,6 +78,7 @@ class SeenFile(Record):
     split: Split = stored_as("side", "split")
     ingested: str  # its folder in the cache, which tells old rows from new once the file has changed
     trained_before: float
+    rows: int = 0
     marks: list[str] | None = None  # as its `Source` had it, for a rollback
     mends: list[Mend] = []
 

@@ -191,6 +191,7 @@ class Selection(Record):
                 split=source.split,
                 ingested=source.folder.name,
                 trained_before=min(cuts),
+                rows=source.manifest.rows,
                 marks=source.marks,
                 mends=source.mends,
             )

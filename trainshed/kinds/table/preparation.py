@@ -139,7 +139,7 @@ class TablePreparation(Preparation):
     def _unused_columns(self, selection: Selection, settings: DataSettings, features: Features) -> dict[str, str]:
         trained = set(_training_columns(selection))
         return {
-            name: reason or ("is new, and joins at the next rebuild" if name in trained else "is in no training file")
+            name: reason or ("is new, and joins at the next `train`" if name in trained else "is in no training file")
             for name, reason in other_columns(selection, settings, features.columns, features.left_out).items()
         }
 
