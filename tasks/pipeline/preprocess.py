@@ -54,7 +54,8 @@ def _plan(inputs: RunInputs) -> Job | Skip:
     why_afresh = _why_from_scratch(inputs, selection)
     parent = champion if why_afresh is None else None
     if parent:
-        selection.parent, selection.replay = parent.lineage, replay(recipe)
+        selection.parent, selection.splitter.valid_stretches = parent.lineage, []
+        selection.replay, selection.replay_pool = replay(recipe)
     selection.callers_columns = _callers_columns(inputs)
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):

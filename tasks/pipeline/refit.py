@@ -26,7 +26,7 @@ _CONFIDENCE = 0.95
 
 @stage
 def refit(job: Job, run: Run, nodes: Nodes, judged: Trained) -> Trained:
-    if not job.refit:
+    if not job.refit or (job.is_warm and judged.position.best_updates == 0):  # which the gate rejects
         return judged
     judged.take_learner()  # for its memory
     fit, journal, learner = job.refitted(), Journal(run, job.folder), None

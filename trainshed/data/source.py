@@ -165,7 +165,7 @@ class Part:
     def table(self, rows: NDArray[np.int64] | None = None) -> pa.Table:
         table = with_names(self.stored(), self.manifest.renamed)
         if rows is not None and len(rows) < table.num_rows:
-            table = table.take(rows)
+            table = without_unused_values(table.take(rows)) if len(rows) < table.num_rows / 4 else table.take(rows)
         if self.manifest.has_optional_columns or self.manifest.added:
             table = with_columns(table, self.manifest.columns)
         notation = self.manifest.notation
@@ -208,3 +208,12 @@ class Part:
         with suppress(OSError, InputError, StopIteration):  # the file may have changed since
             place = open_table(Path(self.source.path), member, reading, self.source.partners).place(row)
         return f"{member} {place}".strip()
+
+
+def without_unused_values(table: pa.Table) -> pa.Table:
+    """A column is parsed by its distinct values, among which those of other rows are a waste, or a fault."""
+    for index, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            column = table[index].cast(field.type.value_type).combine_chunks().dictionary_encode()
+            table = table.set_column(index, field.with_type(column.type), column)
+    return table

@@ -48,14 +48,8 @@ class Preparation(ABC):
             selection.repeated,
             selection.callers_columns,
             settings.model_dump(exclude={"train", "valid", "test", "credentials"}),
-            inherited
-            and (
-                inherited.features,
-                len(inherited.vocabulary),
-                selection.parent,
-                selection.replay,
-                selection.corrected,
-            ),
+            inherited and (inherited.features, len(inherited.vocabulary)),
+            inherited and selection.model_dump(include={"parent", "replay", "replay_pool", "corrected"}),
             str(parent),
             [identify(Path(file), "train", cache.with_name("digests")).digest for file in settings.vocabulary.files],
             code_digest(type(self).__module__),

@@ -6,13 +6,12 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainshed.data.files import DataFile
 from trainshed.data.ingest import ingest
 from trainshed.data.mends.steps import AlignedColumns, DroppedRows, DroppedTimes, Mend, SkippedLines
-from trainshed.data.source import Manifest, PartInfo, Source
+from trainshed.data.source import Manifest, PartInfo, Source, without_unused_values
 from trainshed.runtime.arrow_files import write_arrow
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.reading import ReadSettings
@@ -88,20 +87,11 @@ def write_parts(source: Source, dropped: NDArray[np.int64], folder: Path) -> lis
         if is_kept.all():
             link_or_copy(part.file, file)
         elif is_kept.any():
-            write_arrow(_without_unused_values(part.stored().filter(is_kept)), file)
+            write_arrow(without_unused_values(part.stored().filter(is_kept)), file)
         else:
             continue
         written.append(PartInfo(member=part.manifest.parts[part.index].member, rows=int(is_kept.sum())))
     return written
-
-
-def _without_unused_values(table: pa.Table) -> pa.Table:
-    """A column is parsed by its distinct values, among which a dropped cell must not stay."""
-    for index, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type):
-            column = table[index].cast(field.type.value_type).combine_chunks().dictionary_encode()
-            table = table.set_column(index, field.with_type(column.type), column)
-    return table
 
 
 def _stray_times(source: Source, column: str, rows: NDArray[np.int64]) -> dict[int, str]:

@@ -24,7 +24,7 @@ Copies = Literal["near", "exact"] | None
 
 _ENOUGH_TO_JUDGE = 1_000  # a refit gets held-out rows back, so the test may take more of a small arrival
 _MOST_TESTED = 1 / 3  # of the rows that do not validate
-_VALID_STRETCHES = 5
+_ENOUGH_TO_STOP, _VALID_STRETCHES = 25_000, 5
 
 
 def split_rule(settings: DataSettings) -> str:
@@ -121,7 +121,10 @@ def _cut_by_time(
         splitter.dealt_from = float(np.nextafter(earlier.newest, inf))
         splitter.dealt_at = 1 - test_share - valid_share, 1 - test_share
     # A small arrival cannot tell a rebuild when to stop, and its newer rows are too dear to hold out.
-    if (size := (held_out(valid_share, line.rows) - held_out(valid_share, arrived)) // _VALID_STRETCHES) > 0:
+    if (
+        size := (min(held_out(valid_share, line.rows), _ENOUGH_TO_STOP) - held_out(valid_share, arrived))
+        // _VALID_STRETCHES
+    ) > 0:
         between, end = round(size * (1 - valid_share) / valid_share), min(splitter.valid_from, splitter.dealt_from)
         for stretch in range(_VALID_STRETCHES):
             end = line.start_of_last(between if stretch else between // 2, before=end)

@@ -57,6 +57,7 @@ class Selection(Record):
     next_label_at: float | None = None  # when the oldest row that waits for its label is ready
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
+    replay_pool: int | None = None  # it draws on just so many of the old rows, since each part costs time to read
     refit: Refit | None = None  # with it, held-out rows are training rows as well
     trend: Trend = "never"  # when the time itself becomes a feature
     label: str | None = None
@@ -94,6 +95,15 @@ class Selection(Record):
     @cached_property
     def parents_rows(self) -> int:
         return sum(int(np.count_nonzero(known)) for known in self._known.values())
+
+    @cached_property
+    def _replayed(self) -> dict[tuple[str, int], float]:
+        """For each part that replay draws on, the share of its old rows."""
+        parts, wanted = self.parts(), self.replay * self.new_rows
+        sizes = np.array([np.count_nonzero(self._known[part.source.path][part.span]) for part in parts])
+        order = np.random.default_rng([self.parents_rows, self.new_rows]).permutation(len(parts))
+        chosen = order[: np.searchsorted(sizes[order].cumsum(), max(self.replay_pool or inf, wanted)) + 1]
+        return {(parts[at].source.path, parts[at].index): wanted / max(sizes[chosen].sum(), 1) for at in chosen}
 
     @cached_property
     def _copies(self) -> dict[str, NDArray[np.bool_]]:
@@ -147,9 +157,8 @@ class Selection(Record):
                 is_old = is_old & (positions < seen.trained_before)
             if source.path in self._relearnt:
                 is_old = self._relearnt[source.path][part.span] & (splits != TRAIN)
-            elif self.replay:
+            elif self.replay and (share := self._replayed.get((source.path, part.index))):
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
-                share = self.replay * self.new_rows / max(self.parents_rows, 1)
                 is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share))
             pass_over(is_old, CHAMPION_HAD)
         if self.refit and not self.refit.is_whole:

@@ -15,7 +15,8 @@ from trainshed.evaluation.metrics import METRICS, Metric, evaluate, metrics_of
 from trainshed.evaluation.onnx_runtime import ONNX_FILE, OnnxScorer
 from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import Evaluation, Exam, Findings, HeldOut
-from trainshed.kinds.table.judged_rows import ANCHOR, OWN, JudgedRows, as_judged
+from trainshed.kinds.table.anchor_rows import ANCHOR_ROWS, MOST_PARTS, AnchorRows
+from trainshed.kinds.table.judged_rows import as_judged, keep_judged
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.columns.notation import Floats
 from trainshed.runtime.encoding.features import Features
@@ -28,7 +29,6 @@ from trainshed.runtime.predictor import rows_at_once
 GATE_ROWS = 100_000
 _CHECKED_ROWS = 5_000
 _MOST_KEPT_SCORES = 1_000_000
-_ANCHOR_ROWS = 2_500
 _SLICES_PER_COLUMN = 20
 
 
@@ -89,18 +89,19 @@ class TableEvaluation(Evaluation):
         super().keep(test, model, verdict)
         if not model.family.SCORES_ROWS:
             return
-        features, champion = model.features, test.champion
-        chosen, pieces = test.raw(min(GATE_ROWS, _MOST_KEPT_SCORES // features.target.outputs))
-        own = JudgedRows.of(pieces, features.columns, test.selection, test.scores[chosen])
-        own.write(model.data / OWN)
-        anchor = own.sample(_ANCHOR_ROWS)
+        features, champion, most = model.features, test.champion, _MOST_KEPT_SCORES // model.features.target.outputs
+        if test.refitted:
+            chosen, pieces = test.raw(min(GATE_ROWS, most))
+            keep_judged(model, test.refitted.data.rows("test")[chosen], pieces, test.scores[chosen])
+        chosen, pieces = test.raw(min(ANCHOR_ROWS, most))
+        if len(pieces) > MOST_PARTS:  # the newest
+            pieces = pieces[-MOST_PARTS:]
+            chosen = chosen[-sum(len(rows) for _, rows in pieces) :]
+        anchor = AnchorRows.of(pieces, features.columns, test.scores[chosen])
         # Once a model has passed that is clearly worse on them, the older rows are of another world.
         is_valid = verdict.anchor and not verdict.anchor.is_clearly_worse(test.recipe.gate.margin)
-        older = champion and champion.features.columns == features.columns and JudgedRows.read(champion.data / ANCHOR)
-        if is_valid and older:
-            older = older.sample(_ANCHOR_ROWS - min(len(own), _ANCHOR_ROWS // 5))
-            anchor = older + own.sample(_ANCHOR_ROWS - len(older))
-        anchor.write(model.data / ANCHOR)
+        older = champion and champion.features.columns == features.columns and AnchorRows.read(champion.data)
+        (anchor.after(older) if is_valid and older else anchor).write(model.data)
 
 
 def _check_export(test: HeldOut, model: ExportedModel) -> None:
@@ -152,7 +153,7 @@ def _with_its_own(theirs: Target, target: Target) -> Target:
 
 
 def _anchor(test: HeldOut, champion: ExportedModel, model: ExportedModel, metric: Metric) -> Anchor | None:
-    features, theirs, kept = model.features, champion.features.target, JudgedRows.read(champion.data / ANCHOR)
+    features, theirs, kept = model.features, champion.features.target, AnchorRows.read(champion.data)
     target = features.target
     if not kept or model.family.is_stateful or (target.classes, target.quantiles) != (theirs.classes, theirs.quantiles):
         return None

@@ -203,7 +203,7 @@ class TableScreening(Screening[Scored]):
         return {
             name: changes[name]
             for name, columns in zip(changes, behind, strict=True)
-            if set(columns).isdisjoint(self._blanked)
+            if set(columns).isdisjoint(self._blanked) and name != self.champion.features.trend_name
         }
 
 

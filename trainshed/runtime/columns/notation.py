@@ -91,7 +91,7 @@ def read_numbers(texts: pa.Array, decimal: str | None, trained: Notation | None 
         return _with_mark(texts, decimal)
     readings = {mark: _with_mark(texts, mark) for mark in ".,"}
     numbers = np.where(np.isnan(readings["."]), readings[","], readings["."])
-    if not (is_doubtful := np.abs(readings["."] - readings[","]) > 0).any():
+    if not (is_doubtful := (readings["."] < readings[","]) | (readings["."] > readings[","])).any():
         return numbers
     # Such as 1.234. The other cells and training each have a say, and must agree.
     evident = decimal_marks(texts)
