@@ -12,6 +12,7 @@ OURS = [
     "replay",
     "streams",
     "gate",
+    "steady",
     "arrivals",
     "preparation",
     "file_to_model",

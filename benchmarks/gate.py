@@ -8,6 +8,7 @@ from benchmarks.support.targets import note
 from trainshed.evaluation.gate import Evidence, judge
 from trainshed.evaluation.metrics import METRICS
 from trainshed.evaluation.settings import GateSettings
+from trainshed.evaluation.track_record import TrackRecord
 
 CHAMPIONS_AUC = 0.75
 POSITIVE_RATE = 0.25
@@ -36,6 +37,22 @@ def promotions(rows: int, gain: float, is_newer: bool, trials: int = 100) -> int
     return sum(verdict.passed for verdict in verdicts)
 
 
+def refreshes(rows: int, gain: float, trials: int = 100) -> int:
+    """The same for a refresh whose four predecessors were each better by 0.01, and passed."""
+    random, passed = np.random.default_rng(0), 0
+    for _ in range(trials):
+        record = TrackRecord()
+        while True:
+            evidence = evidence_for(rows, 0.01 if len(record.steps) < 4 else gain, True, random)
+            evidence.is_refresh, evidence.record = True, record
+            verdict = judge(evidence, METRICS["auc"], GateSettings())
+            if len(record.steps) == 4:
+                break
+            record = verdict.record if verdict.passed else record
+        passed += verdict.passed
+    return passed
+
+
 def main() -> None:
     print("| Test rows | Newer data | Worse by 0.01 | Better by 0.01 |\n|---|---|---|---|")
     found = {
@@ -45,6 +62,8 @@ def main() -> None:
     }
     for (rows, is_newer), (worse, better) in found.items():
         print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {worse} | {better} |")
+    for rows in (20_000, 500):
+        print(f"| {rows:,} | a refresh after four good ones | {refreshes(rows, -0.01)} | {refreshes(rows, 0.01)} |")
     worse, better = zip(found[20_000, True], found[20_000, False], strict=True)
     note("gate.worse", max(worse))
     note("gate.better", min(better))
