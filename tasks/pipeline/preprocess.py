@@ -4,25 +4,24 @@ import uuid
 
 from prefect.runtime import flow_run
 
-from trainshed.data.prepare.labels import new_classes
 from trainshed.data.prepare.prepared import Prepared
-from trainshed.data.splits.lineage import TEST, VALID
-from trainshed.data.splits.selection import Refit, Selection
+from trainshed.data.splits.lineage import TEST
+from trainshed.data.splits.selection import Selection
 from trainshed.evaluation.metrics import choose_metric
 from trainshed.exported import ExportedModel
 from trainshed.home import Home
 from trainshed.kinds.registry import kind_of
 from trainshed.recipe.schema import Recipe
-from trainshed.runs.effort import is_cheap_to_rebuild, replay
+from trainshed.runs.effort import replay
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.job import Job
 from trainshed.runs.outcomes import Skip, note_set_aside
+from trainshed.runs.planning import callers_columns, planned_refit, why_continued, why_from_scratch
 from trainshed.runs.reports.data_facts import data_facts, log_facts
 from trainshed.runs.snapshots import open_snapshot
 from trainshed.runs.stage import stage
 from trainshed.runtime.columns.cells import Cells
 from trainshed.runtime.errors import InputError, listing
-from trainshed.runtime.settings import spell_duration
 from trainshed.runtime.storage import remove
 
 
@@ -51,12 +50,12 @@ def _plan(inputs: RunInputs) -> Job | Skip:
             newest_data=selection.newest_date,
             next_label_at=selection.next_label_at,
         )
-    why_afresh = _why_from_scratch(inputs, selection)
+    why_afresh = why_from_scratch(inputs, selection)
     parent = champion if why_afresh is None else None
     if parent:
         selection.parent, selection.splitter.valid_stretches = parent.lineage, []
         selection.replay, selection.replay_pool = replay(recipe)
-    selection.callers_columns = _callers_columns(inputs)
+    selection.callers_columns = callers_columns(inputs)
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):
         start = f"from {snapshot.folder}{why_afresh}"
@@ -74,32 +73,11 @@ def _plan(inputs: RunInputs) -> Job | Skip:
         prepared=data.folder,
         signature=data.signature,
         is_warm=parent is not None,
-        refit=_refit(recipe, selection, data, is_continued=beginning is not None),
+        refit=planned_refit(recipe, selection, data, is_continued=beginning is not None),
         start=start,
+        why_continued=why_continued(inputs, selection) if parent else "",
         flow_run_id=flow_run.id,
     )
-
-
-def _callers_columns(inputs: RunInputs) -> list[str] | None:
-    """Nobody expects a retrain to make the model need more columns, but for those that the recipe asks for."""
-    champion, data = inputs.champion, inputs.recipe.data
-    if inputs.listing.mode == "train" or champion is None or champion.origin.recipe.data.label != data.label:
-        return None
-    return [*champion.features.columns, *champion.origin.recipe.data.ignore]
-
-
-def _refit(recipe: Recipe, selection: Selection, data: Prepared, is_continued: bool) -> Refit | None:
-    if not recipe.refits:
-        return None
-    is_whole = not is_continued and (
-        is_cheap_to_rebuild(recipe, selection.sources) or not recipe.family.continues_on(data)
-    )
-    splitter = selection.splitter
-    # Later rows of a tested id or copy will test too, and a warm start would know them already.
-    is_test_kept = bool(splitter.hashed) if splitter.time else not is_whole and bool(splitter.id or splitter.hashed)
-    splits = [VALID] * (not recipe.data.valid) + [TEST] * (not recipe.data.test and not is_test_kept)
-    earlier_rows = 0 if is_whole else data.contents.earlier_rows + len(data.rows("train"))
-    return Refit(splits=splits, is_whole=is_whole, earlier_rows=earlier_rows) if splits else None
 
 
 def _snapshot(recipe: Recipe) -> ExportedModel | None:
@@ -125,48 +103,6 @@ def _too_little_is_new(inputs: RunInputs, selection: Selection) -> str | None:
     if selection.next_label_at:
         return "the only new rows are younger than data.label_delay"
     return "no new rows" + (f", with {len(inputs.set_aside)} of the files set aside" if inputs.set_aside else "")
-
-
-def _why_from_scratch(inputs: RunInputs, selection: Selection) -> str | None:
-    """None for a warm start."""
-    recipe, champion = inputs.recipe, inputs.champion
-    if inputs.listing.mode == "train":
-        return ""
-    if champion is None:
-        return ": there is no champion"
-    if changes := recipe.feature_changes(champion.origin.recipe) + recipe.shape_changes(champion.origin.recipe):
-        return f": {listing(changes)} changed"
-    if gone := inputs.champions_gone_columns:
-        return f": {listing(gone)} has gone from the newest files"
-    if selection.new_rows < inputs.min_new_rows or recipe.data.split.valid_from:
-        return ": the recipe changed, and there are too few new rows to continue with"
-    if recipe.data.split.days:
-        return ": a split by days has no warm start"
-    if selection.splitter.hashed != champion.lineage.splitter.hashed:
-        return ": copies of one row were on both sides of the champion's split"
-    every = recipe.retrain.rebuild_every
-    if every is not None and Home.current().now() - champion.origin.rebuilt_at >= every.total_seconds():
-        return f": the last rebuild is over {spell_duration(every)} old"
-    unseen = selection.model_copy(update={"parent": champion.lineage})
-    if classes := new_classes(unseen, recipe.data, champion.features.target):
-        return f": the label has the new class {listing(classes)}"
-    if not champion.family.CONTINUES:
-        return ": such a model is built anew from all rows"
-    is_told_to_continue = recipe.retrain.replay is not None or every is not None
-    if not is_told_to_continue and is_cheap_to_rebuild(recipe, selection.sources) and _has_the_history(unseen, recipe):
-        return ": a rebuild on all rows is cheap"
-    theirs, ours = champion.lineage.splitter, selection.splitter
-    is_stale = bool(ours.time) and min(ours.test_from, ours.dealt_from) <= theirs.newest
-    if champion.lineage.refitted and (is_stale or not all(any(unseen.pieces(split)) for split in (VALID, TEST))):
-        return ": the champion has learnt the rows that would judge a warm start"
-    return None
-
-
-def _has_the_history(unseen: Selection, recipe: Recipe) -> bool:
-    """Where new files take the place of old ones, only the champion still knows those."""
-    assert unseen.parent
-    had = sum(file.rows for file in unseen.parent.files if file.split == "train")
-    return bool(recipe.data.window) or unseen.parents_rows > had / 2
 
 
 def _check_recipe_suits(recipe: Recipe, data: Prepared, selection: Selection) -> None:

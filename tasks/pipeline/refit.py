@@ -9,8 +9,9 @@ from trainshed.cluster.workers import ReportReader, fit_with_workers
 from trainshed.evaluation.comparison import compare
 from trainshed.evaluation.metrics import choose_metric
 from trainshed.runs.exporting import Trained
+from trainshed.runs.fits import Calibration, Fit
 from trainshed.runs.fitting import refit_job
-from trainshed.runs.job import Calibration, Fit, Job
+from trainshed.runs.job import Job
 from trainshed.runs.stage import stage
 from trainshed.runtime.errors import Diverged
 from trainshed.tracking.client import mlflow_client, upload

@@ -183,6 +183,7 @@ def _data(job: Job) -> str:
     return facts_section(
         {
             "Files": f"{len(job.selection.sources):,}, with {job.selection.new_rows:,} new rows",
+            "Why it continued": job.why_continued,
             **data_facts(job.data, inputs),
             "Set aside": listing(f"{Path(note.path).name} ({note.reason})" for note in inputs.set_aside.values()),
             "Still being written": listing(Path(path).name for path in inputs.listing.unsettled),

@@ -17,7 +17,8 @@ from trainshed.exported import ExportedModel
 from trainshed.kinds.evaluation import HeldOut
 from trainshed.kinds.registry import kind_of
 from trainshed.runs.exporting import Trained
-from trainshed.runs.job import Fit, Job
+from trainshed.runs.fits import Fit
+from trainshed.runs.job import Job
 from trainshed.runs.stage import stage
 from trainshed.runtime.columns.names import ColumnNames
 from trainshed.runtime.columns.notation import Floats

@@ -29,7 +29,7 @@ def test_it_measures_each_next_period_and_leaves_the_live_model_alone(project, m
     live = project.train()
     for day in (1, 2, 3):
         project.add_day(day, days[day])
-    project.add_day(4, planted(1500, day=4).drop(columns="size"))
+    project.add_day(4, planted(1500, day=4).assign(size=["big", *range(1499)]))
     until(lambda: project.events())
     before = project.status(), contents(Home.current().jobs(project.name))
 

@@ -11,6 +11,7 @@ from tests.project import WARM, until
 from tests.support import planted
 from trainshed.home import Home
 from trainshed.runs import effort
+from trainshed.tracking.downloads import fetch_run_artifacts
 
 pytestmark = pytest.mark.usefixtures("direct")
 
@@ -122,7 +123,8 @@ def test_it_continues_where_a_rebuild_is_dear_or_the_old_files_have_gone(live, m
     assert live.params(live.retrain())["start"] == "from version 1"
     monkeypatch.setattr(effort, "_MOST_CHEAP_CELLS", 0)
     live.add_day(2)
-    params = live.params(live.retrain())
+    params = live.params(result := live.retrain())
+    assert "a rebuild is dear" in fetch_run_artifacts(result.run_id, "report.md").read_text()
     assert params["start"] == "from version 2" and int(params["rows.train"]) == pytest.approx(1800 + 750, abs=150)
 
 

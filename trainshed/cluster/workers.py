@@ -8,8 +8,9 @@ from pathlib import Path
 
 from trainshed.cluster.nodes import Nodes
 from trainshed.runs import fitting
+from trainshed.runs.fits import Fit
 from trainshed.runs.fitting import REPORTS, Fault, Order
-from trainshed.runs.job import Fit, Job
+from trainshed.runs.job import Job
 from trainshed.runtime.storage import remove
 from trainshed.training.checkpoints import Position
 from trainshed.training.distributed.launch import launched

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trainshed.exported import DATA_FOLDER, Origin
 from trainshed.home import Home
-from trainshed.runs.job import Fit, Job
+from trainshed.runs.fits import Fit
+from trainshed.runs.job import Job
 from trainshed.runtime.storage import PARTIAL
 from trainshed.tracking.packaging import save_model
 from trainshed.training.checkpoints import Position

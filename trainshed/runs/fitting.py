@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from trainshed.models.fitting import fitted, its_threads
-from trainshed.runs.job import REFIT, Calibration, Fit, Job
+from trainshed.runs.fits import REFIT, Calibration, Fit
+from trainshed.runs.job import Job
 from trainshed.runs.snapshots import SnapshotWriter
 from trainshed.runtime.errors import Diverged, InputError
 from trainshed.runtime.storage import Document, publishing

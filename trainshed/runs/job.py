@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
-
-import numpy as np
 
 from trainshed.data.files import DataFile, Split
 from trainshed.data.mends.mending import ingest_mended
@@ -20,39 +17,15 @@ from trainshed.home import Home
 from trainshed.kinds.registry import kind_of
 from trainshed.moves import moved, with_paths
 from trainshed.recipe.schema import Recipe
+from trainshed.runs.fits import REFIT, Calibration, Fit
 from trainshed.runs.followers import hand_over
 from trainshed.runs.inputs import RunInputs
 from trainshed.runs.listing import Listing
-from trainshed.runtime.columns.notation import Floats
-from trainshed.runtime.encoding.target import Target
 from trainshed.runtime.storage import Document, remove, stored_as
 from trainshed.training.checkpoints import Checkpoints, read_state
 from trainshed.training.distributed.process_group import ProcessGroup, working_in
 from trainshed.training.learner import PipelineLearner
 from trainshed.training.settings import TrainSettings
-
-REFIT = "refit"
-
-
-@dataclass
-class Fit:
-    """One of a job's two trainings: that of the model which is judged, or its refit."""
-
-    selection: Selection
-    data: Prepared
-    checkpoints: Checkpoints
-    scores_file: Path  # which is written last
-
-    def test_scores(self) -> Floats:
-        """The trainer's own, with the best weights."""
-        return np.asarray(np.load(self.scores_file, mmap_mode="r"))
-
-
-class Calibration(Document):
-    """What the judged model has set on its held-out rows."""
-
-    FILE: ClassVar[str] = "calibration.json"
-    target: Target
 
 
 class Job(Document):
@@ -65,6 +38,7 @@ class Job(Document):
     is_warm: bool
     refit: Refit | None = None
     start: str  # how it starts, and why
+    why_continued: str = ""
     flow_run_id: str | None = None
     has_failed: bool = False  # by a fault of its own, which the same inputs would repeat
     version: int | None = None

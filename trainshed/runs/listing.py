@@ -27,8 +27,10 @@ class Listing(Record):
 
     @property
     def job_folder(self) -> Path:
-        recipe = self.recipe
-        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate)
+        recipe, retrain = self.recipe, self.recipe.retrain
+        # A job that an earlier release left has that one's defaults written out.
+        stated = retrain.min_new_rows or 1_000, retrain.replay or 0.0, retrain.rebuild_every
+        return Home.current().jobs(recipe.name) / fingerprint(recipe.learning_key, recipe.gate, stated)
 
     def moves_since(self, earlier: Recipe) -> dict[str, str]:
         """Where the files of an earlier run are now, if the recipe or the home has moved with them."""

@@ -63,6 +63,7 @@ class Learner(Protocol):
     stage: str = ""  # its name, where a model has several stages
     most_updates: int | None = None  # for a stage that has no more to do, whatever the recipe allows
     logs_epochs: bool = True  # its curves are reported in any case
+    must_beat_parent: bool = True  # on the validation rows, or else the model that it started from stays the best
     steps_per_epoch: int
     useful_threads: int | None = None  # where more would only wait for each other
     stopping_metric: Metric

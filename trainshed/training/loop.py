@@ -138,9 +138,11 @@ class _Loop:
             log.info("Resuming from the checkpoint at update %d", self._position.updates)
         elif parent:
             self._learner.restore(parent())
-            if self._validates:  # a fine-tuned model has to beat the one that it started from
+            if self._validates and self._learner.must_beat_parent:
                 self._validate()
                 self._save()
+            elif self._validates:
+                self._report({f"valid_{name}": value for name, value in self._learner.validate().items()}, 0)
         position = self._position
         # A warm start's rows count as learnt afterwards, so none of its candidates may have missed any.
         first_validation = self._learner.steps_per_epoch if parent and not settings.validate_every else 0

@@ -24,6 +24,7 @@ from trainshed.training.settings import Period, TrainSettings
 _ROWS_PER_VALIDATION = 50_000
 _MOST_VALIDATIONS_PER_EPOCH = 4
 _SMALL_TABLE = 200_000
+_ENOUGH_TO_TELL = 5_000
 
 
 class TabularLearner(PipelineLearner, ABC):
@@ -39,6 +40,8 @@ class TabularLearner(PipelineLearner, ABC):
         validations = np.clip(len(self.training_rows) // _ROWS_PER_VALIDATION, 1, _MOST_VALIDATIONS_PER_EPOCH)
         # On a small table an epoch is cheap, and its validation figure is noisy.
         self.default_epochs, self.default_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
+        # On fewer rows that would be the toss of a coin, so it is left to the gate, which can pool its evidence.
+        self.must_beat_parent = not data.contents.is_warm or len(data.rows("valid")) >= _ENOUGH_TO_TELL
         self.stops_on_relapse = len(self.training_rows) >= _SMALL_TABLE
         self.default_validation_period = Period(1 / int(validations), "epoch")
 

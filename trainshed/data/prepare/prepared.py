@@ -40,6 +40,7 @@ class Contents(Document):
     max_length: int = 0
     dropped: dict[str, int] = {}  # pairs of sentences, by the reason
     is_inherited: bool = False  # whether the encoder is that of a model which training starts from
+    is_warm: bool = False  # and whether that model is the champion
     earlier_rows: int = 0  # that the parent of a warm start had
     # The training rows are shuffled within each of these stretches; without any, they keep their order.
     shuffle_ends: list[int] = []
@@ -136,6 +137,7 @@ def store_rows(
         else:
             day_sizes[block.part.source.path] += len(trained)
     contents.is_valid_random = bool(selection.fold) or not (settings.time or settings.valid or settings.split.days)
+    contents.is_warm = selection.parent is not None
     contents.passed_over = dict(passed_over)
     ends = np.unique(np.cumsum([0, *day_sizes.values()]))[1:].tolist()
     contents.shuffle_ends = {"total": ends[-1:], "day": ends, "none": []}[settings.randomize]

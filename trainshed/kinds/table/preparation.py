@@ -89,8 +89,9 @@ class TablePreparation(Preparation):
         return Suggestions(features.target.task, features.roles, features.left_out, found)
 
     def facts(self, data: Prepared) -> dict[str, str]:
-        target = data.encoder.features.target
-        return {"Positive class": target.classes[1]} if target.task == "binary" else {}
+        features = data.encoder.features
+        positive = features.target.classes[1] if features.target.task == "binary" else ""
+        return {"Trend": features.trend or "", "Positive class": positive}
 
     def _infer(self, selection: Selection, settings: DataSettings) -> tuple[Features, list[str]]:
         """The features as the training rows suggest them, and any columns that give the label away."""
