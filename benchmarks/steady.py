@@ -14,8 +14,8 @@ from benchmarks.support.targets import note
 from tests.support import planted
 
 _ARRIVALS, _ROWS, _SHOPS, _EVERY = 100, 2_000, range(200), 10
-# Each one's family and `retrain` section. The replay is the one that a large table gets by default.
-CASES = {"rebuilt": ("linear", {}), "continued": ("dlrm", {"replay": 0.25})}
+# Each one's family and `retrain` section. The second continues as a large table does, with the default replay.
+CASES = {"rebuilt": ("linear", {}), "continued": ("dlrm", {"rebuild_every": "1000 days"})}
 
 
 def follow(name: str, folder: Path) -> float:

@@ -79,7 +79,7 @@ def judge(evidence: Evidence, metric: Metric, settings: GateSettings) -> Verdict
     baselines_objection = _against_constant(evidence, metric, settings, verdict)
     # Compared even after an objection, for the report.
     champions_objection = _against_champion(evidence, metric, settings, verdict)
-    if evidence.is_refresh and verdict.champion and (verdict.champion.gain > 0 or verdict.pooled):
+    if evidence.is_refresh and verdict.champion:
         baselines_objection = None  # on rows where a constant is hard to beat, it would keep a worse model live
     objection = baselines_objection or _against_floors(evidence, settings) or champions_objection
     if objection := objection or _against_anchor(evidence, metric, settings, verdict):

@@ -59,7 +59,7 @@ def _has_the_history(unseen: Selection, recipe: Recipe) -> bool:
 
 def why_continued(inputs: RunInputs, selection: Selection) -> str:
     recipe = inputs.recipe
-    replayed = f"; old rows replayed for each new one: {selection.replay:g}"
+    replayed = f"; old rows replayed for each new one: {selection.replay:.3g}"
     if _is_told_to_continue(recipe):
         return f"the recipe's retrain section says so{replayed}"
     is_cheap = is_cheap_to_rebuild(recipe, selection.sources)
@@ -88,5 +88,4 @@ def planned_refit(recipe: Recipe, selection: Selection, data: Prepared, is_conti
     # Later rows of a tested id or copy will test too, and a warm start would know them already.
     is_test_kept = bool(splitter.hashed) if splitter.time else not is_whole and bool(splitter.id or splitter.hashed)
     splits = [VALID] * (not recipe.data.valid) + [TEST] * (not recipe.data.test and not is_test_kept)
-    earlier_rows = 0 if is_whole else data.contents.earlier_rows + len(data.rows("train"))
-    return Refit(splits=splits, is_whole=is_whole, earlier_rows=earlier_rows) if splits else None
+    return Refit(splits=splits, is_whole=is_whole) if splits else None

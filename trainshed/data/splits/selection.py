@@ -45,7 +45,6 @@ class Refit(Record):
 
     splits: list[int]  # those that were held out of the training files
     is_whole: bool  # from scratch on all rows, or else in one pass over those splits
-    earlier_rows: int = 0  # that such a pass builds on
 
 
 class Selection(Record):

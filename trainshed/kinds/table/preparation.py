@@ -48,10 +48,7 @@ class TablePreparation(Preparation):
         )
         if inherited:
             features, vocabulary = self._inherit(inherited.features, selection, settings), inherited.vocabulary
-            contents.is_inherited, contents.earlier_rows = (
-                True,
-                (selection.refit.earlier_rows if selection.refit else selection.parents_rows),
-            )
+            contents.is_inherited, contents.earlier_rows = True, selection.parents_rows
         else:
             features, contents.giveaways = self._infer(selection, settings)
             vocabulary = Vocabulary(len(features.fields), features.buckets)

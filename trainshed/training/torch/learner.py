@@ -64,8 +64,9 @@ class GradientLearner(GradientTrainer, TabularLearner):
         )
         self.forward: Forward = self.network
         parameters = sum(weights.numel() for weights in self.network.parameters())
+        sized = data.judged or data  # a refit steps as the judged model did
         batch_size = settings.batch_size or default_batch_size(
-            len(self.training_rows), data.contents.earlier_rows, parameters
+            len(sized.rows("train")), sized.contents.earlier_rows, parameters
         )
         self._batch_size, is_ahead = batch_size, self.device.type == "cuda"
         self._shuffler = Shuffler(self.training_rows, batch_size, self._stage, data.contents.shuffle_ends, is_ahead)
