@@ -55,6 +55,7 @@ def _plan(inputs: RunInputs) -> Job | Skip:
     if parent:
         selection.parent, selection.splitter.valid_stretches = parent.lineage, []
         selection.replay, selection.replay_pool = replay(recipe, selection.new_rows)
+        selection.anchored = kind_of(recipe.data).evaluation.anchored(parent, selection)
     selection.callers_columns = callers_columns(inputs)
     start = f"from version {inputs.registered.champion}" if parent else f"from scratch{why_afresh}"
     if snapshot := None if parent else _snapshot(recipe):

@@ -9,7 +9,7 @@ from trainshed.runtime.storage import Record
 
 _RESAMPLES = 400
 _STRETCHES = 8
-CLEARLY = 1.645  # standard errors, for 95% on one side
+CLEARLY, VERY_CLEARLY = 1.645, 2.33  # standard errors, for 95% and 99% on one side
 NOISE = 3.5  # standard errors, which chance all but never reaches
 
 

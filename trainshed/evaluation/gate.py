@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.evaluation.comparison import Comparison, compare
+from trainshed.evaluation.comparison import VERY_CLEARLY, Comparison, compare
 from trainshed.evaluation.metrics import METRICS, Metric
 from trainshed.evaluation.settings import GateSettings
 from trainshed.evaluation.track_record import Step, TrackRecord, mean_gain
@@ -191,7 +191,7 @@ def _against_anchor(evidence: Evidence, metric: Metric, settings: GateSettings, 
     if anchor.is_contradicted:
         return f"it contradicts what earlier versions got right {where}; if the world has changed so, {_BY_HAND[3:]}"
     # Following a drift costs some of the past. Losing it for no clear gain is only forgetting.
-    if found.is_clearly_worse(settings.margin) and verdict.champion.least_gain <= 0:
+    if found.is_clearly_worse(settings.margin) and verdict.champion.gain <= VERY_CLEARLY * verdict.champion.error:
         return f"clearly worse than earlier versions {where}, and not clearly better on the new ones"
     return None
 

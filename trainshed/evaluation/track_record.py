@@ -5,12 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainshed.evaluation.comparison import Comparison
+from trainshed.evaluation.comparison import VERY_CLEARLY, Comparison
 from trainshed.runtime.storage import Document, Record
 
 _POOLED_ROWS, _POOLED_STEPS = 10_000, 10
 _KEPT_STEPS = 100
-_CLEARLY_DOWN = 2.33  # standard errors, since many runs of steps are looked at
 
 
 class Step(Record):
@@ -49,7 +48,7 @@ class TrackRecord(Document):
         for count in range(2, len(self.steps) + 1):
             steps = self.steps[-count:]
             error = sqrt(sum(step.error**2 for step in steps))
-            if steps[-1].gain < 0 and sum(step.gain for step in steps) + _CLEARLY_DOWN * error < -margin:
+            if steps[-1].gain < 0 and sum(step.gain for step in steps) + VERY_CLEARLY * error < -margin:
                 return steps
         return []
 

@@ -87,6 +87,10 @@ class Evaluation(ABC):
         """From its scores for these rows to those from before it had learnt them, and which rows have such."""
         return scores, untouched(model, pieces)
 
+    def anchored(self, champion: ExportedModel, selection: Selection) -> dict[str, list[int]]:
+        """By path, the places of the older rows on which the gate will check a challenger."""
+        return {}
+
     def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
         """Leave with the model what later gates need of this one."""
         if verdict.passed:  # a person who promotes another has accepted its step

@@ -4,7 +4,7 @@ from trainshed.data.source import Source
 from trainshed.recipe.schema import Recipe
 
 _MOST_CHEAP_CELLS = 20_000_000
-_LEAST_REPLAY, _MOST_REPLAY = 0.25, 20.0
+_LEAST_REPLAY, _MOST_REPLAY = 0.25, 1.0
 _REPLAYED_ROWS, _REPLAY_POOL = 40_000, 100_000
 _SHARE_WORTH_A_RUN, _FEWEST_NEW_ROWS, _PLENTY_OF_NEW_ROWS = 0.02, 100, 1_000
 
@@ -26,5 +26,5 @@ def replay(recipe: Recipe, new_rows: int) -> tuple[float, int | None]:
     """The old rows for each new one, and how many they are drawn from, if not from all."""
     if recipe.retrain.replay is not None or not recipe.model.SCORES_ROWS:
         return recipe.retrain.replay or 0.0, None
-    # A small arrival alone would shake the weights more than it teaches them.
+    # Replay steadies a small arrival, but old rows that come back too often are learnt by heart.
     return min(max(_LEAST_REPLAY, _REPLAYED_ROWS / max(new_rows, 1)), _MOST_REPLAY), _REPLAY_POOL

@@ -42,6 +42,8 @@ class TabularLearner(PipelineLearner, ABC):
         self.default_epochs, self.default_patience = (60, 8) if len(self.training_rows) < _SMALL_TABLE else (20, 3)
         # On fewer rows that would be the toss of a coin, so it is left to the gate, which can pool its evidence.
         self.must_beat_parent = not data.contents.is_warm or len(data.rows("valid")) >= _ENOUGH_TO_TELL
+        if not self.must_beat_parent and len(self.training_rows) < data.contents.earlier_rows / 2:
+            self.default_epochs = 1  # nor can they tell when a small addition has been learnt by heart
         self.stops_on_relapse = len(self.training_rows) >= _SMALL_TABLE
         self.default_validation_period = Period(1 / int(validations), "epoch")
 

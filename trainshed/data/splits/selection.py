@@ -57,6 +57,7 @@ class Selection(Record):
     parent: Lineage | None = None  # set for a warm start, which passes over the rows that it trained on
     replay: float = 0.0
     replay_pool: int | None = None  # it draws on just so many of the old rows, since each part costs time to read
+    anchored: dict[str, list[int]] = {}  # by path, old rows that the gate will use, and replay therefore spares
     refit: Refit | None = None  # with it, held-out rows are training rows as well
     trend: Trend = "never"  # when the time itself becomes a feature
     label: str | None = None
@@ -158,7 +159,8 @@ class Selection(Record):
                 is_old = self._relearnt[source.path][part.span] & (splits != TRAIN)
             elif self.replay and (share := self._replayed.get((source.path, part.index))):
                 random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
-                is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share))
+                is_spared = np.isin(np.arange(part.span.start, part.span.stop), self.anchored.get(source.path, []))
+                is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share) & ~is_spared)
             pass_over(is_old, CHAMPION_HAD)
         if self.refit and not self.refit.is_whole:
             splits[splits == TRAIN] = UNUSED

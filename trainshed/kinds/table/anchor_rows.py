@@ -21,8 +21,8 @@ from trainshed.runtime.storage import publishing
 
 ANCHOR_ROWS = 2_500
 _FILE = "anchor.safetensors"
-_ADDED_ROWS = 500  # by each version, once it is full
-MOST_PARTS = 12  # each takes time to read
+_ADDED_ROWS = 250  # by each version, once it is full
+MOST_PARTS = 20  # each takes time to read
 
 
 @dataclass
@@ -55,6 +55,9 @@ class AnchorRows:
 
     def _sample(self, most: int) -> "AnchorRows":
         return self[np.sort(np.random.default_rng(0).permutation(len(self))[:most])]
+
+    def places_in(self, path: str) -> list[int]:
+        return list(self.places[self.files == _name_key(path)].tolist())
 
     def still_in(self, selection: Selection, columns: list[str]) -> tuple["AnchorRows", list[PartRows]]:
         """Those that are where they were, in the order of the pieces that hold them."""

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trainshed.data.prepare.sample import PartRows
+from trainshed.data.splits.selection import Selection
 from trainshed.evaluation.agreement import check_answers
 from trainshed.evaluation.comparison import NOISE, skill
 from trainshed.evaluation.gate import Anchor, Evidence, Verdict
@@ -84,6 +85,10 @@ class TableEvaluation(Evaluation):
         self, model: ExportedModel, pieces: list[PartRows], scores: Floats
     ) -> tuple[Floats, NDArray[np.bool_]]:
         return as_judged(model, pieces, scores)
+
+    def anchored(self, champion: ExportedModel, selection: Selection) -> dict[str, list[int]]:
+        kept = AnchorRows.read(champion.data)
+        return {source.path: kept.places_in(source.path) for source in selection.sources} if kept else {}
 
     def keep(self, test: HeldOut, model: ExportedModel, verdict: Verdict) -> None:
         super().keep(test, model, verdict)
