@@ -5,6 +5,4 @@ data:
   label: late
   time: scheduled_at
   ignore: [temp, dewp, pressure, wind_dir]
-model:
-  family: dlrm
 schedule: {cron: "0 3 * * *", timezone: America/New_York}

@@ -76,7 +76,7 @@ def test_a_bad_month_harms_nothing_and_the_next_good_one_is_promoted(project, de
     folder.mkdir()
 
     def retrain():
-        return trainshed.retrain(recipe, {"name": project.name, "retrain.quiet_period": "0s"})
+        return trainshed.retrain(recipe, {"name": project.name, "retrain.quiet_period": "0s", "model.family": "dlrm"})
 
     for month in range(1, 5):
         shutil.copy(demo / f"flights/2013-{month:02}.csv", folder)

@@ -102,6 +102,18 @@ def test_without_time_a_retrain_takes_the_new_rows_and_replay_adds_old_ones(tmp_
     assert replayed < set(numbers(first)[0])
 
 
+def test_replay_draws_other_rows_each_time_and_spares_the_anchor(tmp_path):
+    saved(tmp_path, numbered(0, 4000), "0.csv")
+    drawn = []
+    for day in (5, 6):
+        parent = selected(tmp_path)[0].lineage()
+        saved(tmp_path, numbered(day), f"{day}.csv")
+        selection = warm(tmp_path, parent, replay=1.0)
+        selection.anchored = {str(tmp_path / "0.csv"): list(range(1000))}
+        drawn.append({row for row in numbers(selection)[0] if row < 10_000})
+    assert min(drawn[0]) >= 1000 and len(drawn[0] & drawn[1]) < len(drawn[1]) / 2
+
+
 def test_young_rows_wait_for_their_labels_and_the_window_drops_old_ones(tmp_path):
     saved(tmp_path, pd.concat([numbered(day) for day in range(4)]))
     now = pd.Timestamp("2024-01-04 23:00").timestamp()

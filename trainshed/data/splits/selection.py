@@ -158,7 +158,7 @@ class Selection(Record):
             if source.path in self._relearnt:
                 is_old = self._relearnt[source.path][part.span] & (splits != TRAIN)
             elif self.replay and (share := self._replayed.get((source.path, part.index))):
-                random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows])
+                random = np.random.default_rng([int(source.digest, 16), part.index, self.new_rows, self.parents_rows])
                 is_spared = np.isin(np.arange(part.span.start, part.span.stop), self.anchored.get(source.path, []))
                 is_old = is_old & ~((splits == TRAIN) & (random.random(len(splits)) < share) & ~is_spared)
             pass_over(is_old, CHAMPION_HAD)

@@ -52,7 +52,8 @@ class TablePreparation(Preparation):
         else:
             features, contents.giveaways = self._infer(selection, settings)
             vocabulary = Vocabulary(len(features.fields), features.buckets)
-        if features.trend:  # later rows are answered as the newest that were learnt
+        # Later rows are answered as the newest that were learnt. A warm start keeps the range that it knows.
+        if features.trend and (not inherited or (selection.refit and selection.refit.is_whole)):
             splitter = selection.splitter
             features.numeric[-1].ceiling = min(splitter.newest, inf if selection.refit else splitter.test_from) / DAY
         if settings.sub_sample_rate and features.target.task != "binary":
