@@ -1,14 +1,16 @@
-"""On the real tables of `tables`, in process: intervals, target precisions, text beside other columns, and one row's time."""
+"""On the real tables of `tables`: intervals, target precisions, text beside other columns, and one row's time."""
 
 import tempfile
 import time
+import uuid
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.support.commands import seconds_of
+import trainshed
+from benchmarks.support.commands import seconds_of, servers_up
 from benchmarks.support.library import prepared
 from benchmarks.support.targets import note
 from benchmarks.tables import SEEN, UNSEEN, files_of
@@ -33,6 +35,14 @@ def trained(name: str, folder: Path, model: dict, ignore: tuple = (), **sections
     return import_module(recipe.model.module("predictor"))._load_pyfunc(str(run)), run, rows, rows.pop(label).to_numpy()
 
 
+def shipped(name: str, folder: Path, model: dict, **sections):
+    """Through the whole pipeline, and so refitted: the answers for the test file, and its labels."""
+    (train, test), label = files_of(name, folder), (SEEN | UNSEEN)[name][0]
+    recipe = {"name": f"m{uuid.uuid4().hex[:8]}", "data": {"train": str(train), "label": label}, "model": model}
+    rows = pd.read_csv(test)
+    return trainshed.predict(trainshed.train(recipe | sections).model_uri, rows), rows[label].to_numpy()
+
+
 def _head(*titles: str) -> None:
     print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
 
@@ -43,11 +53,10 @@ def intervals(folder: Path) -> None:
     for name in ("diamonds", "rooms", "ames"):
         found = []
         for family in _FAMILIES:
-            predictor, _, rows, labels = trained(name, folder, {"family": family, "quantiles": [0.1, 0.9]})
-            answers = predictor.predict(rows)
+            answers, labels = shipped(name, folder, {"family": family, "quantiles": [0.1, 0.9]})
             found.append(np.mean((answers["quantile_0.1"] <= labels) & (labels <= answers["quantile_0.9"])))
-        gaps += [abs(share - 0.8) for share in found if len(rows) > 1_000]  # on fewer, chance alone is 3%
-        print(f"| `{name}` | {len(rows):,} | {' | '.join(f'{share:.1%}' for share in found)} |", flush=True)
+        gaps += [abs(share - 0.8) for share in found if len(labels) > 1_000]  # on fewer, chance alone is 3%
+        print(f"| `{name}` | {len(labels):,} | {' | '.join(f'{share:.1%}' for share in found)} |", flush=True)
     note("answers.coverage", max(gaps))
 
 
@@ -57,8 +66,8 @@ def precisions(folder: Path) -> None:
     for name, target in (("bank", 0.6), ("credit", 0.7), ("income", 0.9)):
         cells = []
         for family in _FAMILIES:
-            predictor, _, rows, labels = trained(name, folder, {"family": family}, decision={"precision": target})
-            hits = labels[predictor.predict(rows)["prediction"] == 1]
+            answers, labels = shipped(name, folder, {"family": family}, decision={"precision": target})
+            hits = labels[answers["prediction"] == 1]
             misses.append((target - hits.mean()) / np.sqrt(target * (1 - target) / len(hits)))
             cells.append(f"{hits.mean():.3f} ({hits.sum() / labels.sum():.2f})")
         print(f"| `{name}` | {target} | {' | '.join(cells)} |", flush=True)
@@ -114,6 +123,6 @@ def one_row(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, servers_up(Path(scratch)):
         for part in (intervals, precisions, text_and_columns, one_row):
             part(Path(scratch))

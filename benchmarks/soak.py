@@ -23,13 +23,18 @@ from trainshed.tracking.client import mlflow_client
 _NAME, _KEPT = "soak", 5
 _RECIPE = {
     "name": _NAME,
-    "data": {"train": "*.csv", "label": "y", "time": "at"},
+    "data": {"train": "*.csv", "label": "y", "time": "at", "window": "3 days"},
     "model": {"family": "dlrm"},
     "train": {"epochs": 6, "checkpoint": {"every": "20 updates"}},
-    "retrain": {"quiet_period": "0 seconds"},
     "gate": {"margin": 0.05},
     "retention": {"versions": _KEPT},
 }
+
+
+def _write_recipe(folder: Path, day: int) -> None:
+    """Rebuilds and warm starts take turns, and each has its own kind of refit."""
+    retrain = {"quiet_period": "0 seconds", **({"replay": 0.5} if day % 2 else {})}
+    (folder / "recipe.yaml").write_text(json.dumps(_RECIPE | {"retrain": retrain}))
 
 
 def _retrain(folder: Path, patience: float | None) -> float | None:
@@ -93,11 +98,12 @@ def _audit(retrains: int) -> list[str]:
 def main(retrains: int = 50) -> None:
     chance, stop, counts, faults, sizes = random.Random(0), threading.Event(), Counter(), [], []
     with scratch_folder() as scratch, servers_up(folder := Path(scratch)):
-        (folder / "recipe.yaml").write_text(json.dumps(_RECIPE))
+        _write_recipe(folder, 0)
         planted().to_csv(folder / "0.csv", index=False)
         usual = _retrain(folder, None)
         (watcher := threading.Thread(target=_watch_champion, args=[stop, counts, faults], daemon=True)).start()
         for day in range(1, retrains + 1):
+            _write_recipe(folder, day)
             planted(day=day).to_csv(folder / f"{day}.csv", index=False)
             for _ in range(chance.choice([1, 1, 1, 2])):
                 if took := _retrain(folder, chance.uniform(0, usual)):
