@@ -62,8 +62,7 @@ def main() -> None:
     }
     for (rows, is_newer), (worse, better) in found.items():
         print(f"| {rows:,} | {'yes' if is_newer else 'no'} | {worse} | {better} |")
-    for rows in (20_000, 500):
-        print(f"| {rows:,} | a refresh after four good ones | {refreshes(rows, -0.01)} | {refreshes(rows, 0.01)} |")
+    print(f"| 500 | a refresh after four good ones | {refreshes(500, -0.01)} | {refreshes(500, 0.01)} |")
     worse, better = zip(found[20_000, True], found[20_000, False], strict=True)
     note("gate.worse", max(worse))
     note("gate.better", min(better))

@@ -16,7 +16,7 @@ from trainshed.runtime.encoding.encoder import Encoder
 
 _MOST_PERIODS, _FEWEST_PERIODS = 24, 8
 _MOST_ROWS = 24_000
-_SHORTEST_PERIOD = 200
+_SHORTEST_PERIOD, _LONGEST_STRETCH = 200, 40_000
 _MADE_UP_ROWS = 2_000
 
 
@@ -46,7 +46,9 @@ class History:
         count = min(ends[-1] // length, _MOST_PERIODS)
         most = affordable(encoder.features, _MOST_ROWS) // count
         starts = np.linspace(0, ends[-1] - length, count).astype(np.int64)
-        chosen = np.concatenate([start + drawn(np.arange(length), most) for start in starts])
+        # Each part of a file takes time to open, so a long period is drawn from a stretch at its middle.
+        span = min(length, _LONGEST_STRETCH)
+        chosen = np.concatenate([start + (length - span) // 2 + drawn(np.arange(span), most) for start in starts])
         pieces = []
         for (source, places), end, inner in zip(
             files, ends, np.split(chosen, np.searchsorted(chosen, ends)), strict=False
