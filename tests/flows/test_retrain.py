@@ -125,7 +125,7 @@ def test_it_continues_where_a_rebuild_is_dear_or_the_old_files_have_gone(live, m
     live.add_day(2)
     params = live.params(result := live.retrain())
     assert "a rebuild is dear" in fetch_run_artifacts(result.run_id, "report.md").read_text()
-    assert params["start"] == "from version 2" and int(params["rows.train"]) == pytest.approx(1800 + 3000, abs=5)
+    assert params["start"] == "from version 2" and int(params["rows.train"]) == 1800 + 3000 - 300  # less the anchor
 
 
 def test_a_new_class_calls_for_a_rebuild(project):

@@ -73,6 +73,6 @@ def test_a_warm_start_goes_on_from_a_model_and_its_checkpoint(samples, case, tmp
     learner = recipe.model.learner(
         kind_of(recipe.data).preparation.prepare(selection, recipe.data, tmp_path, model.data), recipe.train
     )
-    learner.restore(read_state(samples / case / "checkpoint"))
+    learner.restore(read_state(samples / case / ("refit" if model.lineage.refitted else "checkpoint")))
     assert selection.new_rows == ROWS
     assert np.isfinite(float(learner.step(learner.batch(0, 0, 0), 0)))

@@ -51,9 +51,10 @@ def write_case(name, family, model, train, folder):
     trainshed.predict(name, folder / "asked.csv").to_json(folder / "answers.json", double_precision=12)
     opened = trainshed.load(name)
     shutil.copytree(opened.folder, folder / "model", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(
-        fetch_run_artifacts(result.run_id, f"checkpoints/{opened.origin.checkpoint}"), folder / "checkpoint"
-    )
+    judged = project.mlflow.get_run(result.run_id).data.tags["best_checkpoint"]
+    shutil.copytree(fetch_run_artifacts(result.run_id, f"checkpoints/{judged}"), folder / "checkpoint")
+    if opened.family.CONTINUES and opened.lineage.refitted:
+        shutil.copytree(fetch_run_artifacts(result.run_id, f"checkpoints/{opened.origin.checkpoint}"), folder / "refit")
     shutil.copy(fetch_run_artifacts(result.run_id, Job.FILE), folder)
     shutil.copytree(Job.read(folder).prepared, folder / "prepared")
     (folder / "standing.json").write_text(read_registered(name).model_dump_json())
