@@ -39,7 +39,7 @@ def test_a_killed_worker_ends_in_a_resumed_and_finished_run(project):
 
 
 def test_killing_the_flow_ends_its_workers_and_one_alone_goes_on(project):
-    project.write_recipe("dcn", train=LONG)
+    project.write_recipe("dcn", train=LONG | {"refit": False})
     project.add_day(0)
     with project.started("train", project.recipe) as process:
         project.wait_for_update(100, 150)

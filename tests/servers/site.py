@@ -67,7 +67,7 @@ class Site(Project):
         (self.folder / "brake").touch()
         model = {"network": PACED, "options": {"brake": str(self.folder / "brake")}}
         train = {"epochs": 12, "early_stopping": {"patience": 12}, "checkpoint": {"every": "0.5 seconds"}}
-        self.write_recipe("custom", model=model, train=train)
+        self.write_recipe("custom", model=model, train=train | {"refit": False})
 
     def release_brake(self):
         (self.folder / "brake").unlink()

@@ -111,7 +111,7 @@ def test_a_run_whose_machine_is_lost_resumes_on_one_with_an_empty_disk(site):
 
 def test_one_press_trains_on_two_machines_and_outlives_the_loss_of_one(site):
     train = {"nodes": 2, "epochs": 30, "early_stopping": {"patience": 30}, "checkpoint": {"every": "50 updates"}}
-    site.write_recipe("dlrm", train=train)
+    site.write_recipe("dlrm", train=train | {"refit": False})
     jobs = site.folder / "shared" / "jobs"
     with ExitStack() as stack:
         machines = {name: stack.enter_context(machine(site, name, "shared")) for name in ("left", "right")}

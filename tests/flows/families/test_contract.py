@@ -60,7 +60,7 @@ def assert_alike(found, expected):
 
 @pytest.mark.slow
 def test_two_models_with_different_code_load_in_one_process_without_trainshed(family, project, monkeypatch):
-    project.write_recipe(family, train={"epochs": 1})
+    project.write_recipe(family, train={"epochs": 1, "refit": False})
     data = project.add_day(0)
     old = open_model(project.train().model_uri)
     edited = project.folder / "edited"
@@ -79,7 +79,7 @@ def test_two_models_with_different_code_load_in_one_process_without_trainshed(fa
 
 @pytest.mark.slow
 def test_a_model_runs_with_only_its_listed_requirements(family, project):
-    project.write_recipe(family)
+    project.write_recipe(family, train={"refit": False})
     project.add_day(0)
     model = open_model(project.train().model_uri)
     python = python_with_only((model.folder / "requirements.txt").read_text().split(), project.folder / "env")
