@@ -87,8 +87,8 @@ class AutoLearner(BagLearner):
     def earlier_stages(self) -> Sequence[BagLearner]:
         return list(self.members.values())
 
-    def follow(self, target: Target, state: State) -> None:
-        super().follow(target, state)
+    def follow(self, target: Target, state: State, test_scores: Floats) -> None:
+        super().follow(target, state, test_scores)
         self._judged, self._names = state, list(named_under("weight", state))
 
     def batch(self, seed: int, epoch: int, position: int) -> Rows:

@@ -149,3 +149,12 @@ def test_a_blend_follows_a_trend_and_weighs_its_members_by_their_record(project)
     assert abs(trainshed.predict(project.name, coming).prediction.mean() - coming.y.mean()) < 60
     one = trainshed.load(project.name).predict_records(coming[:1].replace({np.nan: None}).to_dict("records"))
     assert one[0]["prediction"] == pytest.approx(trainshed.predict(project.name, coming).prediction[0], rel=1e-5)
+
+
+def test_a_refit_keeps_the_width_of_its_intervals(project):
+    project.write_recipe(data={"time": None}, model={"quantiles": [0.1, 0.9]})
+    project.add_day(0, task="regression")
+    asked = planted(day=1, task="regression")
+    answers = [trainshed.predict(project.train(f"train.refit={refit}").model_uri, asked) for refit in ("true", "false")]
+    refitted, judged = ((found["quantile_0.9"] - found["quantile_0.1"]).mean() for found in answers)
+    assert refitted == pytest.approx(judged, rel=0.03)

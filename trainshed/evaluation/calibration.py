@@ -27,6 +27,15 @@ def calibrated(target: Target, logits: Floats, labels: Floats, weights: Floats) 
     return target.model_copy(update={"offsets": offsets})
 
 
+def as_wide_as(target: Target, logits: Floats, judged: Floats) -> Target:
+    """A refit has no held-out rows, so its quantiles go as far from its point, on average, as the judged ones."""
+    objective = target.objective
+    assert isinstance(objective, Regression)
+    quantiles = np.column_stack(objective.quantiles(unset := target.model_copy(update={"offsets": []}), logits))
+    own = quantiles - target.scores(logits)[:, :1]
+    return unset.model_copy(update={"offsets": ((judged[:, 1:] - judged[:, :1]).mean(0) - own.mean(0)).tolist()})
+
+
 def _widened(level: float, rows: int) -> float:
     """A new row may fall beyond all of those that are held out."""
     return float(np.clip(0.5 + (level - 0.5) * (1 + 1 / rows), 0, 1))

@@ -123,7 +123,9 @@ class Job(Document):
     def learner(self, data: Prepared, settings: TrainSettings) -> PipelineLearner:
         learner = self.recipe.family.learner(data, settings)
         if data.judged:
-            learner.follow(Calibration.read(self.folder).target, read_state(self.checkpoints.final()))
+            learner.follow(
+                Calibration.read(self.folder).target, read_state(self.checkpoints.final()), self.judged.test_scores()
+            )
         return learner
 
     @contextmanager

@@ -109,8 +109,8 @@ class PipelineLearner(Learner, Protocol):
         """With what the export sets on the held-out rows."""
         return self.target
 
-    def follow(self, target: Target, state: State) -> None:
-        """Before a refit: keep what the judged model, which has this state, set on its held-out rows."""
+    def follow(self, target: Target, state: State, test_scores: Floats) -> None:
+        """Before a refit: keep what the judged model, whose state and scores these are, set on held-out rows."""
         return
 
     def scores(self, split: Split) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from trainshed.data.files import Split
 from trainshed.data.prepare.prepared import Prepared
 from trainshed.data.prepare.profile import Profile
-from trainshed.evaluation.calibration import calibrated, needs_calibration
+from trainshed.evaluation.calibration import as_wide_as, calibrated, needs_calibration
 from trainshed.evaluation.metrics import choose_metric, evaluate
 from trainshed.runtime.arrays import save_arrays
 from trainshed.runtime.columns.notation import Floats
@@ -72,10 +72,13 @@ class TabularLearner(PipelineLearner, ABC):
     def _calibrated_on(self, logits: Floats, rows: Rows) -> Target:
         return calibrated(self.target, logits, rows.labels, rows.weights.astype(np.float64))
 
-    def follow(self, target: Target, state: State) -> None:
+    def follow(self, target: Target, state: State, test_scores: Floats) -> None:
+        self._judged_scores = test_scores
         self._followed = self.target.model_copy(update={"threshold": target.threshold, "offsets": target.offsets})
 
     def calibrated_target(self) -> Target:
+        if self._followed and self.target.quantiles:
+            return as_wide_as(self._followed, self.logits_of("test"), self._judged_scores)
         if self._followed:
             return self._followed
         return self._calibrated_on(*self.held_out()) if needs_calibration(self.target) else self.target
