@@ -14,6 +14,7 @@ from trainshed.cli.arguments import main
 from trainshed.recipe.loading import load_recipe
 
 
+@pytest.mark.slow
 def test_from_a_file_to_predictions_with_nothing_configured(tmp_path):
     def run(*arguments):
         done = subprocess.run(

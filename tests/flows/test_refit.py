@@ -135,6 +135,7 @@ def growing(day):
     return rows.assign(y=rows.y + 150 * (day + rows.index / 1200), year=2020 + day // 2)
 
 
+@pytest.mark.slow
 def test_a_blend_follows_a_trend_and_weighs_its_members_by_their_record(project):
     project.write_recipe("auto", train={"epochs": 8})
     for day in range(3):

@@ -78,6 +78,7 @@ def test_another_home_goes_on_to_the_same_weights(project, move_to, family, capl
     assert_same_arrays(weights_of(resumed), weights_of(again))
 
 
+@pytest.mark.slow
 def test_a_warm_start_is_taken_over_unless_its_files_have_changed(project, move_to):
     project.write_recipe("dcn", train=TRAIN, retrain={"replay": 0})
     project.add_day(0)

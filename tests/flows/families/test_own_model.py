@@ -68,6 +68,7 @@ def test_the_stateful_example_trains_retrains_and_is_tested_across_stretches(pro
     assert whole == pytest.approx(in_threes) and whole["test_auc"] > 0.9
 
 
+@pytest.mark.slow
 def test_the_manuals_model_trains_retrains_and_travels_with_its_code(project):
     code, recipe = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/own-models.md").read_text(), re.DOTALL)[:2]
     file = saved(project.folder, code, "mine.py")
