@@ -40,9 +40,8 @@ def _of_model(recipe: Recipe) -> Idle:
     if isinstance(model, GradientSettings):
         unheeded = {"adagrad": ["betas"], "sgd": ["betas", "epsilon"]}.get(model.optimizer, [])
         yield from ((f"model.{key}", f"the optimizer is {model.optimizer}") for key in unheeded)
-    if (
-        recipe.retrain.replay and not model.CONTINUES and model.family != "auto"
-    ):  # which may leave the data to a family that does
+    # `auto` may leave the data to a family that continues.
+    if recipe.retrain.replay and not model.CONTINUES and model.family != "auto":
         yield "retrain.replay", f"{model.family} has no warm start"
     yield from model.idle_settings()
 

@@ -57,7 +57,6 @@ def test_large_data_goes_to_one_family_which_then_continues(project, monkeypatch
         monkeypatch.setattr(effort, "_MOST_CELLS", 10**9)
         (project.folder / "data/day-00.csv").unlink(missing_ok=True)
     assert project.params(result)["start"] == "from version 1"
-    print(result.reason)
     assert result.metrics["test_coverage"] > 0.7 and "test_poisson_deviance" in result.metrics
     assert (trainshed.load(project.name).data / "model.onnx").exists()
     # The gate has to measure the champion by something that it answers.
